@@ -1,0 +1,120 @@
+"""Projected gradient ascent (Madry et al., 2018) and its one-step form (Goodfellow et al., 2015)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from sparring.adversary.balls import BALLS, Ball, Norm, per_example
+from sparring.adversary.domain import Domain
+from sparring.adversary.gradients import autograd_on, slope
+from sparring.errors import UsageError, require, unknown
+
+LossOfDelta = Callable[[Tensor], Tensor]
+"""Maps δ, shaped like the domain's origin, to one loss per example."""
+
+
+@dataclass(frozen=True)
+class PGD:
+    """Finds the δ within `eps` that maximises a loss.
+
+    Args:
+        eps: the budget in the input's own units; a number, or one value per example.
+        steps: gradient steps.
+        step_size: the length of a step, in the unit of `eps`. By default 2.5·eps / steps.
+        norm: "linf" or "l2".
+        start: Gaussian noise, a uniform draw from the ball, or the clean input.
+        sigma: the Gaussian start's size. By default eps / 31, which is A3T's 0.001 at 8/255.
+        keep: return the last iterate, as training does, or each example's worst, at one more forward pass.
+    """
+
+    eps: Tensor | float
+    steps: int = field(default=10, kw_only=True)
+    step_size: Tensor | float | None = field(default=None, kw_only=True)
+    norm: Norm = field(default="linf", kw_only=True)
+    start: Literal["gaussian", "uniform", "zero"] = field(default="gaussian", kw_only=True)
+    sigma: Tensor | float | None = field(default=None, kw_only=True)
+    keep: Literal["last", "worst"] = field(default="last", kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name, choices in ("norm", BALLS), ("start", ("gaussian", "uniform", "zero")), ("keep", ("last", "worst")):
+            if getattr(self, name) not in choices:
+                raise unknown(name, getattr(self, name), choices)
+        require(self.steps >= 1, f"An attack needs at least one step, not steps={self.steps}.")
+        for name in ("eps", "step_size", "sigma"):
+            value = getattr(self, name)
+            if isinstance(value, Tensor):  # Reading a GPU tensor would stall every training step.
+                sound = not value.is_cpu or bool((value.isfinite() & (value >= 0)).all())
+            else:
+                sound = (value is None and name != "eps") or (not isinstance(value, str) and 0 <= value < math.inf)
+            if not sound:
+                raise UsageError(f"{name} must be a finite number, zero or more, not {value!r}.")
+
+    @property
+    def stride(self) -> Tensor | float:
+        """The step size in force."""
+        return 2.5 * self.eps / self.steps if self.step_size is None else self.step_size
+
+    def scaled(self, factor: Tensor | float) -> Self:
+        """The same attack with budget, step and noise multiplied by a number, or by one number per example."""
+        sizes = {name: getattr(self, name) for name in ("eps", "step_size", "sigma")}
+        return replace(self, **{name: size * factor for name, size in sizes.items() if size is not None})
+
+    def begin(self, ball: Ball) -> Tensor:
+        """The starting point."""
+        if self.start == "zero":
+            return ball.zeros()
+        sigma = self.eps * (0.001 * 255 / 8) if self.sigma is None else self.sigma
+        return ball.project(ball.uniform() if self.start == "uniform" else ball.gaussian(sigma))
+
+    def __call__(self, loss_of_delta: LossOfDelta, domain: Domain, *, start: Tensor | None = None) -> Tensor:
+        """The perturbation: float32, detached, and shaped like `domain.origin`. A `start` replaces the random one."""
+        if isinstance(self.eps, Tensor) and self.eps.numel() not in (1, len(domain.origin)):
+            raise UsageError(f"eps has {self.eps.numel()} values for {len(domain.origin)} examples; give one each.")
+        with autograd_on():
+            ball = domain.ball(self.eps, self.norm)
+            delta = self.begin(ball) if start is None else ball.project(start.detach().float())
+            worst, stride = _Worst(), self.stride
+            for _ in range(self.steps):
+                point = ball.snap(delta).detach().requires_grad_()
+                losses = loss_of_delta(point)
+                if self.keep == "worst":
+                    worst.offer(point, losses)
+                delta = ball.project(ball.ascend(delta, slope(losses, point), stride))
+            delta = ball.snap(delta)
+            if self.keep == "last":
+                return delta
+            with torch.no_grad():
+                return worst.offer(delta, loss_of_delta(delta))
+
+
+@dataclass(frozen=True)
+class FGSM(PGD):
+    """One step of length `eps` from the clean input."""
+
+    steps: int = field(default=1, kw_only=True)
+    start: Literal["gaussian", "uniform", "zero"] = field(default="zero", kw_only=True)
+
+    @property
+    def stride(self) -> Tensor | float:
+        return self.eps if self.step_size is None else self.step_size
+
+
+class _Worst:
+    """Each example's δ of highest loss so far."""
+
+    def __init__(self) -> None:
+        self.found: tuple[Tensor, Tensor] | None = None
+
+    def offer(self, delta: Tensor, losses: Tensor) -> Tensor:
+        delta, losses = delta.detach(), losses.detach()
+        require(losses.shape == delta.shape[:1], 'keep="worst" needs one loss per example; use reduction="none".')
+        if self.found is not None:
+            worse = losses >= self.found[1]
+            delta = torch.where(per_example(worse, delta) > 0, delta, self.found[0])  # type: ignore[arg-type]
+            losses = torch.where(worse, losses, self.found[1])
+        self.found = delta, losses
+        return delta

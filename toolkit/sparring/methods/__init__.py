@@ -1,0 +1,13 @@
+"""Training methods. Each is a small frozen dataclass with two steps, `attack` and `loss`; see `Method`."""
+
+from sparring.methods.adaptive import CAT, IAAT, MMA, A3TPlus
+from sparring.methods.base import Method
+from sparring.methods.basic import A3T, AT, NFGSM, Standard
+from sparring.methods.bout import Bout
+from sparring.methods.free import VILLA, FreeLB
+from sparring.methods.regularised import MART, TRADES
+
+__all__ = [
+    "A3T", "AT", "CAT", "IAAT", "MART", "MMA", "NFGSM", "TRADES", "VILLA",
+    "A3TPlus", "Bout", "FreeLB", "Method", "Standard",
+]  # fmt: skip

@@ -1,0 +1,113 @@
+"""One batch's contest between the model and the adversary, as a method sees it."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from sparring.adapter import Adapter, Batch
+from sparring.adversary.domain import Domain
+from sparring.adversary.pgd import PGD
+from sparring.errors import UsageError
+from sparring.methods.radii import Radii
+
+Forward = Callable[[Batch, Tensor | None], Tensor]
+
+
+class Bout:
+    """Everything a method may use, with the modality, the precision and the device hidden.
+
+    Attributes:
+        adversary: the run's attack, which holds ε, the norm and the steps.
+        labels: class numbers, [examples]; with mixed labels, the class of the larger share.
+        targets: what cross-entropy should aim at: `labels`, or the mixture where labels are mixed.
+    """
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        batch: Batch,
+        adversary: PGD,
+        *,
+        learn: Forward,
+        probe: Forward,
+        radii: Radii,
+        class_weights: Tensor | None,
+    ) -> None:
+        self.adversary = adversary
+        self.labels = batch.labels
+        self.targets = batch.labels if batch.mixture is None else batch.mixture
+        self._adapter, self._batch, self._learn, self._probe = adapter, batch, learn, probe
+        self._radii, self._class_weights = radii, class_weights
+        self._stored: Tensor | None = None
+        self._clean: Tensor | None = None
+        self._latest: Tensor | None = None
+
+    @cached_property
+    def domain(self) -> Domain:
+        return self._adapter.domain(self._batch)
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """The parameters being trained."""
+        return [weight for weight in self._adapter.parameters() if weight.requires_grad]
+
+    def logits(self, delta: Tensor | None = None) -> Tensor:
+        """The logits to train on, at origin + δ. The clean ones are computed once, however often they are asked for."""
+        if delta is not None:
+            self._latest = self._learn(self._batch, delta)
+            return self._latest
+        if self._clean is None:
+            self._clean = self._learn(self._batch, None)
+        return self._clean
+
+    def peek(self, delta: Tensor | None = None) -> Tensor:
+        """The logits at origin + δ in eval mode, with no gradient."""
+        with torch.no_grad():
+            return self._probe(self._batch, delta)
+
+    @cached_property
+    def clean(self) -> Tensor:
+        """`peek()` at the clean input, computed once."""
+        return self.peek()
+
+    @cached_property
+    def predicted(self) -> Tensor:
+        """ŷ, the class that the model gives the clean input."""
+        return self.clean.argmax(1)
+
+    def maximise(
+        self, loss: Callable[[Tensor], Tensor], adversary: PGD | None = None, *, start: Tensor | None = None
+    ) -> Tensor:
+        """The δ that maximises a per-example loss of the logits, found by the run's adversary or by another."""
+        adversary = adversary or self.adversary
+        return adversary(lambda delta: loss(self._probe(self._batch, delta)), self.domain, start=start)
+
+    def mean(self, losses: Tensor) -> Tensor:
+        """The batch's loss, with class weights if there are any."""
+        if losses.ndim == 0:
+            return losses
+        return losses.mean() if self._class_weights is None else (losses * self._class_weights[self.labels]).mean()
+
+    def radii(self, initial: float) -> Tensor:
+        """Each example's radius as a multiple of ε: the one last stored, or `initial` on its first visit."""
+        return self._radii.read(self._index(), initial) if self._stored is None else self._stored
+
+    def store_radii(self, radii: Tensor) -> None:
+        """Keep new radii, as multiples of ε, for these examples' next visit."""
+        self._index()
+        self._stored = radii.detach()
+
+    @property
+    def visits(self) -> Tensor:
+        """How often each example's radius was stored before this batch."""
+        return self._radii.visits[self._index()]
+
+    def _index(self) -> Tensor:
+        if self._batch.index is None:
+            raise UsageError(
+                "This method keeps a radius for each example, so it needs each example's index in the data set: "
+                "have the data set return it, and call criterion(x, y, index=index)."
+            )
+        return self._batch.index
