@@ -1,0 +1,124 @@
+"""Adversarial training for image, text and tabular classifiers, and honest figures for the result.
+
+criterion = AdversarialLoss(model, method=A3T(), attack=PGD(eps=8 / 255), bounds=(0, 1))
+criterion(x, y).backward()
+print(evaluate(model, x_test, y_test, eps=8 / 255, bounds=(0, 1)))
+"""
+
+from typing import TYPE_CHECKING
+
+from sparring.lazy import exports
+
+if TYPE_CHECKING:
+    from sparring.adapter import Adapter, Batch
+    from sparring.adversary import FGSM, PGD, Domain
+    from sparring.errors import UsageError
+    from sparring.evaluation.api import evaluate
+    from sparring.evaluation.result import Evaluation
+    from sparring.evaluation.warnings import Caveat
+    from sparring.examples import Examples, TensorExamples
+    from sparring.files.flags import FileFlags
+    from sparring.methods import (
+        A3T,
+        AT,
+        CAT,
+        IAAT,
+        MART,
+        MMA,
+        NFGSM,
+        TRADES,
+        VILLA,
+        A3TPlus,
+        Bout,
+        FreeLB,
+        Method,
+        Standard,
+    )
+    from sparring.reports.pages import write_report
+    from sparring.runs.folder import Run
+    from sparring.runs.sweep import sweep
+    from sparring.runs.train import train
+    from sparring.runs.use import evaluate_run, load, predict
+    from sparring.settings import Settings
+    from sparring.task import Task
+    from sparring.training.criterion import AdversarialLoss
+    from sparring.training.swa import WeightAverage
+else:
+    __getattr__ = exports(
+        __name__,
+        {
+            "adapter": ["Adapter", "Batch"],
+            "adversary": ["FGSM", "PGD", "Domain"],
+            "errors": ["UsageError"],
+            "evaluation.api": ["evaluate"],
+            "evaluation.result": ["Evaluation"],
+            "evaluation.warnings": ["Caveat"],
+            "examples": ["Examples", "TensorExamples"],
+            "files.flags": ["FileFlags"],
+            "methods": [
+                "A3T",
+                "AT",
+                "CAT",
+                "IAAT",
+                "MART",
+                "MMA",
+                "NFGSM",
+                "TRADES",
+                "VILLA",
+                "A3TPlus",
+                "Bout",
+                "FreeLB",
+                "Method",
+                "Standard",
+            ],
+            "reports.pages": ["write_report"],
+            "runs.folder": ["Run"],
+            "runs.sweep": ["sweep"],
+            "runs.train": ["train"],
+            "runs.use": ["evaluate_run", "load", "predict"],
+            "settings": ["Settings"],
+            "task": ["Task"],
+            "training.criterion": ["AdversarialLoss"],
+            "training.swa": ["WeightAverage"],
+        },
+    )
+
+__all__ = [
+    "A3T",
+    "AT",
+    "CAT",
+    "FGSM",
+    "IAAT",
+    "MART",
+    "MMA",
+    "NFGSM",
+    "PGD",
+    "TRADES",
+    "VILLA",
+    "A3TPlus",
+    "Adapter",
+    "AdversarialLoss",
+    "Batch",
+    "Bout",
+    "Caveat",
+    "Domain",
+    "Evaluation",
+    "Examples",
+    "FileFlags",
+    "FreeLB",
+    "Method",
+    "Run",
+    "Settings",
+    "Standard",
+    "Task",
+    "TensorExamples",
+    "UsageError",
+    "WeightAverage",
+    "evaluate",
+    "evaluate_run",
+    "load",
+    "predict",
+    "sweep",
+    "train",
+    "write_report",
+]

@@ -1,0 +1,150 @@
+"""Each command's flags, and the library call behind it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import tyro
+
+import sparring
+from sparring.cli.main import COMMANDS
+from sparring.cli.parsing import parse_settings
+from sparring.errors import require
+from sparring.files.flags import FileFlags
+from sparring.registry import settings_class, task_names
+from sparring.settings import Amount, AttackName, Settings
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class NoMore:
+    pass
+
+
+@dataclass(frozen=True)
+class Grid:
+    methods: tuple[str, ...] = ()
+    """The methods to sweep over. None given means --method."""
+    eps_values: tuple[Amount, ...] = ()
+    """The values of eps to sweep over, in its unit. None given means --eps."""
+    seeds: tuple[int, ...] = ()
+    """The seeds to sweep over. None given means --seed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfRun:
+    run: tyro.conf.Positional[Path]
+    """The run folder."""
+    model: str | None = None
+    """If the run trained a network of your own: the module:function that builds it, given the number of classes."""
+
+    def network(self) -> Any:
+        from sparring.networks import own_network
+
+        return self.model and own_network(self.model, len(sparring.Run(self.run).config["classes"]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(OfRun):
+    attack: AttackName = "auto"
+    """The attack. A weaker one adds its figure under `attacks`, and never raises robust_accuracy."""
+    eps: Amount | None = None
+    """The attacker's budget, in the task's unit. None means the run's."""
+    norm: Literal["linf", "l2"] | None = None
+    """The norm of the budget. None means the run's."""
+    test_size: int | None = None
+    """Examples in a stratified subset of the test data. None means the run's."""
+    test_data: str | None = None
+    """Path of other test data. None means the run's."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to run; auto takes a GPU if there is one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predict(FileFlags, OfRun):
+    source: tyro.conf.Positional[Path]
+    """A file of rows, an image, or a folder of images."""
+    out: Path = Path("predictions.csv")
+    """The CSV file to write."""
+    checkpoint: Literal["best", "last"] = "best"
+    """Which of the run's two models to use."""
+
+
+@dataclass(frozen=True)
+class Report:
+    runs: tyro.conf.Positional[tuple[Path, ...]]
+    """One run folder, or several to compare."""
+    out: Path | None = None
+    """The page to write. None means report.html in the run's folder, or comparison.html for several."""
+
+
+@dataclass(frozen=True)
+class Demo:
+    out: Path = Path("runs/demo")
+    """The folder for the two runs and their report."""
+
+
+def _flags(kind: type[T], command: str, arguments: list[str]) -> T:
+    return tyro.cli(kind, prog=f"sparring {command}", description=COMMANDS[command], args=arguments)
+
+
+def _task_flags(command: str, extra: type[T], arguments: list[str]) -> tuple[Settings, T]:
+    tasks = "|".join(task_names())
+    if arguments[:1] in (["-h"], ["--help"]):
+        print(f"usage: sparring {command} {tasks} --data NAME|PATH [options]\n")
+        print(f"sparring {command} TASK --help lists a task's options.")
+        raise SystemExit(0)
+    require(arguments and not arguments[0].startswith("-"), f"Name the task first: sparring {command} {tasks} ...")
+    kind, program = settings_class(arguments[0]), f"sparring {command} {arguments[0]}"
+    return parse_settings(kind, extra, arguments[1:], program=program, description=kind.__doc__)[:2]
+
+
+def train(arguments: list[str]) -> None:
+    settings = _task_flags("train", NoMore, arguments)[0]
+    sparring.train(settings)
+
+
+def sweep(arguments: list[str]) -> None:
+    settings, grid = _task_flags("sweep", Grid, arguments)
+    sparring.sweep(settings, methods=grid.methods, eps_values=grid.eps_values, seeds=grid.seeds)
+
+
+def evaluate(arguments: list[str]) -> None:
+    flags = _flags(Evaluate, "evaluate", arguments)
+    sparring.evaluate_run(**vars(flags) | {"model": flags.network()})
+
+
+def predict(arguments: list[str]) -> None:
+    flags = _flags(Predict, "predict", arguments)
+    require(
+        flags.out.suffix.lower() == ".csv", f"Predictions are written as CSV, so --out {flags.out} should end in .csv."
+    )
+    require(flags.out.resolve() != flags.source.resolve(), "--out would replace the input. Choose another file.")
+    from sparring.files.predictions import write_csv
+
+    table = sparring.predict(flags.run, flags.source, checkpoint=flags.checkpoint, layout=flags, model=flags.network())
+    write_csv(table, flags.out)
+    print(f"Wrote {len(table):,} prediction(s) to {flags.out}")
+
+
+def report(arguments: list[str]) -> None:
+    flags = _flags(Report, "report", arguments)
+    from sparring import console
+    from sparring.reports.comparison import mismatches, summary_table
+
+    path, runs = sparring.write_report(flags.runs, flags.out), [sparring.Run(folder) for folder in flags.runs]
+    console.show_table(*summary_table(runs))
+    for mismatch in mismatches(runs):
+        console.say(f"Warning: {mismatch}")
+    console.say(f"Report: {path}")
+
+
+def demo(arguments: list[str]) -> None:
+    out = _flags(Demo, "demo", arguments).out
+    kind = settings_class("vision")
+    runs = [
+        str(sparring.train(kind.preset("digits", method=method, out=out / method, resume=True)).folder)
+        for method in ("standard", "a3t")
+    ]
+    report([*runs, "--out", str(out / "report.html")])

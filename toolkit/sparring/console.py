@@ -1,0 +1,57 @@
+"""What a user sees while waiting: a bar with the time left on a terminal, and plain lines anywhere else."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+SECONDS_BETWEEN_LINES = 30
+
+
+def _speaks() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def say(message: str) -> None:
+    if _speaks():
+        print(message, flush=True)
+
+
+def show_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if not _speaks():
+        return
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200).print(table)
+
+
+@contextmanager
+def progress(title: str, total: int | None, *, done: int = 0, quiet: bool = False) -> Iterator[Callable[[int], None]]:
+    """Yields a function that reports so many more units of work as done."""
+    if quiet or not _speaks():
+        yield lambda count: None
+    elif sys.stdout.isatty():
+        with Progress(transient=True) as bar:
+            task = bar.add_task(title, total=total, completed=done)
+            yield lambda count: bar.advance(task, count)
+    else:
+        started = spoke = time.monotonic()
+        new = 0
+
+        def advance(count: int) -> None:
+            nonlocal new, spoke
+            new += count
+            if time.monotonic() - spoke >= SECONDS_BETWEEN_LINES:
+                spoke = time.monotonic()
+                left = timedelta(seconds=round((spoke - started) / new * ((total or 0) - done - new)))
+                say(f"{title}: {done + new:,} of {total:,}, {left} left" if total else f"{title}: {new:,}")
+
+        yield advance

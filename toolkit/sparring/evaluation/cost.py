@@ -1,0 +1,46 @@
+"""A rough model of what an attack costs. It counts operations and times nothing, so that every run of one
+architecture is judged on the same examples, in the same batches."""
+
+from dataclasses import dataclass
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from sparring.adapter import Adapter, eval_mode
+from sparring.examples import Examples
+from sparring.settings import Settings
+
+FORWARD_PASSES = {"auto": 400, "autoattack": 5000, "pgd": 60, "fgsm": 6}
+FLOPS_PER_SECOND = {"cpu": 5e10, "cuda": 1e13}
+BATCH_SECONDS = 0.15  # Of one forward pass. Smaller batches waste their time on overhead, as broken examples drop out.
+LARGEST_BATCH = 2048
+WHOLE_SET_SECONDS, SUBSET_SECONDS, CURVE_SECONDS = 3600, 900, 30
+SUBSET_SIZES = (100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000)
+
+
+@dataclass(frozen=True)
+class Cost:
+    batch_size: int
+    seconds: float
+    """Of the final attack, for one example."""
+
+    @classmethod
+    def of(cls, adapter: Adapter, examples: Examples, settings: Settings) -> "Cost":
+        batch = examples.batch(torch.arange(min(8, len(examples)))).to(adapter.device)
+        with eval_mode(adapter), torch.no_grad(), FlopCounterMode(display=False) as counter:
+            adapter(batch)
+        forward = max(1e5, counter.get_total_flops() / len(batch)) / FLOPS_PER_SECOND[adapter.device.type]
+        trained = max(1, settings.batch_size // settings.accumulate)
+        # Whoever accumulates gradients is short of memory, and gets no more examples at once than training takes.
+        roomy = min(LARGEST_BATCH, int(BATCH_SECONDS / forward)) if settings.accumulate == 1 else 0
+        return cls(max(trained, roomy), forward * FORWARD_PASSES[settings.attack])
+
+    def test_size(self, available: int) -> int:
+        """All the examples, unless they would take hours."""
+        if self.seconds * available <= WHOLE_SET_SECONDS:
+            return available
+        return min(available, max(size for size in SUBSET_SIZES if size <= max(100, SUBSET_SECONDS / self.seconds)))
+
+    @property
+    def curve_size(self) -> int:
+        return min(1000, max(100, int(CURVE_SECONDS / self.seconds)))

@@ -1,0 +1,43 @@
+"""Standard AutoAttack (Croce and Hein, 2020), through the `pyautoattack` package."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor, nn
+
+from sparring.adapter import Adapter, Batch, TensorAdapter
+from sparring.adversary.search import Found
+from sparring.errors import require
+from sparring.evaluation.siege import Siege
+
+
+def check_autoattack(adapter: Adapter, batch: Batch, classes: int) -> None:
+    images = isinstance(adapter, TensorAdapter) and batch.inputs["x"].ndim == 4 and adapter.bounds == (0, 1)
+    require(images, "AutoAttack takes only images with bounds (0, 1). The attack 'auto' takes any input.")
+    require(classes >= 4, f"AutoAttack needs four classes or more, not {classes}. The attack 'auto' takes any number.")
+    require(find_spec("pyautoattack"), "AutoAttack is an extra: pip install pyautoattack, or use the attack 'auto'.")
+
+
+class _Images(nn.Module):
+    def __init__(self, adapter: Adapter) -> None:
+        super().__init__()
+        self.adapter = adapter
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.adapter(Batch({"x": x}, torch.empty(len(x))))
+
+
+def autoattack(siege: Siege) -> None:
+    classes, rows = siege.clean.shape[1], siege.open_rows()
+    check_autoattack(siege.adapter, siege.batch, classes)
+    if len(rows) == 0:
+        return
+    from pyautoattack import AutoAttack
+
+    x = siege.batch.inputs["x"][rows].float().contiguous()
+    norm, seed = {"linf": "Linf", "l2": "L2"}[siege.norm], int(torch.randint(2**31, ()))
+    reference = AutoAttack(_Images(siege.adapter), eps=siege.eps, norm=norm, seed=seed, device=x.device)
+    reference.apgd_targeted.n_target_classes = reference.fab.n_target_classes = min(9, classes - 1)
+    found = Found.nothing(siege.domain.select(rows))
+    found.delta = reference.run_standard_evaluation(x, siege.labels[rows], batch_size=len(x))[0].detach() - x
+    siege.record(rows, found)

@@ -1,0 +1,73 @@
+"""Reasons not to believe a figure."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from sparring.evaluation.judge import Verdicts
+
+ENOUGH_EXAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A warning about an evaluation. `code` is stable, for programs; `message` is for people."""
+
+    code: str
+    message: str
+
+
+def is_collapsed(predictions: Tensor, labels: Tensor) -> bool:
+    """The model says one class, and makes exceptions for at most 5% as many examples as belong to the others.
+
+    The measure is relative, as a good fraud model also says "genuine" nearly every time.
+    """
+    favourite = predictions.mode().values
+    return len(labels.unique()) > 1 and bool((predictions != favourite).sum() <= 0.05 * (labels != favourite).sum())
+
+
+def caveats(verdicts: "Verdicts", names: list[str]) -> list[Caveat]:
+    found, count = [], len(verdicts.labels)
+    correct = int((verdicts.clean == verdicts.labels).sum())
+    if collapsed := is_collapsed(verdicts.clean, verdicts.labels):
+        favourite, majority = int(verdicts.clean.mode().values), verdicts.labels.bincount().max().item() / count
+        share = (verdicts.clean == favourite).float().mean().item()
+        message = (
+            f"The model gives class {names[favourite]!r} to {share:.1%} of the examples, so it is robust only in "
+            f"ignoring its input. The majority rate is {majority:.1%}. Train with a smaller ε, a longer clean warm-up "
+            "or a clean-loss weight."
+        )
+        found.append(Caveat("collapsed", message))
+    if sign := _masking(verdicts, correct, collapsed):
+        advice = "Its gradients mislead attacks, so an attack built for this model may do better than this figure."
+        found.append(Caveat("gradient-masking", f"{sign} {advice}"))
+    if verdicts.unsteady.any():
+        message = (
+            "The model answers differently each time, even in eval mode. These attacks assume a fixed model, and one "
+            "that averages over the randomness may do better. Remove the randomness, or fix its seed."
+        )
+        found.append(Caveat("stochastic", message))
+    if count < ENOUGH_EXAMPLES:
+        message = (
+            f"With {count} example(s) the figures are rough: read the intervals, or use {ENOUGH_EXAMPLES} or more."
+        )
+        found.append(Caveat("few-examples", message))
+    if not {"auto", "autoattack"} & set(verdicts.attacks):
+        message = "FGSM and PGD often overstate robustness. Quote this beside a figure from the attack 'auto'."
+        found.append(Caveat("weak-attack", message))
+    return found
+
+
+def _masking(verdicts: "Verdicts", correct: int, collapsed: bool) -> str | None:
+    flat, searched = int(verdicts.flat.sum()), int(verdicts.searched_out.sum())
+    if searched >= max(2, 0.01 * correct):
+        return f"A search without gradients broke {searched} examples that withstood every gradient attack."
+    if flat >= max(1, 0.1 * correct) and not collapsed:
+        return f"The model's input gradient is zero on {flat} of the {correct} examples that it gets right."
+    if verdicts.attacks[:1] == ("pgd",):
+        missed = int(verdicts.standing[:, 0].sum() - verdicts.robust.sum())
+        if missed >= max(10, 0.1 * len(verdicts.labels)):
+            return f"Cross-entropy PGD missed {missed} examples that stronger attacks broke."
+    return None

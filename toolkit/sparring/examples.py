@@ -1,0 +1,114 @@
+"""Labelled examples that can be batched in any order, and seeded, stratified ways to cut them."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparring.adapter import Batch
+
+# Data up to this size is held on the GPU, which spares each step a copy.
+DEVICE_BYTES = 2 << 30
+
+
+class Examples(ABC):
+    """A data set. `labels` is on the CPU; `lengths`, if given, makes batches of examples of like length."""
+
+    labels: Tensor
+    lengths: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @abstractmethod
+    def inputs(self, rows: Tensor) -> dict[str, Tensor]:
+        """The model inputs of these rows."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes whenever an input, a label or their order does."""
+
+    def hold_on(self, device: torch.device) -> None:  # noqa: B027
+        """Move the data to the device, if that pays."""
+
+    def batch(self, rows: Tensor) -> Batch:
+        return Batch(self.inputs(rows), self.labels[rows], rows)
+
+    def subset(self, rows: Tensor) -> "Examples":
+        return _Subset(self, rows)
+
+
+class TensorExamples(Examples):
+    """Examples held in memory as named tensors. uint8 tensors are pixels, and come out as floats in [0, 1]."""
+
+    def __init__(self, tensors: dict[str, Tensor], labels: Tensor) -> None:
+        self.tensors, self.labels = tensors, labels
+
+    def inputs(self, rows: Tensor) -> dict[str, Tensor]:
+        picked = {
+            name: tensor.index_select(0, rows.to(tensor.device, non_blocking=True))
+            for name, tensor in self.tensors.items()
+        }
+        return {name: part / 255 if part.dtype == torch.uint8 else part for name, part in picked.items()}
+
+    def fingerprint(self) -> str:
+        return checksum([*self.tensors.values(), self.labels])
+
+    def hold_on(self, device: torch.device) -> None:
+        if sum(tensor.nbytes for tensor in self.tensors.values()) <= DEVICE_BYTES:
+            self.tensors = {name: tensor.to(device) for name, tensor in self.tensors.items()}
+
+
+class _Subset(Examples):
+    def __init__(self, whole: Examples, rows: Tensor) -> None:
+        self.whole, self.rows, self.labels = whole, rows, whole.labels[rows]
+        self.lengths = None if whole.lengths is None else whole.lengths[rows]
+
+    def inputs(self, rows: Tensor) -> dict[str, Tensor]:
+        return self.whole.inputs(self.rows[rows])
+
+    def batch(self, rows: Tensor) -> Batch:
+        return replace(self.whole.batch(self.rows[rows]), index=rows)
+
+    def fingerprint(self) -> str:
+        return checksum([self.whole.fingerprint().encode(), self.rows])
+
+    def hold_on(self, device: torch.device) -> None:
+        self.whole.hold_on(device)
+
+
+def checksum(parts: Iterable[Tensor | bytes]) -> str:
+    value = 0
+    for part in parts:
+        if isinstance(part, bytes):
+            value = zlib.crc32(part, value)
+        elif part.numel():
+            value = zlib.crc32(part.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data, value)
+    return f"{value:08x}"
+
+
+def stratified_split(labels: Tensor, size: int, seed: int, *, spare: bool = False) -> tuple[Tensor, Tensor]:
+    """`size` rows in the classes' own proportions, and the other rows; both in their original order.
+
+    Unlike scikit-learn's, this copes with a class of one. With `spare`, every class keeps a row among the others.
+    """
+    generator, classes = np.random.default_rng(seed), labels.numpy()
+    position = np.empty(len(classes))
+    for value in np.unique(classes):
+        members = generator.permutation(np.flatnonzero(classes == value))
+        position[members] = (np.arange(len(members)) + generator.uniform(0.25, 0.75)) / len(members)
+        if spare:
+            position[members[-1]] = np.inf
+    order = np.argsort(position, kind="stable")
+    size = min(size, int(np.isfinite(position).sum()))
+    return torch.from_numpy(np.sort(order[:size])), torch.from_numpy(np.sort(order[size:]))
+
+
+def at_most(examples: Examples, size: int | None, seed: int) -> Examples:
+    if size is None or size >= len(examples):
+        return examples
+    return examples.subset(stratified_split(examples.labels, size, seed)[0])

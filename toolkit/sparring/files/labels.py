@@ -1,0 +1,85 @@
+"""A column of labels as class names and numbers."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from sparring.errors import UsageError, require
+from sparring.files.cells import Note, find_column, simplified
+
+MAX_CLASSES = 1000
+USUAL_NAMES = ("label", "labels", "target", "class", "y")
+
+
+def label_column(frame: pd.DataFrame, name: str | None, note: Note) -> str:
+    if name is not None:
+        return find_column(name, frame.columns, "label column")
+    usual = [column for wanted in USUAL_NAMES for column in frame.columns if simplified(column) == wanted]
+    chosen = usual[0] if usual else frame.columns[-1]
+    note(f"The label is the column {chosen!r}; --label picks another.")
+    return chosen
+
+
+def label_names(cells: pd.Series) -> pd.Series:
+    """Labels as text, with 1.0 the same as 1, and the empty text where there is none."""
+    codes, values = pd.factorize(cells)
+    names = [re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", str(value).strip()) for value in values]
+    return pd.Series(np.array([*names, ""], dtype=object)[codes], index=cells.index, name=cells.name, dtype=object)
+
+
+def labelled_rows(frame: pd.DataFrame, column: str, note: Note) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows that have a label, and their labels."""
+    names = label_names(frame[column])
+    missing = names.isin(["", "?"])
+    if not missing.any():
+        return frame, names
+    require(not missing.all(), f"The label column {column!r} is empty. Name the right one with --label.")
+    note(f"Left out {missing.sum():,} row(s) with no {column!r}, the first being row {missing.idxmax()}.")
+    return frame[~missing], names[~missing]
+
+
+def _loosely(name: str) -> str:
+    return " ".join(name.split()).casefold().removesuffix(".")
+
+
+def classes_in(names: pd.Series, note: Note) -> list[str]:
+    """The class names: in numerical order if they are numbers, and otherwise alphabetical."""
+    spellings: dict[str, str] = {}
+    counts = names.value_counts()
+    numbers = pd.to_numeric(counts.index.str.replace(",", "."), errors="coerce")
+    fractional = not numbers.isna().any() and (numbers % 1 != 0).any() and len(counts) > 10
+    require(
+        not fractional,
+        f"The label {names.name!r} holds numbers such as {counts.index[0]}, as in regression. Only classification is "
+        "supported: name a column of classes with --label.",
+    )
+    require(
+        len(counts) <= min(MAX_CLASSES, max(20, len(names) / 2)),
+        f"The label {names.name!r} has {len(counts):,} different values in {len(names):,} rows; the limit is "
+        f"{MAX_CLASSES:,} classes, with two rows each on average. Name a column of classes with --label.",
+    )
+    for name in counts.index:
+        if (usual := spellings.setdefault(_loosely(name), name)) != name:
+            note(f"The label {name!r} is read as {usual!r}.")
+    classes = list(spellings.values())
+    require(len(classes) > 1, f"The label {names.name!r} is always {classes[0]!r}. A classifier needs two classes.")
+    if numbers.isna().any():
+        return sorted(classes, key=_loosely)
+    return sorted(classes, key=lambda name: float(name.replace(",", ".")))
+
+
+def class_numbers_of(names: pd.Series, classes: Sequence[str]) -> Tensor:
+    """Case, spacing and a final full stop make no other class: UCI's adult.test writes ">50K." for ">50K"."""
+    known = {_loosely(name): number for number, name in enumerate(classes)}
+    codes, values = pd.factorize(names)
+    for code, value in enumerate(values):
+        if _loosely(value) not in known:
+            raise UsageError(
+                f"Row {names.index[codes == code][0]} has the label {value!r}, which is none of the training data's "
+                f"classes ({', '.join(classes[:20])}). Mend it or leave the row out."
+            )
+    return torch.tensor([known[_loosely(value)] for value in values])[torch.from_numpy(codes.copy())]

@@ -1,0 +1,29 @@
+"""Predictions as a table, and tables as CSV files that are safe to open in a spreadsheet."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sparring.runs.storage import write_bytes
+
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+
+def prediction_table(probabilities: np.ndarray, classes: Sequence[object]) -> pd.DataFrame:
+    table = pd.DataFrame(probabilities.astype(float).round(6), columns=[f"probability_{name}" for name in classes])
+    table.insert(0, "prediction", [classes[best] for best in probabilities.argmax(1)])
+    return table
+
+
+def _inert(cell: object) -> object:
+    """A leading apostrophe makes a spreadsheet show the text, where it would otherwise run it."""
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    safe = table.apply(lambda cells: cells if pd.api.types.is_numeric_dtype(cells) else cells.map(_inert))
+    write_bytes(path, safe.rename(columns=_inert).to_csv(index=False).encode())

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages about one run or several, made from their folders alone."""

@@ -1,0 +1,50 @@
+"""A picture or a table for the report, in a form that JSON can hold."""
+
+import base64
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+CLEAN, ROBUST, MUTED = "#2a6fbb", "#d1580f", "#6b7280"
+STYLE: dict[Any, Any] = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9ca3af",
+    "axes.axisbelow": True,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "grid.color": "#e5e7eb",
+    "legend.frameon": False,
+    "text.parse_math": False,  # A class named "$5 to $10" is text.
+}
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    title: str
+    caption: str = ""
+    png: str | None = None
+    """In base64."""
+    columns: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+
+
+@contextmanager
+def figure(width: float, height: float) -> Iterator[Any]:
+    """A matplotlib figure in the reports' style, which touches neither pyplot nor the user's settings."""
+    import warnings
+
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def png_of(drawn: Any) -> str:
+    buffer = io.BytesIO()
+    drawn.savefig(buffer, format="png", dpi=160, metadata={"Software": None})
+    return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""Runs: a folder that holds settings, history, models, a checkpoint and figures, and what fills and reads it."""

@@ -1,0 +1,101 @@
+"""A run folder, for reading."""
+
+import json
+import shlex
+from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from sparring.errors import UsageError, require
+from sparring.registry import settings_class
+from sparring.runs.storage import damaged, read_json
+from sparring.settings import Settings, flag_of, format_amount
+
+# Settings that say where and how a run is carried out, not what it computes. They may change on resuming.
+CIRCUMSTANCES = ("out", "resume", "overwrite", "checkpoint_minutes", "trackers", "device", "compile")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. docs/runs.md describes its files."""
+
+    folder: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "folder", Path(self.folder))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        require(self.folder.is_dir(), f"There is no run folder {self.folder}. Check the path.")
+        require(self.started, f"{self.folder} is not a run folder: it has no config.json.")
+        return read_json(self.folder / "config.json", "format_version", "task", "settings", "resolved", "data")
+
+    @property
+    def settings(self) -> Settings:
+        config = self.config
+        try:
+            return settings_class(config["task"])(**config["settings"], out=self.folder)
+        except TypeError as error:
+            raise UsageError(
+                f"{self.folder / 'config.json'} is damaged, or from a newer Sparring ({error})."
+            ) from error
+
+    @property
+    def started(self) -> bool:
+        return (self.folder / "config.json").is_file()
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "metrics.json").is_file()
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        self._require("metrics.json")
+        return read_json(self.folder / "metrics.json", "clean_accuracy", "robust_accuracy", "attacks", "warnings")
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        path = self.folder / "history.jsonl"
+        try:
+            return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        except ValueError as error:
+            raise damaged(path, error) from error
+
+    def model_folder(self, checkpoint: str = "best") -> Path:
+        require(checkpoint in ("best", "last"), f"checkpoint is 'best' or 'last', not {checkpoint!r}.")
+        return self._require("model" if checkpoint == "best" else "last")
+
+    def _require(self, name: str) -> Path:
+        if not (self.folder / name).exists():
+            command = command_for(self.settings)
+            raise UsageError(
+                f"{self.folder / name} is missing. If the run is unfinished, finish it: {command} --resume"
+            )
+        return self.folder / name
+
+
+def stored(settings: Settings) -> dict[str, Any]:
+    """The settings as config.json holds them."""
+    values = {each.name: getattr(settings, each.name) for each in fields(settings) if each.name not in CIRCUMSTANCES}
+    for name in settings.paths:
+        if values[name] and not settings.is_name(name) and Path(values[name]).exists():
+            values[name] = str(Path(values[name]).resolve())
+    return json.loads(json.dumps(values))
+
+
+def command_for(settings: Settings) -> str:
+    """The command that gives these settings."""
+    words = ["sparring", "train", settings.task_name]
+    for option in fields(settings):
+        value = getattr(settings, option.name)
+        if option.name in CIRCUMSTANCES or (option.default is not MISSING and value == option.default):
+            continue
+        if isinstance(value, bool) and isinstance(option.default, bool):
+            words.append(flag_of(option.name if value else f"no_{option.name}"))
+        else:
+            parts = value if isinstance(value, tuple) else [value]
+            words += [flag_of(option.name), *(format_amount(p) if isinstance(p, float) else str(p) for p in parts)]
+    return shlex.join([*words, "--out", str(settings.folder)])

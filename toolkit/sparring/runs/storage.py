@@ -1,0 +1,66 @@
+"""Files that are whole or absent, whenever the process dies, and that hold data only: JSON and safetensors."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sparring.errors import UsageError, first_line, require
+
+FORMAT_VERSION = 1
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which takes the name `path` only when it is complete."""
+    partial = path.with_name(path.name + ".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    yield partial
+    shutil.rmtree(path, ignore_errors=True)
+    partial.rename(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def damaged(path: Path, cause: BaseException | str) -> UsageError:
+    reason = cause if isinstance(cause, str) else first_line(cause)
+    return UsageError(f"{path} is damaged ({reason}). Restore it from a copy, or train again.")
+
+
+def read_json(path: Path, *keys: str) -> dict[str, Any]:
+    """A JSON object that must have these keys."""
+    require(path.is_file(), f"{path} is missing.")
+    try:
+        value = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise damaged(path, error) from error
+    check_version(path, value.get("format_version", FORMAT_VERSION))
+    if lacking := [key for key in keys if key not in value]:
+        raise damaged(path, f"it has no {lacking[0]!r}")
+    return value
+
+
+def check_version(path: Path, version: Any) -> None:
+    require(
+        isinstance(version, int) and version <= FORMAT_VERSION,
+        f"{path} has format_version {version}, from a newer Sparring; this one reads up to {FORMAT_VERSION}. Upgrade it.",
+    )

@@ -1,0 +1,231 @@
+"""A whole run: check, train, choose the best epoch, save, attack, report."""
+
+import json
+import platform
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from sparring import console
+from sparring.errors import UsageError, first_line, unknown
+from sparring.evaluation.reference import check_autoattack
+from sparring.evaluation.result import NORM_NAMES, short_amount
+from sparring.methods.base import Method
+from sparring.methods.names import name_of
+from sparring.reports.charts import radii_exhibit
+from sparring.reports.pages import write_report
+from sparring.runs import claim
+from sparring.runs.assess import assess, publish
+from sparring.runs.driver import Driver
+from sparring.runs.folder import Run, command_for, stored
+from sparring.runs.storage import FORMAT_VERSION, whole_folder, write_bytes, write_json
+from sparring.settings import Settings
+from sparring.task import Task
+from sparring.training.hardware import wants_bf16
+from sparring.training.loop import Loop
+from sparring.training.plan import parameters_of, planned_adversary, planned_method
+from sparring.training.processes import Processes
+from sparring.training.seeds import seeded
+from sparring.training.selection import Selection, weights_of
+
+LIBRARIES = ("sparring", "torch", "torchvision", "transformers", "accelerate", "scikit-learn", "timm")
+
+
+def train(settings: Settings, *, method: Method | None = None, model: nn.Module | None = None) -> Run:
+    """Do what `sparring train` does, and return the finished run.
+
+    Args:
+        settings: a task's settings, such as `VisionSettings(data="cifar10")`.
+        method: a method of your own, in place of `settings.method`.
+        model: for images, a network of your own from [0, 1] images to logits, in place of `settings.model`.
+    """
+    settings = settings if method is None else replace(settings, method=name_of(method))
+    planned_method(settings, method)
+    processes, run = Processes.launched(settings.device), Run(settings.folder)
+    with ExitStack() as stack:
+        stack.enter_context(seeded(processes.device, settings.seed, "initial weights"))
+
+        def take_folder() -> bool:
+            """Lock the folder if it exists, and check it. Returns whether it was there."""
+            if there := run.folder.is_dir() and (run.started or not any(run.folder.glob("[!.]*"))):
+                stack.enter_context(claim.locked(run.folder))
+            claim.check_folder(settings)
+            return there
+
+        held = processes.from_main(take_folder)
+        finished = processes.from_main(lambda: settings.resume and run.finished)
+        if not finished or not settings.is_name("data"):
+            task = settings.task_class()(settings, model=model)
+            task.adapter.to(processes.device)
+            planned = planned_method(task.settings, method)
+            config = _config(task, settings, planned, processes)
+            if settings.resume:
+                processes.from_main(lambda: claim.check_same_work(run, config) if run.started else None)
+        if finished:
+            processes.from_main(lambda: None if (run.folder / "report.html").exists() else write_report([run]))
+            console.say(f"{run.folder} is finished: nothing to do.")
+            return run
+
+        def begin() -> None:
+            if not held:
+                run.folder.mkdir(parents=True, exist_ok=True)
+                take_folder()
+            if settings.overwrite:
+                claim.clear(run.folder)
+            if not run.started:
+                write_json(run.folder / "config.json", config)
+
+        _check_ahead(task, processes)
+        processes.from_main(begin)
+        _announce(task, config)
+        try:
+            _carry_out(task, planned, run, processes)
+        except KeyboardInterrupt:
+            again = replace(settings, resume=False, overwrite=False)
+            console.say(f"Stopped. The last checkpoint is saved; to continue:\n  {command_for(again)} --resume")
+            raise
+    return run
+
+
+def _config(task: Task[Any], given: Settings, method: Method, processes: Processes) -> dict[str, Any]:
+    settings, adversary = task.settings, planned_adversary(task.settings)
+    splits = {"training": task.train, "validation": task.validation} | task.tests
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    return {
+        "format_version": FORMAT_VERSION,
+        "task": settings.task_name,
+        "settings": stored(given),
+        "resolved": {
+            "method": parameters_of(method),
+            "eps": settings.eps,
+            "step_size": adversary.step_size,
+            "sigma": adversary.sigma,
+            "warmup_epochs": settings.clean_epochs,
+            "precision": "bf16" if wants_bf16(settings.precision, task.adapter, processes.device) else "fp32",
+            "device": processes.device.type,
+            "processes": processes.count,
+            "threat": task.identity(),
+        },
+        "classes": task.classes,
+        "data": {name: {"examples": len(split), "crc32": split.fingerprint()} for name, split in splits.items()},
+        "notes": task.notes,
+        "versions": {"python": platform.python_version()} | {name: d.version for name, d in installed.items() if d},
+    }
+
+
+def _check_ahead(task: Task[Any], processes: Processes) -> None:
+    """Find now what would otherwise fail after the folder is taken, or after hours of training."""
+    settings = task.settings
+    Loop.check(settings, len(task.train), processes)
+    if settings.attack == "autoattack":
+        check_autoattack(task.adapter, task.train.batch(torch.arange(1)), len(task.classes))
+    if settings.trackers:
+        from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
+
+        installed = [str(tracker) for tracker in get_available_trackers()]
+        for name in settings.trackers:
+            if name not in LOGGER_TYPE_TO_CLASS:
+                raise unknown("tracker", name, LOGGER_TYPE_TO_CLASS)
+            if name not in installed:
+                raise UsageError(f"The tracker {name} is not installed: pip install {name}")
+
+
+def _announce(task: Task[Any], config: dict[str, Any]) -> None:
+    settings, resolved = task.settings, config["resolved"]
+    for note in task.notes:
+        console.say(f"Note: {note}")
+    console.say(
+        f"Training {settings.model} on {settings.data} with {settings.method}: {len(task.train):,} examples, and "
+        f"{len(task.validation):,} for validation; {resolved['precision']} on {resolved['processes']} × "
+        f"{resolved['device']}.\nThreat model: {NORM_NAMES[settings.norm]} ε = {short_amount(settings.eps)}. "
+        + " ".join(task.threat(settings.eps))
+    )
+
+
+def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) -> None:
+    driver = Driver(run.folder, processes)
+    loop = Loop(
+        task.adapter,
+        task.train,
+        task.settings,
+        method=method,
+        adversary=planned_adversary(task.settings),
+        processes=processes,
+        augmenter=task.augmenter(driver),
+        class_weights=task.class_weights,
+        end_warmup=task.end_warmup,
+    )
+    selection = Selection(loop, task.validation)
+
+    def write_history() -> None:
+        lines = "".join(json.dumps(line) + "\n" for line in selection.history)
+        processes.from_main(lambda: write_bytes(run.folder / "history.jsonl", lines.encode()))
+
+    epochs = driver.epochs(loop, "state", "Training", extra=selection, restored=write_history)
+    with _tracking(task.settings, processes) as track, closing(epochs):
+        started = time.monotonic()
+        for figures in epochs:
+            line = selection.review(figures)
+            line["seconds"], started = round(time.monotonic() - started, 2), time.monotonic()
+            write_history()
+            track(line)
+            console.say(_epoch_line(line, task.settings.epochs))
+
+    assert selection.best is not None
+    weights = {"best": selection.best_weights, "last": weights_of(loop.candidate())}
+    pictures = [*loop.augmenter.exhibits(), *radii_exhibit(loop.radii().tolist(), task.settings.eps)]
+    del loop, selection.loop
+
+    def save() -> None:
+        for name, checkpoint in ("model", "best"), ("last", "last"):
+            task.adapter.load_state_dict(weights[checkpoint])
+            with whole_folder(run.folder / name) as folder:
+                task.save(folder)
+
+    processes.from_main(save)
+    epoch_of = {"best": selection.best["epoch"], "last": task.settings.epochs}
+    metrics, exhibits = assess(task, weights, epoch_of, processes)
+    processes.from_main(lambda: publish(run, metrics, attack=exhibits, training=pictures))
+
+
+def _epoch_line(line: dict[str, Any], epochs: int) -> str:
+    robust = "" if line["val_robust_accuracy"] is None else f", robust {line['val_robust_accuracy']:.1%}"
+    remarks = {
+        "warmup": "warm-up",
+        "collapsed": "says one class",
+        "skipped_examples": "skipped steps with a non-finite loss",
+        "guard": "catastrophic overfitting: back to the best weights, with a stronger attack",
+    }
+    remark = "".join(f"  [{text}]" for key, text in remarks.items() if line.get(key))
+    return (
+        f"Epoch {line['epoch']}/{epochs}  loss {line['train_loss']:.4f}  validation: clean "
+        f"{line['val_clean_accuracy']:.1%}{robust}  {line['seconds']:.1f} s{remark}"
+    )
+
+
+@contextmanager
+def _tracking(settings: Settings, processes: Processes) -> Iterator[Callable[[dict[str, Any]], None]]:
+    if not settings.trackers:
+        yield lambda line: None
+        return
+    from accelerate import Accelerator
+
+    accelerator = Accelerator(
+        cpu=processes.device.type == "cpu", log_with=list(settings.trackers), project_dir=Path(settings.folder, "logs")
+    )
+    try:
+        accelerator.init_trackers("sparring", config={name: str(value) for name, value in stored(settings).items()})
+    except Exception as error:  # Each tracker has its own exceptions.
+        raise UsageError(f"A tracker could not start: {first_line(error)}.") from error
+    try:
+        yield lambda line: accelerator.log({k: v for k, v in line.items() if isinstance(v, float)}, step=line["epoch"])
+    finally:
+        for tracker in accelerator.trackers:
+            tracker.finish()

@@ -1,0 +1,100 @@
+"""What can be done with a finished run: load its model, predict with it, and attack it again."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+from torch import nn
+
+from sparring.adversary.balls import Norm
+from sparring.errors import require
+from sparring.files.flags import FileFlags
+from sparring.runs.folder import Run
+from sparring.settings import AttackName
+from sparring.training.processes import Processes
+from sparring.training.seeds import seeded
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Checkpoint = Literal["best", "last"]
+
+
+def load(run: str | PathLike[str], *, checkpoint: Checkpoint = "best", model: nn.Module | None = None) -> Any:
+    """A run's model, on the CPU and in eval mode. Nothing in the folder is ever run as code.
+
+    Images give a module from [0, 1] images to logits; tables, the fitted `AdversarialClassifier`; text, a transformers
+    model with its tokenizer as `.tokenizer`.
+
+    Args:
+        model: if the run trained a network of your own, an instance of it to take the weights.
+    """
+    opened = Run(Path(run))
+    with seeded(torch.device("cpu"), "load"):
+        return opened.settings.task_class().load(opened.model_folder(checkpoint), model)
+
+
+def predict(
+    run: str | PathLike[str],
+    source: str | PathLike[str],
+    *,
+    checkpoint: Checkpoint = "best",
+    layout: FileFlags | None = None,
+    model: nn.Module | None = None,
+) -> "pd.DataFrame":
+    """A `prediction` and the class probabilities for each row of a file, or each image of a folder, in order."""
+    opened = Run(Path(run))
+    folder = opened.model_folder(checkpoint)
+    require(Path(source).exists(), f"There is no file or folder {source}. Check the path.")
+    return opened.settings.task_class().predict(folder, Path(source), layout or FileFlags(), model)
+
+
+def evaluate_run(
+    run: str | PathLike[str],
+    *,
+    attack: AttackName = "auto",
+    eps: float | None = None,
+    norm: Norm | None = None,
+    test_size: int | None = None,
+    test_data: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    model: nn.Module | None = None,
+) -> dict[str, Any]:
+    """Attack a run's best and last models, update its metrics.json and report, and return the new metrics.
+
+    Whatever is None stays as the run had it.
+    """
+    from sparring.evaluation.reference import check_autoattack
+    from sparring.runs.assess import assess, publish
+    from sparring.runs.claim import locked
+    from sparring.training.selection import weights_of
+
+    opened, processes = Run(Path(run)), Processes.launched(device)
+    before, config = opened.metrics, opened.config
+    changes = {"attack": attack, "norm": norm, "test_size": test_size, "test_data": test_data}
+    settings = replace(opened.settings, **{name: value for name, value in changes.items() if value is not None})  # type: ignore[arg-type]
+    with ExitStack() as stack:
+        processes.from_main(lambda: stack.enter_context(locked(opened.folder)))
+        stack.enter_context(seeded(processes.device, "evaluate"))
+        task = settings.task_class()(settings, saved=opened.model_folder("best"), model=model)
+        if eps is not None:
+            task.set_budget(eps)
+        for name, test in task.tests.items():
+            require(
+                test_data or config["data"].get(name, {}).get("crc32") == test.fingerprint(),
+                f"The data has changed since {opened.folder} was trained, so its test split may hold training "
+                "examples. Restore it, or name other data with --test-data.",
+            )
+        if attack == "autoattack":
+            check_autoattack(task.adapter, test.batch(test.labels.new_zeros(1)), len(task.classes))
+        weights = {"best": weights_of(task.adapter)}
+        epoch_of = {"best": before["epoch"], "last": before["last"]["epoch"]}
+        if epoch_of["last"] != epoch_of["best"]:
+            task.restore(opened.model_folder("last"))
+            weights["last"] = weights_of(task.adapter)
+        task.adapter.to(processes.device)
+        metrics, exhibits = assess(task, weights, epoch_of, processes)
+        return processes.from_main(lambda: publish(opened, metrics, attack=exhibits))

@@ -1,0 +1,200 @@
+"""The settings that every task shares. Each field is a flag. Nothing here imports torch, so `--help` is quick."""
+
+import math
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
+
+import tyro
+
+from sparring.errors import UsageError, require, unknown
+
+if TYPE_CHECKING:
+    from sparring.task import Task
+
+
+def parse_amount(text: str) -> float:
+    """A number, which may be written as a fraction: "8/255"."""
+    try:
+        top, _, bottom = text.partition("/")
+        return float(top) / float(bottom or 1)
+    except (ValueError, ZeroDivisionError):
+        raise UsageError(f"{text!r} is not a number; write it as 0.03 or as 8/255.") from None
+
+
+def format_amount(value: float) -> str:
+    """The inverse of `parse_amount`, with pixel budgets as people write them."""
+    in_pixels = Fraction(value * 255).limit_denominator(4)
+    if math.isclose(in_pixels / 255, value, rel_tol=1e-12) and round(value, 4) != value:
+        return f"{float(in_pixels):g}/255"
+    return repr(value).removesuffix(".0")
+
+
+Amount = Annotated[
+    float,
+    tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="NUMBER",
+        instance_from_str=lambda words: parse_amount(words[0]),
+        is_instance=lambda value: isinstance(value, int | float),
+        str_from_instance=lambda value: [format_amount(value)],
+    ),
+]
+AttackName = Literal["auto", "pgd", "fgsm", "autoattack"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A training run. Tasks subclass this, with their own defaults and flags."""
+
+    data: str
+    """A data set's name, or the path of your own data."""
+    out: Path | None = None
+    """The run folder. None means runs/DATA-METHOD."""
+    model: str = ""
+    """The model's name."""
+    method: str = "a3t"
+    """standard, at, a3t, a3t+, trades, mart, mma, iaat, cat, villa, freelb, n-fgsm, or your own as module:Class."""
+    method_options: tuple[str, ...] = ()
+    """The method's own parameters as NAME=VALUE, such as beta=3 or boosted=false; see docs/methods.md."""
+    clean_weight: float | None = None
+    """Weight of the clean loss, added to the method's. None means 1 for text, unless the method has a clean term of
+    its own, and otherwise 0."""
+
+    eps: Amount = 0.0
+    """The attacker's budget, in the task's unit."""
+    norm: Literal["linf", "l2"] = "linf"
+    """The norm in which the budget is measured."""
+    steps: int = 10
+    """Gradient steps of the training attack. n-fgsm, freelb and villa have their own."""
+    step_size: Amount | None = None
+    """Length of an attack step, in the unit of --eps. None means 2.5 eps / steps (for text, 1.5 eps / steps)."""
+    sigma: Amount | None = None
+    """Size of the attack's Gaussian start, in the unit of --eps. None means the A3T paper's share of eps."""
+
+    epochs: int = 10
+    """Passes over the training data, the clean warm-up included."""
+    warmup_epochs: int | None = None
+    """Clean epochs before the adversarial ones. None means none for images, half for text, a fifth for tables."""
+    eps_ramp_epochs: int = 0
+    """Adversarial epochs over which the training budget grows from 0 to --eps."""
+    batch_size: int = 128
+    """Examples per weight update, in total over all processes."""
+    accumulate: int = 1
+    """Passes into which each process cuts its share of a batch, to save memory."""
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    """The optimiser. SGD has momentum 0.9."""
+    lr: float = 0.1
+    """The peak learning rate."""
+    weight_decay: float = 0.0
+    """Weight decay per unit of learning rate."""
+    schedule: Literal["constant", "step", "one-cycle", "linear"] = "constant"
+    """The learning rate's course. linear falls to 0 over the warm-up, and again over the remaining epochs."""
+    milestones: tuple[float, ...] = (0.5, 0.75)
+    """Shares of the run at which the step schedule divides the learning rate by 10."""
+    clip_norm: float = 0.0
+    """Largest Euclidean norm of a weight update's gradient; 0 is no clipping."""
+    awp: float = 0.0
+    """Adversarial weight perturbation, as a share of each weight tensor's norm; 0 is off, 0.005 is usual."""
+    swa: float = 0.0
+    """Decay per step of a running average of the weights, which is then the model; 0 is off, 0.999 is usual."""
+    guard: bool = False
+    """If validation robustness falls by half in an epoch, go back to the best weights and use a stronger attack."""
+
+    train_size: int | None = None
+    """Examples in a stratified subset of the training data, validation included. None means all."""
+    validation_size: int | None = None
+    """Training examples held out to choose the best epoch. None means a tenth, up to 1,000 (5,000 for tables)."""
+    test_size: int | None = None
+    """Examples in a stratified subset of the test data. None means all, unless attacking all would take hours."""
+    test_data: str | None = None
+    """Path of your own test data. None means the data set's own test split, or else a fifth of --data."""
+    attack: AttackName = "auto"
+    """The attack behind the final figure. fgsm and pgd are weak, and only for comparison with published tables."""
+    seed: int = 0
+    """Seed of the initial weights, the order of batches, the augmentation and the attacks."""
+    data_seed: int = 0
+    """Seed of the splits and subsets, apart from --seed so that repeated runs share a test set."""
+
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Arithmetic of training; auto takes bf16 where the hardware makes it faster. Evaluation is always fp32."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to run; auto takes a GPU if there is one."""
+    compile: bool = False
+    """Fuse the attack's passes with torch.compile: faster on a GPU, after up to a minute of compiling."""
+    resume: bool = False
+    """Continue the run in --out, or start it if there is none."""
+    overwrite: bool = False
+    """Replace the run in --out."""
+    checkpoint_minutes: float = 5.0
+    """Minutes between checkpoints inside an epoch. Every epoch also ends with one."""
+    trackers: tuple[str, ...] = ()
+    """Accelerate trackers that get each epoch's figures, such as tensorboard or wandb."""
+
+    task_name: ClassVar[str]
+    """The name after `sparring train`, which is also that of the entry point."""
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    warmup_share: ClassVar[float] = 0.0
+    default_clean_weight: ClassVar[float] = 0.0
+    attack_reach: ClassVar[float] = 2.5
+    """How many times ε the default steps add up to."""
+    sigma_share: ClassVar[float] = 0.001 * 255 / 8
+    validation_limit: ClassVar[int] = 1000
+    names: ClassVar[tuple[str, ...]] = ()
+    """The built-in data sets and models."""
+    paths: ClassVar[tuple[str, ...]] = ("data", "test_data", "model")
+    """Fields that may hold a path, which a run stores in full so that it opens from any folder."""
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(type(self))
+        for option in fields(self):
+            name, value, flag = option.name, getattr(self, option.name), flag_of(option.name)
+            if get_origin(hints[name]) is Literal and value not in get_args(hints[name]):
+                raise unknown(name.replace("_", " "), value, get_args(hints[name]))
+            if get_origin(hints[name]) is tuple:
+                object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+            elif isinstance(value, Path) and name != "out":
+                object.__setattr__(self, name, str(value))
+            elif isinstance(value, int | float):
+                require(0 <= value < math.inf, f"{flag} must be 0 or more, and finite, not {value}.")
+        for name in ("steps", "epochs", "batch_size", "accumulate", "lr", "train_size", "validation_size", "test_size"):
+            require(getattr(self, name) != 0, f"{flag_of(name)} must be above 0.")
+        require(self.swa < 1, f"--swa is a decay, so below 1, such as 0.999; not {self.swa}.")
+        require(
+            all(0 < share < 1 for share in self.milestones), "--milestones are shares of the run, such as 0.5 0.75."
+        )
+        require(not (self.resume and self.overwrite), "--resume keeps a run and --overwrite replaces it: choose one.")
+        require(
+            self.clean_epochs < self.epochs,
+            f"--warmup-epochs {self.clean_epochs} leaves none of --epochs {self.epochs}, which includes the warm-up.",
+        )
+
+    @classmethod
+    def preset(cls, name: str, /, **changes: Any) -> Self:
+        """The settings of a named preset, with some changed."""
+        if name not in cls.presets:
+            raise unknown("preset", name, cls.presets)
+        return cls(**cls.presets[name] | changes)
+
+    def is_name(self, field: str) -> bool:
+        """Whether a field holds a built-in name, which wins over a file or folder of the same name."""
+        return getattr(self, field) in self.names
+
+    @property
+    def clean_epochs(self) -> int:
+        return int(self.epochs * self.warmup_share + 1e-9) if self.warmup_epochs is None else self.warmup_epochs
+
+    @property
+    def folder(self) -> Path:
+        default = f"{Path(self.data).stem}-{self.method.rpartition(':')[2].lower()}"
+        return Path("runs", default) if self.out is None else Path(self.out)
+
+    @classmethod
+    def task_class(cls) -> "type[Task[Any]]":
+        """The task that these settings describe. Import it inside the method, to keep `--help` quick."""
+        raise NotImplementedError
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,123 @@
+"""Adversarial training in anyone's own loop."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from sparring.adapter import Batch, TensorAdapter
+from sparring.adversary.gradients import autograd_on
+from sparring.adversary.pgd import PGD
+from sparring.checks import check_budget, check_inputs, check_labels, class_numbers
+from sparring.errors import require
+from sparring.methods.base import Method
+from sparring.methods.names import make_method
+from sparring.training.objective import Objective
+
+
+class AdversarialLoss:
+    """A drop-in for cross-entropy that attacks the batch first.
+
+        criterion = AdversarialLoss(model, method=A3T(), attack=PGD(eps=8 / 255), bounds=(0, 1))
+        criterion(x, y).backward()
+
+    The attack runs in eval mode and leaves modes, buffers and gradients alone. The loss uses the model as it is.
+
+    Args:
+        model: any module from one tensor to logits; it may be wrapped in DistributedDataParallel.
+        method: a `Method`, or the name of one.
+        attack: the adversary, which holds ε and the norm. It is an attribute, so ε may follow a schedule.
+        bounds: the least and greatest valid input value, or None.
+        precision: "auto" takes bf16 where the hardware makes it faster.
+        awp: adversarial weight perturbation's γ; 0 is off.
+        class_weights: one weight per class for the loss. The mean is over examples, not over their weights.
+        graphs: on CUDA, record the attack's passes and replay them. Switch it off for a model whose eval-mode
+            forward pass changes from call to call by Python-side state.
+        compile: also fuse those passes with `torch.compile`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        attack: PGD,
+        method: Method | str = "a3t",
+        bounds: tuple[float, float] | None = None,
+        precision: Literal["auto", "fp32", "bf16"] = "auto",
+        awp: float = 0.0,
+        class_weights: Tensor | None = None,
+        graphs: bool = True,
+        compile: bool = False,
+    ) -> None:
+        require(isinstance(attack, PGD), f"attack must be a PGD or FGSM, such as PGD(eps=8 / 255), not {attack!r}.")
+        check_budget(float(torch.as_tensor(attack.eps).max()), attack.norm, bounds)
+        halved = {weight.dtype for weight in model.parameters() if weight.requires_grad} & {torch.half, torch.bfloat16}
+        require(not halved, "The weights are in half precision, which loses small updates: call model.float() first.")
+        self.method, self.attack = make_method(method), attack
+        parallel = isinstance(model, DistributedDataParallel)
+        self._adapter = TensorAdapter(model.module if parallel else model, bounds)  # type: ignore[arg-type]
+        self._learner = TensorAdapter(model, bounds) if parallel else self._adapter
+        self._make: Callable[[], Objective] = lambda: Objective(
+            self._adapter,
+            precision=precision,
+            awp=awp,
+            class_weights=class_weights,
+            graphs=graphs,
+            compile=compile,
+            learner=self._learner,
+            share=gather_everywhere if parallel else None,
+        )
+        self._objective = self._make()
+        self._device: torch.device | None = None
+
+    def __call__(self, x: Tensor, y: Tensor, index: Tensor | None = None) -> Tensor:
+        """The batch's loss.
+
+        Args:
+            x: inputs, [examples, ...].
+            y: class numbers, [examples]; or class probabilities, [examples, classes], as CutMix gives.
+            index: each example's position in the data set. A3T+, CAT, IAAT and MMA need it.
+        """
+        mixture = y if y.ndim == 2 and y.shape[1] > 1 and y.is_floating_point() else None
+        labels = class_numbers(y, len(x)) if mixture is None else mixture.argmax(1)
+        if x.device != self._device:
+            self._settle(x, labels)
+        if index is not None:
+            index = torch.as_tensor(index)
+            require(index.shape == labels.shape, f"index has shape {tuple(index.shape)}; give one per example.")
+            self._objective.radii.reserve(int(index.max()) + 1, x.device)
+            index = index.to(x.device, torch.long, non_blocking=x.is_cuda)
+        return self._objective(Batch({"x": x}, labels, index, mixture), self.method, self.attack)
+
+    def _settle(self, x: Tensor, labels: Tensor) -> None:
+        """Check the first batch, and suit the objective to its device. Checking every batch would stall a GPU."""
+        check_inputs(x, self._adapter.bounds)
+        with autograd_on():
+            classes = self._adapter.inspect(x)
+        check_labels(labels, classes)
+        for finding in ("channels_last", "sigmoid", "softmax"):
+            setattr(self._learner, finding, getattr(self._adapter, finding))
+        radii, self._objective, self._device = self._objective.radii, self._make(), x.device
+        self._objective.radii = radii
+
+    @property
+    def radii(self) -> Tensor:
+        """Each example's radius by data set index, in the unit of ε; NaN where it has none yet."""
+        table = self._objective.radii
+        return torch.where(table.visits > 0, table.values * self.attack.eps, torch.nan)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The per-example radii, to save beside the model and the optimiser."""
+        return self._objective.radii.state_dict()
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self._objective.radii.load_state_dict(state)
+
+
+def gather_everywhere(value: Any) -> list[Any]:
+    """Every process's value, in a job that the user has set up."""
+    values = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values

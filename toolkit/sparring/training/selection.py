@@ -1,0 +1,88 @@
+"""Validation after each epoch, the choice of the best one, and the guard against catastrophic overfitting."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from sparring.evaluation.cost import Cost
+from sparring.evaluation.judge import Judge, NonFiniteLogits
+from sparring.evaluation.warnings import is_collapsed
+from sparring.examples import Examples
+from sparring.methods.basic import A3T, AT, Standard
+from sparring.training.loop import Diverged, Loop
+
+GUARD_FLOOR = 0.1  # Below this robust accuracy, a fall by half is noise.
+
+
+class Selection:
+    """The best epoch is the most robust on the validation split, or the most accurate for standard training.
+
+    A warm-up epoch is never best, nor is a collapsed one if any other exists. The later of two equals wins.
+    """
+
+    def __init__(self, loop: Loop, validation: Examples) -> None:
+        self.loop, self.validation = loop, validation
+        self.batch_size = Cost.of(loop.adapter, validation, loop.settings).batch_size
+        self.history: list[dict[str, Any]] = []
+        self.best: dict[str, Any] | None = None
+        self.best_weights: dict[str, Tensor] = {}
+
+    def review(self, figures: dict[str, Any]) -> dict[str, Any]:
+        """Validate the epoch that has just ended, and return its line of history."""
+        loop, settings = self.loop, self.loop.settings
+        candidate, adversarial = loop.candidate(), not isinstance(loop.method, Standard)
+        attacks = ["validation"] if adversarial and not figures["warmup"] else []
+        judge = Judge(attacks=attacks, eps=settings.eps, norm=settings.norm)
+        try:
+            verdicts = judge.examples(candidate, self.validation, loop.processes, self.batch_size)
+        except NonFiniteLogits:
+            raise Diverged(figures["epoch"]) from None
+        line = figures | {
+            "val_clean_accuracy": verdicts.clean_accuracy,
+            "val_robust_accuracy": verdicts.robust_accuracy if verdicts.attacks else None,
+            "collapsed": is_collapsed(verdicts.clean, verdicts.labels),
+        }
+        if not line["warmup"] and (self.best is None or _merit(line) >= _merit(self.best)):
+            self.best, self.best_weights = line, weights_of(candidate)
+        elif settings.guard and self._has_overfitted(line):
+            line["guard"] = True
+            self._strengthen()
+            loop.adapter.load_state_dict(self.best_weights)
+            loop.updater.reset()
+            if loop.average:
+                loop.average.model.load_state_dict(self.best_weights)
+        self.history.append(line)
+        return line
+
+    def _has_overfitted(self, line: dict[str, Any]) -> bool:
+        """Robustness fell by half while clean accuracy held: the model has learned to defeat a weak attack."""
+        if self.best is None or self.best["val_robust_accuracy"] < GUARD_FLOOR:
+            return False
+        fell = line["val_robust_accuracy"] < self.best["val_robust_accuracy"] / 2
+        return fell and line["val_clean_accuracy"] >= 0.8 * self.best["val_clean_accuracy"]
+
+    def _strengthen(self) -> None:
+        loop = self.loop
+        if not isinstance(loop.method, A3T):
+            loop.method = AT(clean_weight=loop.method.clean_weight)
+        loop.adversary = replace(
+            loop.adversary, steps=max(5, 2 * loop.adversary.steps), step_size=None, start="uniform"
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "best": self.best, "best_weights": self.best_weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.history, self.best, self.best_weights = state["history"], state["best"], state["best_weights"]
+        for line in self.history:
+            if line.get("guard"):
+                self._strengthen()
+
+
+def _merit(line: dict[str, Any]) -> tuple[bool, float, float]:
+    return not line["collapsed"], line["val_robust_accuracy"] or 0.0, line["val_clean_accuracy"]
+
+
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in model.state_dict().items()}

@@ -1,0 +1,75 @@
+"""One weight update: gradients summed over processes, clipped, and applied unless something is not finite."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sparring.settings import Settings
+from sparring.training.processes import Processes
+
+MOMENTUM = 0.9
+
+
+class Updater:
+    """Never reads a value back from the device: the fused optimiser itself skips a bad step.
+
+    Processes exchange gradients once, after the backward pass. Overlapping the two, as DistributedDataParallel does,
+    saves little when an attack's passes take most of a step, and would tie frozen layers, FreeLB and AWP to its hooks.
+    """
+
+    def __init__(self, model: nn.Module, settings: Settings, processes: Processes) -> None:
+        self.weights, self.clip_norm, self.processes = list(model.parameters()), settings.clip_norm, processes
+        norms = [module for module in model.modules() if getattr(module, "running_mean", None) is not None]
+        self.statistics = [getattr(module, name) for module in norms for name in ("running_mean", "running_var")]
+        self.sizes = [len(statistic) for statistic in self.statistics]
+        common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
+        self.optimizer: Any = (
+            torch.optim.SGD(self.weights, momentum=MOMENTUM, **common)
+            if settings.optimizer == "sgd"
+            else {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[settings.optimizer](self.weights, **common)
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all momentum."""
+        self.optimizer.state.clear()
+        if isinstance(self.optimizer, torch.optim.SGD):  # Skipping SGD's first step would leave these uninitialised.
+            for weight in self.weights:
+                self.optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+
+    def begin(self) -> None:
+        for weight in self.weights:
+            weight.grad = None
+        self.before = torch.cat(self.statistics) if self.statistics else None
+
+    def finish(self, lr: float, tally: Tensor) -> Tensor:
+        """Apply the gradients, and return whether they were sound. `tally` starts with the loss and is summed too."""
+        if self.processes.count > 1:
+            for weight in self.weights:
+                if weight.requires_grad and weight.grad is None:  # All must exchange the same tensors.
+                    weight.grad = torch.zeros_like(weight)
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        self.processes.add_up([*gradients, tally])
+        self.processes.add_up(self.statistics, mean=True)
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        sound = (norm + tally[0]).isfinite()
+        if self.before is not None:
+            kept = torch.where(sound, torch.cat(self.statistics), self.before)
+            torch._foreach_copy_(self.statistics, list(kept.split(self.sizes)))
+        self.optimizer.found_inf = (~sound).float()
+        self.optimizer.grad_scale = (norm / self.clip_norm).clamp(min=1) if self.clip_norm else None
+        self.optimizer.param_groups[0]["lr"] = lr
+        self.optimizer.step()
+        return sound
+
+    def state_dict(self) -> list[dict[str, Tensor]]:
+        return [dict(self.optimizer.state.get(weight, {})) for weight in self.weights]
+
+    def load_state_dict(self, state: list[dict[str, Tensor]]) -> None:
+        self.optimizer.state.clear()
+        for weight, saved in zip(self.weights, state, strict=True):
+            for name, value in saved.items():
+                # Fused kernels walk a weight and its state in memory order, so both need the same layout.
+                like = torch.empty((), device=weight.device) if name == "step" else torch.empty_like(weight)
+                self.optimizer.state[weight][name] = like.copy_(value)
