@@ -1,0 +1,187 @@
+"""Text as a task."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from sparring import console
+from sparring.adapter import eval_mode
+from sparring.errors import UsageError, first_line, require
+from sparring.evaluation.result import wilson_interval
+from sparring.evaluation.siege import Siege
+from sparring.examples import Examples
+from sparring.files.cells import read_cells
+from sparring.files.flags import FileFlags
+from sparring.files.predictions import prediction_table
+from sparring.reports.exhibits import Exhibit
+from sparring.runs.storage import FORMAT_VERSION, read_json, write_json
+from sparring.task import Task, training_rows
+from sparring.training.hardware import full_precision
+from sparring_nlp import models
+from sparring_nlp.data import Texts, advglue, open_data, texts_in
+from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale
+from sparring_nlp.settings import TextSettings
+from sparring_nlp.tokens import Tokenised
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CARD = "sparring.json"
+SHOWN = 8
+
+
+class TextTask(Task[TextSettings]):
+    def __init__(self, settings: TextSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
+        super().__init__(settings)
+        require(
+            model is None, "Text models are named by --model: save yours with save_pretrained, and give its folder."
+        )
+        data = open_data(settings, self.notes.append)
+        self.classes, self.columns = data.classes, data.columns
+        if saved is None:
+            self.model, self.tokenizer = models.open_pretrained(settings.model, data.classes)
+            self.scale = embedding_scale(self.model)
+        else:
+            self.model, self.tokenizer = models.open_saved(saved)
+            self.scale = read_json(saved / CARD, "embedding_scale")["embedding_scale"]
+        longest = min(self.tokenizer.model_max_length, getattr(self.model.config, "max_position_embeddings", 10**9))
+        require(
+            settings.max_length <= longest or settings.max_length == TextSettings.max_length,
+            f"{settings.model} takes at most {longest} tokens, so lower --max-length {settings.max_length}.",
+        )
+        self.max_length = min(settings.max_length, longest)
+        self.adapter = EmbeddingAdapter(self.model)
+        self.unit = self.scale if settings.eps_unit == "relative" else 1.0
+        sizes = {name: getattr(settings, name) for name in ("eps", "step_size", "sigma")}
+        self.settings = replace(settings, **{name: size * self.unit for name, size in sizes.items() if size})
+
+        self.tests = {name: self._tokenised(texts, name) for name, texts in data.tests.items()}
+        if saved is None:
+            kept, held = training_rows(data.train.labels, settings)
+            self.train, self.validation = (
+                self._tokenised(data.train.only(kept), "training"),
+                self._tokenised(data.train.only(held)),
+            )
+            self.frozen, count = models.lower_layers(self.model, settings.freeze_layers)
+            if self.frozen:
+                self.notes.append(
+                    f"After the warm-up, the embeddings and {count} layer(s) are frozen; see --freeze-layers."
+                )
+            self._try_model()
+
+    def _tokenised(self, texts: Texts, name: str | None = None) -> Tokenised:
+        examples = Tokenised(self.tokenizer, texts.columns, texts.labels, self.max_length)
+        if examples.truncated and name:
+            self.notes.append(
+                f"{examples.truncated:,} of {len(examples):,} {name} examples are truncated to {self.max_length} tokens; "
+                "see --max-length."
+            )
+        return examples
+
+    def _try_model(self) -> None:
+        assert self.train.lengths is not None
+        batch = self.train.batch(self.train.lengths.argmax()[None])
+        try:
+            with eval_mode(self.adapter), torch.no_grad():
+                self.adapter(batch, torch.zeros_like(self.adapter.domain(batch).origin))
+        except (IndexError, RuntimeError) as error:
+            raise UsageError(
+                f"{self.settings.model} fails on the longest example ({first_line(error)}). Try a lower --max-length."
+            ) from error
+
+    def set_budget(self, eps: float) -> None:
+        super().set_budget(eps * self.unit)
+
+    def end_warmup(self) -> None:
+        for weight in self.frozen:
+            weight.requires_grad_(False)
+
+    def threat(self, eps: float) -> list[str]:
+        return [
+            "The attacker may change the word embeddings of every token but padding; the result is not a sentence.",
+            f"ε is in raw embedding values, and is {eps / self.scale:.3g} relative to this checkpoint's embedding scale "
+            f"of {self.scale:.3g}.",
+        ]
+
+    def extra_figures(self, note: Callable[[str], None]) -> dict[str, Any]:
+        figures: dict[str, Any] = {"relative_eps": self.settings.eps / self.scale}
+        try:
+            sets = advglue(self.settings.data)
+        except UsageError as error:
+            note(f"There is no AdvGLUE figure. {error}")
+            return figures
+        for name, texts in sets.items():
+            right = _logits(self.adapter, self._tokenised(texts)).argmax(1) == texts.labels
+            accuracy = int(right.sum()) / len(right)
+            entry = {"accuracy": accuracy, "examples": len(right), "interval": wilson_interval(accuracy, len(right))}
+            figures.setdefault("advglue", {})[name] = entry
+        return figures
+
+    def exhibits(self, siege: Siege) -> list[Exhibit]:
+        def verdict(logits: Tensor) -> str:
+            return f"{self.classes[int(logits.argmax())]} ({logits.softmax(0).max():.0%})"
+
+        rows = []
+        for row in ((siege.clean.argmax(1) == siege.labels) & ~siege.standing).nonzero()[:SHOWN, 0].tolist():
+            assert siege.batch.index is not None
+            text = " ⟂ ".join(self._test_text(int(siege.batch.index[row])))
+            rows.append(
+                [text if len(text) <= 300 else text[:300] + "…", verdict(siege.clean[row]), verdict(siege.logits[row])]
+            )
+        caption = (
+            "Test examples that the attack broke. It changed their embeddings and not their words, and it stops as soon "
+            "as the prediction is wrong."
+        )
+        return (
+            [Exhibit("Before and after the attack", caption, columns=["Text", "Clean", "Attacked"], rows=rows)]
+            if rows
+            else []
+        )
+
+    def _test_text(self, row: int) -> list[str]:
+        test = next(iter(self.tests.values()))
+        assert isinstance(test, Tokenised)
+        return [column[row] for column in test.columns]
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.model_max_length = self.max_length
+        with models.quietly():
+            self.model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+        card = {"text": self.columns, "max_length": self.max_length, "embedding_scale": self.scale}
+        write_json(folder / CARD, {"format_version": FORMAT_VERSION} | card)
+
+    def restore(self, folder: Path) -> None:
+        self.model.load_state_dict(models.open_saved(folder)[0].state_dict())
+
+    @classmethod
+    def load(cls, folder: Path, model: nn.Module | None) -> Any:
+        opened, tokenizer = models.open_saved(folder)
+        opened.tokenizer = tokenizer
+        return opened
+
+    @classmethod
+    def predict(cls, folder: Path, source: Path, layout: FileFlags, model: nn.Module | None) -> "pd.DataFrame":
+        def note(text: str) -> None:
+            console.say(f"Note: {text}")
+
+        card = read_json(folder / CARD, "text", "max_length")
+        columns = texts_in(read_cells(source, layout, note, expected=card["text"]), card["text"], note)
+        opened, tokenizer = models.open_saved(folder)
+        examples = Tokenised(tokenizer, columns, torch.zeros(len(columns[0]), dtype=torch.long), card["max_length"])
+        if examples.truncated:
+            note(f"{examples.truncated:,} of {len(examples):,} examples are truncated to {card['max_length']} tokens.")
+        classes = [opened.config.id2label[number] for number in range(opened.config.num_labels)]
+        return prediction_table(_logits(EmbeddingAdapter(opened), examples).softmax(1).numpy(), classes)
+
+
+def _logits(adapter: EmbeddingAdapter | Any, examples: Examples) -> Tensor:
+    assert examples.lengths is not None
+    order = examples.lengths.argsort()
+    with eval_mode(adapter), torch.no_grad(), full_precision(adapter.device):
+        parts = [adapter(examples.batch(rows).to(adapter.device)).cpu() for rows in order.split(32)]
+    return torch.cat(parts)[order.argsort()]

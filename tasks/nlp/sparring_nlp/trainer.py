@@ -1,0 +1,121 @@
+"""Adversarial training inside an existing `transformers.Trainer` script."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from transformers import Trainer, TrainerCallback
+
+from sparring.adapter import Batch
+from sparring.adversary import PGD
+from sparring.checks import class_numbers
+from sparring.errors import require
+from sparring.methods import Method, Standard
+from sparring.methods.names import make_method
+from sparring.methods.radii import Radii
+from sparring.runs.tensors import load_state, save_state
+from sparring.training.criterion import gather_everywhere
+from sparring.training.objective import Objective
+from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale
+
+DEFAULT_RELATIVE_EPS = 0.04
+INDEX, RADII = "index", "radii.safetensors"
+
+
+class AdversarialTrainer(Trainer):
+    """A Trainer that attacks the word embeddings of each training batch. Evaluation and prediction stay clean.
+
+    Args:
+        method: a `Method`, or the name of one. A name also adds the clean loss, as `sparring train nlp` does.
+        attack: the adversary, with ε in raw embedding values. By default three steps within 4% of the model's
+            `embedding_scale`.
+        awp: adversarial weight perturbation's γ; 0 is off.
+
+    All other arguments are the Trainer's. Methods with per-example radii need an `index` in each example, which is
+    added to a `datasets.Dataset`; the radii are saved with the Trainer's checkpoints.
+    """
+
+    def __init__(
+        self, *args: Any, method: Method | str = "a3t", attack: PGD | None = None, awp: float = 0.0, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        require(
+            attack is None or isinstance(attack, PGD), f"attack must be a PGD, such as PGD(eps=0.002), not {attack!r}."
+        )
+        self.method, self.awp = make_method(method), awp
+        if isinstance(method, str) and not self.method.has_clean_term:
+            self.method = make_method(method, {"clean_weight": 1.0})
+        self.method = self.method.for_run(max(1, round(self.args.num_train_epochs)))
+        eps = DEFAULT_RELATIVE_EPS * embedding_scale(self.model)
+        self.attack = attack or PGD(eps, steps=3, step_size=eps / 2, sigma=eps / 2)
+        self.radii = Radii()
+        self._objective: Objective | None = None
+        self._plain = type(self.method) is Standard and not awp
+        if self._plain:
+            return
+        require(not self.args.fp16, "fp16 zeroes the input gradients that the attack needs: use bf16=True, or neither.")
+        require(
+            self.label_smoother is None and self.compute_loss_func is None,
+            "The method sets the loss, so label_smoothing_factor and compute_loss_func would be ignored: drop them.",
+        )
+        # The loss is a plain mean, which the Trainer must divide by the accumulation steps.
+        self.model_accepts_loss_kwargs = self.loss_is_scaled_for_ga = False
+        if self.method.uses_radii:
+            self.add_callback(_KeepRadii(self.radii))
+            if INDEX not in (getattr(self.train_dataset, "column_names", None) or [INDEX]):
+                self.train_dataset = self.train_dataset.add_column(INDEX, range(len(self.train_dataset)))
+
+    def _set_signature_columns_if_needed(self) -> None:
+        super()._set_signature_columns_if_needed()
+        if self.method.uses_radii and INDEX not in self._signature_columns:  # The Trainer would drop it.
+            self._signature_columns.append(INDEX)
+
+    def prediction_step(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        return super().prediction_step(model, {k: v for k, v in inputs.items() if k != INDEX}, *args, **kwargs)
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if self._plain or return_outputs or not model.training:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        require("labels" in inputs and "input_ids" in inputs, "Each training example needs `input_ids` and a `label`.")
+        tokens = {name: value for name, value in inputs.items() if name not in ("labels", INDEX)}
+        labels, index = class_numbers(inputs["labels"], len(inputs["input_ids"])), inputs.get(INDEX)
+        require(
+            index is not None or not self.method.uses_radii,
+            f"{type(self.method).__name__} keeps a radius for each example: give each an `index`, its position in the data.",
+        )
+        if index is not None:
+            self.radii.reserve(int(index.max()) + 1, labels.device)
+        return self._objective_for(model)(Batch(tokens, labels, index), self.method, self.attack)
+
+    def _objective_for(self, wrapped: nn.Module) -> Objective:
+        if self._objective is None or self._objective.adapter.model is not self.model:
+            parallel = isinstance(wrapped, DistributedDataParallel)
+            halved = any(w.requires_grad and w.dtype in (torch.half, torch.bfloat16) for w in self.model.parameters())
+            require(not halved, "The weights are in half precision: load the model with dtype=torch.float32.")
+            self._objective = Objective(
+                EmbeddingAdapter(self.model),
+                precision="bf16" if self.args.bf16 else "fp32",
+                awp=self.awp,
+                learner=EmbeddingAdapter(self.model, wrapped) if parallel else None,
+                share=gather_everywhere if parallel else None,
+            )
+            self._objective.radii = self.radii
+        return self._objective
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is not None and Path(checkpoint, RADII).is_file():
+            self.radii.load_state_dict(load_state(Path(checkpoint, RADII)))
+
+
+class _KeepRadii(TrainerCallback):
+    def __init__(self, radii: Radii) -> None:
+        self.radii = radii
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if args.should_save:
+            save_state(Path(args.output_dir, f"checkpoint-{state.global_step}", RADII), self.radii.state_dict())

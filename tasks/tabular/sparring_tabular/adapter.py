@@ -1,0 +1,87 @@
+"""Rows as examples, the models, and the adapter that joins them to the adversary."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sparring.adapter import Adapter, Batch
+from sparring.adversary import Domain
+from sparring.examples import TensorExamples, checksum
+from sparring_tabular.domain import RowDomain
+from sparring_tabular.rules import Encoder, Rules
+from sparring_tabular.schema import Schema
+from sparring_tabular.threat import ThreatModel
+
+ENCODED_BYTES = 1 << 28  # Up to this size the encoded table is kept; beyond it, each batch is encoded as it is drawn.
+
+
+def build_network(width: int, hidden: Sequence[int], classes: int) -> nn.Sequential:
+    """An MLP, or with no hidden layers, a linear model."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise([width, *hidden, classes]):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers[:-1])
+
+
+class Rows(TensorExamples):
+    """Batches hold the cells, `numbers` and `codes`, and their encoding, `x`."""
+
+    def __init__(self, schema: Schema, cells: dict[str, Tensor], labels: Tensor) -> None:
+        super().__init__(dict(cells), labels)
+        self.encode = Encoder(schema)
+        if 4 * len(labels) * schema.width <= ENCODED_BYTES:
+            parts = zip(cells["numbers"].split(10_000), cells["codes"].split(10_000), strict=True)
+            self.tensors["x"] = torch.cat([self.encode(*part) for part in parts])
+
+    def inputs(self, rows: Tensor) -> dict[str, Tensor]:
+        picked = super().inputs(rows)
+        return picked if "x" in picked else picked | {"x": self.encode(picked["numbers"], picked["codes"])}
+
+    def hold_on(self, device: torch.device) -> None:
+        if "x" in self.tensors:
+            super().hold_on(device)
+
+    def fingerprint(self) -> str:
+        return checksum([self.tensors["numbers"].nan_to_num(-1e300), self.tensors["codes"], self.labels])
+
+
+class RowAdapter(Adapter):
+    static = True
+
+    def __init__(self, model: nn.Module, rules: Rules, threat: ThreatModel, classes: Sequence[str]) -> None:
+        super().__init__(model)
+        self.rules, self.threat = rules, threat
+        self.attacked = None if threat.attacked_class is None else list(classes).index(threat.attacked_class)
+
+    def domain(self, batch: Batch) -> Domain:
+        rules, threat, x, numbers = self.rules, self.threat, batch.inputs["x"], batch.inputs["numbers"]
+        mask = rules.mask * nn.functional.pad(numbers == numbers, (0, x.shape[1] - rules.count), value=True)
+        codes = batch.inputs["codes"][:, rules.blocks] if rules.changes else batch.inputs["codes"]
+        if self.attacked is not None:
+            chosen = (batch.labels == self.attacked)[:, None]
+            mask, codes = mask * chosen, torch.where(chosen, codes, -1)
+        if threat.move_one_hot:
+            return Domain(x, mask=mask)
+        lower = torch.where(rules.rises_only, x, rules.lower) if threat.increase_only else rules.lower
+        upper = torch.where(rules.falls_only, x, rules.upper) if threat.decrease_only else rules.upper
+        scale = rules.scale if threat.budgets else None
+        if not rules.discrete:
+            return Domain(x, mask=mask, lower=lower, upper=upper, scale=scale)
+        return RowDomain(x, mask=mask, lower=lower, upper=upper, scale=scale, rules=rules, numbers=numbers, codes=codes)
+
+    def forward(self, batch: Batch, delta: Tensor | None = None) -> Tensor:
+        x = batch.inputs["x"]
+        return self.model(x if delta is None else x + delta).float()
+
+    def decoded(self, batch: Batch, delta: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+        """The attacked rows' numbers and category codes, on the CPU."""
+        numbers = self.rules.moved_numbers(batch.inputs["numbers"], delta, eps)
+        return numbers.cpu(), self.rules.moved_codes(batch.inputs["codes"], batch.inputs["x"], delta).cpu()
+
+    def confirm(self, batch: Batch, delta: Tensor, eps: float) -> Tensor:
+        """A row counts as broken only if it still fools the model after decoding and encoding anew."""
+        if self.threat.move_one_hot:
+            return self(batch, delta)
+        return self.model(self.rules.encode(*self.decoded(batch, delta, eps)).to(delta.device)).float()

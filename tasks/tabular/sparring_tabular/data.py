@@ -1,0 +1,111 @@
+"""The named tables, and users' files, as a frame of features beside a column of label names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from sparring.errors import UsageError, first_line, require, unknown
+from sparring.files.cells import Note, find_column, read_cells
+from sparring.files.flags import FileFlags
+from sparring.files.labels import label_column, labelled_rows
+from sparring.files.sources import downloading, local_copy
+from sparring_tabular.numbers import typed
+from sparring_tabular.schema import Schema
+from sparring_tabular.settings import TableSettings
+
+ADULT_COLUMNS = [
+    "age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation", "relationship", "race",
+    "sex", "capital-gain", "capital-loss", "hours-per-week", "native-country", "income",
+]  # fmt: skip
+ADULT_TRAINING_ROWS = 32_561
+Labelled = tuple[pd.DataFrame, pd.Series]
+
+
+def open_data(settings: TableSettings, note: Note) -> tuple[Labelled, Labelled | None]:
+    """The training table, and the test table if the data set has its own."""
+    if settings.data in NAMED:
+        frame, test, label = NAMED[settings.data]()
+        require(settings.label in (None, label), f"The label of {settings.data} is {label!r}: drop --label.")
+        return _labelled(frame, label, note), None if test is None else _labelled(test, label, note)
+    path = Path(settings.data)
+    if not path.exists() and not path.suffix and path.name == settings.data:
+        raise unknown("table or file", settings.data, NAMED)
+    frame = read_cells(path, settings, note, expected=[settings.label] if settings.label else [])
+    features, labels = _labelled(frame, label_column(frame, settings.label, note), note)
+    del frame
+    for name in (*settings.ignore, *settings.categorical):
+        find_column(name, features.columns)
+    return (typed(features, settings.decimal, note, text=[*settings.ignore, *settings.categorical]), labels), None
+
+
+def read_like(schema: Schema, path: Path, layout: FileFlags, note: Note, label: str | None = None) -> Labelled:
+    """A file with the training table's columns, typed as they were there. Without `label`, the labels are empty."""
+    frame = read_cells(path, layout, note, expected=schema.columns)
+    if list(frame.columns[:1]) == ["column1"] and "column1" not in schema.columns:  # No header: go by position.
+        names = [*schema.columns, label or "label"][: frame.shape[1]]
+        if len(schema.columns) <= frame.shape[1] == len(names):
+            frame.columns = names
+            note(f"{path.name}: its columns are taken to be in the order of the training table.")
+    frame, labels = (
+        _labelled(frame, find_column(label, frame.columns, "label column"), note) if label else (frame, pd.Series())
+    )
+    numeric = [schema.locate(column.name, frame) for column in schema.numeric]
+    return typed(frame, layout.decimal, note, text=frame.columns.difference(numeric), numeric=numeric), labels
+
+
+def _labelled(frame: pd.DataFrame, label: str, note: Note) -> Labelled:
+    frame, labels = labelled_rows(frame, label, note)
+    return frame.drop(columns=label).rename(columns=str), labels
+
+
+def _local(folder: Path, name: str, columns: Sequence[str], **options: object) -> pd.DataFrame:
+    require((folder / name).is_file(), f"{folder / name} is missing. Add it, or remove {folder}.")
+    try:
+        return pd.read_csv(folder / name, **options)[list(columns)]
+    except (ValueError, KeyError) as error:
+        raise UsageError(f"{folder / name} is not the public file of that name ({first_line(error)}).") from error
+
+
+def _from_openml(number: int, name: str, layout: str) -> pd.DataFrame:
+    from sklearn.datasets import fetch_openml
+
+    with downloading(name, "OpenML", layout):
+        return fetch_openml(data_id=number, as_frame=True, n_retries=1).frame
+
+
+def _adult() -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    if folder := local_copy("adult"):
+        options = {"names": ADULT_COLUMNS, "skipinitialspace": True, "comment": "|"}
+        return (
+            _local(folder, "adult.data", ADULT_COLUMNS, **options),
+            _local(folder, "adult.test", ADULT_COLUMNS, **options),
+            "income",
+        )
+    frame = _from_openml(1590, "adult", "adult/adult.data and adult/adult.test").rename(columns={"class": "income"})
+    # OpenML joins UCI's two files. The training file's first row shows where that file begins.
+    start = int(((frame["age"] == 39) & (frame["fnlwgt"] == 77516)).to_numpy().argmax())
+    training = frame.index[start : start + ADULT_TRAINING_ROWS]
+    return frame.loc[training, ADULT_COLUMNS], frame.drop(training)[ADULT_COLUMNS], "income"
+
+
+def _fraud() -> tuple[pd.DataFrame, None, str]:
+    """Without `Time`, which OpenML treats as a row number and leaves out."""
+    columns = [*(f"V{number}" for number in range(1, 29)), "Amount", "Class"]
+    folder = local_copy("fraud")
+    frame = (
+        _local(folder, "creditcard.csv", columns)
+        if folder
+        else _from_openml(1597, "fraud", "fraud/creditcard.csv")[columns]
+    )
+    return frame.assign(Class=frame["Class"].astype(str).str.strip("'")), None, "Class"
+
+
+def _breast_cancer() -> tuple[pd.DataFrame, None, str]:
+    from sklearn.datasets import load_breast_cancer
+
+    bunch = load_breast_cancer(as_frame=True)
+    return bunch.data.assign(diagnosis=bunch.target_names[bunch.target]), None, "diagnosis"
+
+
+NAMED = {"adult": _adult, "fraud": _fraud, "breast-cancer": _breast_cancer}

@@ -1,0 +1,146 @@
+"""A schema and a threat model as tensors: how rows are encoded, what may move, and how δ becomes a valid row."""
+
+import torch
+from torch import Tensor, nn
+
+from sparring.adapter import rounded_inward
+from sparring_tabular.schema import Schema
+from sparring_tabular.threat import ThreatModel, ends_of
+
+
+class Encoder:
+    """On the CPU, where the data is."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.mean, self.std, self.fill = (
+            torch.tensor([getattr(column, name) for column in schema.numeric], dtype=torch.float64)
+            for name in ("mean", "std", "fill")
+        )
+        self.flagged = torch.tensor([at for at, column in enumerate(schema.numeric) if column.gaps], dtype=torch.long)
+        self.sizes = torch.tensor([len(column.categories) for column in schema.categorical], dtype=torch.long)
+        self.starts = self.sizes.cumsum(0) - self.sizes + len(schema.numeric) + len(self.flagged)
+        self.width = schema.width
+
+    def __call__(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        missing, count = numbers.isnan(), numbers.shape[1]
+        encoded = torch.zeros(len(numbers), self.width)
+        encoded[:, :count] = (torch.where(missing, self.fill, numbers) - self.mean) / self.std
+        if len(self.flagged):
+            encoded[:, count : count + len(self.flagged)] = missing[:, self.flagged]
+        return (
+            encoded.scatter_(1, self.starts + codes.clamp(min=0), (codes >= 0).float()) if len(self.sizes) else encoded
+        )
+
+
+class Rules(nn.Module):
+    """Buffers named in the plural have one value per numeric column, in its own units; the others, one per encoded value.
+
+    Args:
+        threat: already resolved against the schema.
+        eps: the ε at which the threat model's own budgets hold.
+        single: numeric columns whose values must fit float32.
+    """
+
+    stds: Tensor
+    lows: Tensor
+    highs: Tensor
+    units: Tensor
+    integers: Tensor
+    singles: Tensor
+    mask: Tensor
+    lower: Tensor
+    upper: Tensor
+    rises_only: Tensor
+    falls_only: Tensor
+    scale: Tensor
+    whole: Tensor
+    spread: Tensor
+    slots: Tensor
+    real_slots: Tensor
+    blocks: Tensor
+
+    def __init__(self, schema: Schema, threat: ThreatModel, eps: float, single: frozenset[str] = frozenset()) -> None:
+        super().__init__()
+        self.encode, self.count, self.changes = Encoder(schema), len(schema.numeric), threat.category_changes
+        names, encoder = [column.name for column in schema.numeric], self.encode
+
+        def flags(chosen: object) -> Tensor:
+            return torch.tensor([name in chosen for name in names], dtype=torch.bool)  # type: ignore[operator]
+
+        def wide(values: Tensor, rest: float) -> Tensor:
+            return nn.functional.pad(values.float(), (0, schema.width - len(names)), value=rest)
+
+        spans = [ends_of(threat.ranges.get(column.name, (column.low, column.high))) for column in schema.numeric]
+        lows, highs = torch.tensor(spans, dtype=torch.float64).reshape(-1, 2).T
+        units = torch.tensor(
+            [threat.budgets[c.name] / eps if threat.budgets.get(c.name) else c.std for c in schema.numeric],
+            dtype=torch.float64,
+        )
+        movable = flags([name for name in names if threat.can_move(name)])
+        integers = flags([*threat.integers, *(column.name for column in schema.numeric if column.integer)])
+        lows, highs = torch.where(integers, lows.ceil(), lows), torch.where(integers, highs.floor(), highs)
+        mask, leeway = (
+            wide(movable, 0),
+            0.5 * integers,
+        )  # Moves are rounded towards zero, so they may overshoot a bound.
+        blocks = torch.tensor(
+            [at for at, c in enumerate(schema.categorical) if threat.can_move(c.name)], dtype=torch.long
+        )
+        offsets = torch.arange(max(encoder.sizes[blocks].tolist(), default=0))
+        real_slots = offsets < encoder.sizes[blocks, None]
+        slots = encoder.starts[blocks, None] + offsets * real_slots  # [changeable columns, categories]
+        if threat.move_one_hot:
+            mask[slots[real_slots]] = 1
+        buffers = {
+            "stds": encoder.std, "lows": lows, "highs": highs, "units": units, "integers": integers,
+            "singles": flags(single), "mask": mask, "scale": wide(units / encoder.std, 1),
+            "lower": wide((lows - leeway - encoder.mean) / encoder.std, 0),
+            "upper": wide((highs + leeway - encoder.mean) / encoder.std, 1),
+            "rises_only": wide(flags(threat.increase_only), 0) > 0, "falls_only": wide(flags(threat.decrease_only), 0) > 0,
+            "whole": wide(integers, 0) > 0, "spread": wide(encoder.std, 1),
+            "slots": slots, "real_slots": real_slots, "blocks": blocks,
+        }  # fmt: skip
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor, persistent=False)
+        self.relations = [(names.index(small), names.index(large)) for small, large in threat.pairs()]
+        self.rounds = bool((integers & movable).any())
+        self.discrete = self.rounds or bool(self.changes or self.relations)
+
+    def moved_numbers(self, numbers: Tensor, delta: Tensor, eps: float | Tensor) -> Tensor:
+        """The numeric cells after δ, in float64 and in their own units, with every rule holding exactly."""
+        moves, budgets = delta[:, : self.count].double() * self.stds, eps * self.units
+        budgets = torch.where(self.integers, (budgets * (1 + 1e-9)).floor(), budgets)
+        moves = torch.where(self.integers, moves.round(), moves).clamp(-budgets, budgets)
+        moved = (numbers + moves).clamp(torch.minimum(self.lows, numbers), torch.maximum(self.highs, numbers))
+        moved = torch.where((moved - numbers).abs() > budgets, torch.nextafter(moved, numbers), moved)
+        moved = self._representable(numbers, moved)
+        # Giving a move back, in part or whole, never leaves the budget or the range, and always mends a relation.
+        for _ in self.relations:
+            for small, large in self.relations:
+                slack = (numbers[:, small] - numbers[:, large]).clamp(min=0).nan_to_num(torch.inf)
+                for at, other, sign in (small, large, 1), (large, small, -1):
+                    allowed = sign * (moved[:, other] - numbers[:, at]).nan_to_num(0) + slack
+                    allowed = torch.where(self.integers[at], allowed.floor(), allowed).clamp(min=0)
+                    limit = torch.where(
+                        (slack == 0) & (allowed > 0) & ~self.integers[at],
+                        moved[:, other],
+                        numbers[:, at] + sign * allowed,
+                    )
+                    moved[:, at] = torch.where(sign * (moved[:, at] - limit) > 0, limit, moved[:, at])
+            moved = self._representable(numbers, moved)
+        for small, large in self.relations:
+            still = moved[:, small] - moved[:, large] > (numbers[:, small] - numbers[:, large]).clamp(min=0) * (
+                1 + 1e-12
+            )
+            moved = torch.where(still[:, None], numbers, moved)
+        return moved
+
+    def _representable(self, numbers: Tensor, moved: Tensor) -> Tensor:
+        return torch.where(self.singles, rounded_inward(numbers.float(), moved).double(), moved)
+
+    def moved_codes(self, codes: Tensor, origin: Tensor, delta: Tensor) -> Tensor:
+        """The category codes after a projected δ."""
+        if not self.changes:
+            return codes
+        chosen = (origin + delta)[:, self.slots].masked_fill(~self.real_slots, -1).argmax(2)
+        return codes.index_copy(1, self.blocks, torch.where(codes[:, self.blocks] >= 0, chosen, -1))

@@ -1,0 +1,198 @@
+"""What the training rows say about each column, and how a row becomes the model's input.
+
+The encoding is: standardised numbers, a flag for each numeric column that had gaps in training, then one-hot blocks.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pandas.api import types
+from torch import Tensor
+
+from sparring.errors import UsageError, require
+from sparring.files.cells import MAX_COLUMNS, Note, find_column, simplified
+from sparring.files.labels import label_names
+
+MAX_CATEGORIES = 2000
+MAX_WIDTH = 20_000
+IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|index|row ?(no|number)?)$|[a-z]I[dD]$|^Unnamed: 0$")
+NO_CATEGORY = ("", "?")
+
+
+@dataclass(frozen=True)
+class Numeric:
+    name: str
+    mean: float
+    std: float
+    fill: float  # The median, which stands in for a missing cell.
+    low: float
+    high: float
+    integer: bool
+    gaps: bool
+
+
+@dataclass(frozen=True)
+class Categorical:
+    name: str
+    categories: list[str]
+
+
+@dataclass(frozen=True)
+class Schema:
+    numeric: list[Numeric]
+    categorical: list[Categorical]
+    columns: list[str]  # All of the training table's, in order, used or not.
+
+    @property
+    def width(self) -> int:
+        return sum(1 + column.gaps for column in self.numeric) + sum(len(c.categories) for c in self.categorical)
+
+    @property
+    def used(self) -> list[str]:
+        return [column.name for column in self.numeric] + [column.name for column in self.categorical]
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        note: Note,
+        *,
+        rows: Tensor | None = None,
+        categorical: Collection[Any] = (),
+        ignore: Collection[Any] = (),
+    ) -> "Schema":
+        """Fitted on `rows` alone. Column names are text."""
+        require(
+            frame.shape[1] <= MAX_COLUMNS, f"The table has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}."
+        )
+        forced, ignored = ({find_column(str(name), frame.columns) for name in names} for names in (categorical, ignore))
+        numeric, coded = [], []
+        for name in (name for name in frame.columns if name not in ignored):
+            cells = (frame[name] if rows is None else frame[name].iloc[rows.numpy()]).infer_objects()
+            if name not in forced and (reason := _unusable(name, cells)):
+                note(f"The column {name!r} is left out: {reason}. Name it as categorical to use it all the same.")
+            elif _holds_numbers(cells) and name not in forced:
+                numeric.append(_numeric(name, cells))
+            else:
+                coded.append(_categorical(name, cells, note))
+        schema = cls(numeric, coded, list(frame.columns))
+        require(
+            schema.width > 0, "No column is left to learn from. The table needs numbers or categories beside its label."
+        )
+        require(
+            schema.width <= MAX_WIDTH,
+            f"The table has {schema.width:,} values per row once encoded; the limit is {MAX_WIDTH:,}.",
+        )
+        return schema
+
+    def read(self, frame: pd.DataFrame, note: Note) -> dict[str, Tensor]:
+        """`numbers`, float64 with NaN where missing, and `codes`, -1 where missing or unknown. Columns go by name."""
+        numbers, gaps = np.empty((len(frame), len(self.numeric))), {}
+        for position, column in enumerate(self.numeric):
+            numbers[:, position] = values = _floats(column.name, frame[self.locate(column.name, frame)])
+            gaps[column.name] = int(np.isnan(values).sum())
+        codes, unseen = np.empty((len(frame), len(self.categorical)), np.int64), {}
+        for position, block in enumerate(self.categorical):
+            found, names = pd.factorize(label_names(frame[self.locate(block.name, frame)]))
+            known = {name.casefold(): code for code, name in enumerate(block.categories)}
+            codes[:, position] = np.array([known.get(name.casefold(), -1) for name in names])[found]
+            gaps[block.name] = int(names.isin(NO_CATEGORY)[found].sum())
+            unseen[block.name] = int((codes[:, position] < 0).sum()) - gaps[block.name]
+        for counts, what in (
+            (gaps, "missing cell(s) are imputed or encoded as missing"),
+            (unseen, "cell(s) hold a category not seen in training, and are encoded as missing"),
+        ):
+            if listed := [f"{name} {count:,}" for name, count in counts.items() if count]:
+                note(f"{sum(counts.values()):,} {what}: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
+        return {"numbers": torch.from_numpy(numbers), "codes": torch.from_numpy(codes)}
+
+    def locate(self, name: str, frame: pd.DataFrame) -> str:
+        if name not in frame.columns and simplified(name) not in map(simplified, frame.columns):
+            raise UsageError(
+                f"The column {name!r} is missing. The table has: {', '.join(map(str, frame.columns[:40]))}."
+            )
+        return name if name in frame.columns else find_column(name, frame.columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Schema":
+        numeric, coded = [Numeric(**c) for c in saved["numeric"]], [Categorical(**c) for c in saved["categorical"]]
+        return cls(numeric, coded, saved["columns"])
+
+
+def _holds_numbers(cells: pd.Series) -> bool:
+    if cells.dtype == object:  # Decimals from a database, or numbers beside None.
+        return types.infer_dtype(cells) in ("integer", "floating", "mixed-integer-float", "decimal")
+    return types.is_numeric_dtype(cells) and not types.is_bool_dtype(cells)
+
+
+def _unusable(name: str, cells: pd.Series) -> str | None:
+    present = cells.dropna()
+    if len(present) == 0:
+        return "it is empty"
+    if _holds_numbers(cells):
+        named = IDENTIFIER.search(name) and len(present) > 20 and (present % 1 == 0).all()
+        return "it looks like an identifier" if named and present.nunique() > 0.5 * len(present) else None
+    texts = label_names(present.head(20_000))
+    if texts.str.match(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4}\b").mean() > 0.9 or cells.dtype.kind in "mM":
+        return "it holds dates or times, which serve better as numbers such as an age or an hour"
+    if texts.isin(NO_CATEGORY).all():
+        return "it is empty"
+    texts = texts[~texts.isin(NO_CATEGORY)]
+    if texts.nunique() > max(20, 0.5 * len(texts)):
+        return "it looks like " + ("free text" if texts.str.count(" ").mean() >= 2 else "an identifier")
+    return None
+
+
+def _floats(name: str, cells: pd.Series) -> np.ndarray:
+    try:
+        values = cells.to_numpy(np.float64, na_value=np.nan)
+    except (ValueError, TypeError):
+        row = int((pd.to_numeric(cells, errors="coerce").isna() & cells.notna()).to_numpy().argmax())
+        raise UsageError(
+            f"The column {name!r} must hold numbers, but row {cells.index[row]} has {cells.iloc[row]!r}."
+        ) from None
+    if (huge := np.abs(values) > 1e30).any():
+        raise UsageError(
+            f"Row {cells.index[huge][0]} of the column {name!r} is infinite, or beyond 1e30. Mend or empty it."
+        )
+    return values
+
+
+def _numeric(name: str, cells: pd.Series) -> Numeric:
+    values = _floats(name, cells)
+    present = values[~np.isnan(values)]
+    gaps = len(present) < len(values)
+    # A gap turns pandas' integers into floats, so whole floats beside gaps were integers.
+    integer = bool(types.is_integer_dtype(cells) or (gaps and (present % 1 == 0).all()))
+    low, high = float(present.min()), float(present.max())
+    return Numeric(
+        name,
+        float(present.mean()),
+        float(present.std()) if low < high else 1.0,
+        float(np.median(present)),
+        low,
+        high,
+        integer,
+        gaps,
+    )
+
+
+def _categorical(name: str, cells: pd.Series, note: Note) -> Categorical:
+    spellings: dict[str, str] = {}
+    for spelling in label_names(cells).value_counts().index.difference(NO_CATEGORY, sort=False):
+        if (usual := spellings.setdefault(spelling.casefold(), spelling)) != spelling:
+            note(f"In the column {name!r}, {spelling!r} is read as {usual!r}.")
+    require(
+        0 < len(spellings) <= MAX_CATEGORIES,
+        f"The column {name!r} has {len(spellings):,} categories; the limit is {MAX_CATEGORIES:,}. Group the rare ones, "
+        "or ignore the column.",
+    )
+    return Categorical(name, sorted(spellings.values(), key=str.casefold))

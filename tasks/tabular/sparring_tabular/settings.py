@@ -1,0 +1,82 @@
+"""The flags of `sparring train tabular`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from sparring.errors import require
+from sparring.files.flags import FileFlags
+from sparring.settings import Amount, Settings
+
+if TYPE_CHECKING:
+    from sparring_tabular.task import TableTask
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings(FileFlags, Settings):
+    """Train a classifier of table rows against an attacker who edits them. By default numeric columns move, within
+    the range seen in training; whole numbers stay whole, and categories stay as they are."""
+
+    data: str
+    """adult, fraud, breast-cancer, or a CSV, TSV, Parquet or xlsx file."""
+    model: str = "mlp"
+    """mlp or linear."""
+    eps: Amount = 0.2
+    """The attacker's budget, in standard deviations of each column."""
+    steps: int = 5
+    epochs: int = 20
+    optimizer: Literal["sgd", "adam", "adamw"] = "adam"
+    lr: float = 0.001
+
+    hidden: tuple[int, ...] = (256, 128)
+    """Units in each hidden layer of the MLP."""
+    class_weight: Literal["none", "balanced"] = "none"
+    """balanced weights each class's loss by the inverse of its frequency."""
+    label: str | None = None
+    """The column of labels. None means the one named label, target or class, or else the last."""
+    ignore: tuple[str, ...] = ()
+    """Columns that the model must not see."""
+    categorical: tuple[str, ...] = ()
+    """Columns to read as categories, though they look like numbers or identifiers."""
+
+    threat: str | None = None
+    """A TOML file with the threat model; see docs/guides/fraud-model.md. The flags below add to it."""
+    immutable: tuple[str, ...] = ()
+    """Columns that the attacker cannot change."""
+    mutable: tuple[str, ...] = ()
+    """The only columns that the attacker can change. None given means all."""
+    budgets: tuple[str, ...] = ()
+    """Budgets in a column's own units, in place of --eps, as COLUMN=AMOUNT: amount=50."""
+    ranges: tuple[str, ...] = ()
+    """Valid ranges, in place of those seen in training, as COLUMN=LOW:HIGH: age=18:100, or amount=0: for no top."""
+    integers: tuple[str, ...] = ()
+    """Further columns that move by whole steps."""
+    increase_only: tuple[str, ...] = ()
+    """Columns that the attacker can only raise."""
+    decrease_only: tuple[str, ...] = ()
+    """Columns that the attacker can only lower."""
+    category_changes: int | None = None
+    """How many categorical cells of a row the attacker can change. None means 0, or what --threat says."""
+    relations: tuple[str, ...] = ()
+    """Relations between two columns that every row keeps, each in quotes: "paid <= billed"."""
+    attacked_class: str | None = None
+    """The only class whose rows are attacked, such as fraud. None means all."""
+    move_one_hot: bool = False
+    """The A3T paper's attacker, who moves every encoded value freely, and so makes rows that cannot exist."""
+
+    task_name: ClassVar = "tabular"
+    names: ClassVar = ("adult", "fraud", "breast-cancer")
+    paths: ClassVar = ("data", "test_data", "threat")
+    warmup_share: ClassVar = 0.2
+    sigma_share: ClassVar = 0.25
+    validation_limit: ClassVar = 5000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.model in ("mlp", "linear"), f"Unknown model {self.model!r}. Choose from: mlp, linear.")
+        require(all(units > 0 for units in self.hidden), "--hidden takes the units of each layer, such as 256 128.")
+
+    @classmethod
+    def task_class(cls) -> "type[TableTask]":
+        from sparring_tabular.task import TableTask
+
+        return TableTask

@@ -1,0 +1,199 @@
+"""What an attacker can do to a row, in the table's own terms."""
+
+import math
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sparring.errors import UsageError, first_line, require, unknown
+from sparring.files.cells import find_column
+from sparring.files.labels import label_names
+from sparring_tabular.schema import Schema
+
+COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_only")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreatModel:
+    """By default every numeric column moves by ε standard deviations, within the range seen in training; integer
+    columns stay whole, and categories and missing cells stay as they are.
+
+    Args:
+        immutable: columns that cannot change.
+        mutable: if given, the only columns that can.
+        budgets: how far a column can move, in its own units. Evaluating at another ε scales these in proportion.
+        ranges: a column's valid (low, high); None is no limit. A cell already outside may stay, or move towards it.
+        integers: further columns that move by whole steps.
+        increase_only: columns that can only rise.
+        decrease_only: columns that can only fall.
+        category_changes: how many categorical cells of a row can change, each to any category seen in training.
+        relations: such as "paid <= billed". A row that already breaks one may not break it by more.
+        attacked_class: the only class whose rows are attacked.
+        move_one_hot: the A3T paper's attacker, who moves every encoded value with no regard for validity.
+    """
+
+    immutable: Sequence[Any] = ()
+    mutable: Sequence[Any] = ()
+    budgets: Mapping[Any, float] = field(default_factory=dict)
+    ranges: Mapping[Any, Sequence[float | None]] = field(default_factory=dict)
+    integers: Sequence[Any] = ()
+    increase_only: Sequence[Any] = ()
+    decrease_only: Sequence[Any] = ()
+    category_changes: int = 0
+    relations: Sequence[str] = ()
+    attacked_class: Any = None
+    move_one_hot: bool = False
+
+    def __post_init__(self) -> None:
+        for name in (*COLUMN_LISTS, "relations"):
+            value = getattr(self, name)
+            object.__setattr__(self, name, [value] if isinstance(value, str | int) else list(value))
+        for name in ("budgets", "ranges"):
+            require(isinstance(getattr(self, name), Mapping), f"{name} must give a value for each of some columns.")
+        for column, amount in self.budgets.items():
+            require(
+                isinstance(amount, Real) and 0 <= amount < math.inf,
+                f"The budget of {column!r} must be a number, 0 or more, not {amount!r}.",
+            )  # type: ignore[operator]
+        for column, ends in self.ranges.items():
+            sound = (
+                isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(end, Real | None) for end in ends)
+            )
+            require(sound, f"The range of {column!r} must be [low, high], not {ends!r}.")
+            low, high = ends_of(ends)
+            require(low <= high, f"The range of {column!r} is empty: {low:g} is above {high:g}.")
+        changes = self.category_changes
+        require(
+            isinstance(changes, Integral) and changes >= 0, f"category_changes must be a whole number, not {changes!r}."
+        )
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> "ThreatModel":
+        """From a TOML file whose keys are this class's arguments."""
+        require(Path(path).is_file(), f"There is no threat model file {path}. Check the path.")
+        try:
+            values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except (tomllib.TOMLDecodeError, UnicodeError) as error:
+            raise UsageError(f"{path} is not valid TOML in UTF-8: {first_line(error)}.") from error
+        known = [option.name for option in fields(cls)]
+        for key in values:
+            if key.replace("-", "_") not in known:
+                raise unknown(f"key in {path}", key, known)
+        return cls(**{key.replace("-", "_"): value for key, value in values.items()})
+
+    def plus(self, **more: Any) -> "ThreatModel":
+        """With further rules. Lists and tables are extended, and None adds nothing."""
+        given = ThreatModel(**{name: value for name, value in more.items() if value is not None})
+        changes = {name: getattr(given, name) for name, value in more.items() if value is not None}
+        for name, value in changes.items():
+            if isinstance(value, list):
+                changes[name] = [*getattr(self, name), *value]
+            elif isinstance(value, Mapping):
+                changes[name] = {**getattr(self, name), **value}
+        return replace(self, **changes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The rules that differ from the default."""
+        plain = ThreatModel()
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != getattr(plain, f.name)}
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each relation as (smaller, larger)."""
+        found = []
+        for relation in self.relations:
+            parts = [part.strip() for part in re.split(r"(<=|>=)", str(relation))]
+            require(len(parts) == 3 and all(parts), f"The relation {relation!r} must read COLUMN <= COLUMN, or >=.")
+            found.append((parts[0], parts[2]) if parts[1] == "<=" else (parts[2], parts[0]))
+        return found
+
+    def resolved(self, schema: Schema, classes: Sequence[str], eps: float) -> "ThreatModel":
+        """With names as the table has them. An unknown name or a contradiction is an error that names it."""
+        numeric = {column.name: column for column in schema.numeric}
+
+        def column(name: Any, role: str) -> str:
+            if isinstance(name, Integral) and str(name) not in schema.columns and 0 <= int(name) < len(schema.columns):
+                name = schema.columns[int(name)]
+            found = find_column(str(name), schema.columns, f"column in {role}")
+            require(
+                role in ("immutable", "mutable") or found in numeric,
+                f"{role} names {found!r}, which is not a numeric column that the model uses.",
+            )
+            return found
+
+        lists = {role: sorted({column(name, role) for name in getattr(self, role)}) for role in COLUMN_LISTS}
+        threat = ThreatModel(
+            **lists,  # type: ignore[arg-type]
+            budgets={column(name, "budgets"): float(amount) for name, amount in self.budgets.items()},
+            ranges={
+                column(name, "ranges"): [end if math.isfinite(end) else None for end in ends_of(ends)]
+                for name, ends in self.ranges.items()
+            },
+            category_changes=int(self.category_changes),
+            relations=[
+                f"{column(small, 'relations')} <= {column(large, 'relations')}" for small, large in self.pairs()
+            ],
+            attacked_class=None if self.attacked_class is None else _class_named(self.attacked_class, classes),
+            move_one_hot=self.move_one_hot,
+        )
+        threat._check(schema, eps)
+        return threat
+
+    def can_move(self, name: str) -> bool:
+        return name not in self.immutable and (not self.mutable or name in self.mutable) and self.budgets.get(name) != 0
+
+    def _check(self, schema: Schema, eps: float) -> None:
+        budgeted = [name for name, amount in self.budgets.items() if amount]
+        for role, names in (
+            ("is mutable", self.mutable), ("has a budget", budgeted),
+            ("may only rise", self.increase_only), ("may only fall", self.decrease_only),
+        ):  # fmt: skip
+            for name in names:
+                require(self.can_move(name), f"The threat model contradicts itself: {name!r} {role}, but is immutable.")
+        for name in sorted({*self.increase_only} & {*self.decrease_only}):
+            raise UsageError(f"The threat model contradicts itself: {name!r} may only rise, and may only fall.")
+        spans = {column.name: (column.low, column.high) for column in schema.numeric}
+        for name, ends in self.ranges.items():
+            (low, high), (least, most) = ends_of(ends), spans[name]
+            require(
+                low <= most and least <= high,
+                f"The range of {name!r} holds no training row: they span {least:g} to {most:g}.",
+            )
+        for small, large in self.pairs():
+            require(small != large, f"The relation {small} <= {large} names one column twice.")
+            require(
+                spans[small][0] <= spans[large][1],
+                f"No training row has {small} <= {large}. Is it the wrong way round?",
+            )
+        require(
+            not self.category_changes or any(self.can_move(column.name) for column in schema.categorical),
+            "The threat model contradicts itself: category_changes is set, but no categorical column can change.",
+        )
+        require(
+            eps > 0 or not (budgeted or self.category_changes),
+            "eps=0 switches the attacker off, budgets and category changes too. To hold the other columns still, list "
+            "those that can change as mutable.",
+        )
+        if self.move_one_hot:
+            clash = sorted({*self.to_dict()} - {"move_one_hot", "immutable", "mutable", "attacked_class"})
+            require(not clash, f"move_one_hot ignores what makes a row valid, so it contradicts {', '.join(clash)}.")
+
+
+def ends_of(ends: Sequence[float | None]) -> tuple[float, float]:
+    return -math.inf if ends[0] is None else float(ends[0]), math.inf if ends[1] is None else float(ends[1])
+
+
+def _class_named(wanted: Any, classes: Sequence[str]) -> str:
+    name = label_names(pd.Series([wanted])).iloc[0]
+    matches = [each for each in classes if each == name] or [
+        each for each in classes if each.casefold() == name.casefold()
+    ]
+    if not matches:
+        raise unknown("attacked_class", wanted, classes)
+    return matches[0]

@@ -1,0 +1,172 @@
+"""Images as people keep them: class folders, mixed sizes, formats and colour modes, and stray files."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from sparring import console
+from sparring.errors import UsageError, first_line, require
+from sparring.examples import Examples, TensorExamples, checksum
+
+SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
+MAX_PIXELS = 150_000_000
+MEMORY_BYTES = 1 << 30  # Decoded images beyond this stream from disk.
+CHUNK = 256
+Note = Callable[[str], None]
+
+
+def _visible(path: Path) -> bool:
+    return not path.name.startswith(".") and path.name != "__MACOSX"
+
+
+def _natural(path: Path) -> list[str | int]:
+    """Sorts 2.png before 10.png."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path).casefold()))]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.iterdir() if path.is_dir() and _visible(path)), key=_natural)
+
+
+def image_files(folder: Path, strays: list[Path]) -> list[Path]:
+    """The images in a folder and below it. Other files are added to `strays`."""
+    files = sorted((path for path in folder.iterdir() if not path.is_dir() and _visible(path)), key=_natural)
+    strays += [path for path in files if path.suffix.lower() not in SUFFIXES]
+    found = [path for path in files if path.suffix.lower() in SUFFIXES]
+    return found + [path for below in subfolders(folder) for path in image_files(below, strays)]
+
+
+def note_strays(strays: list[Path], note: Note) -> None:
+    if strays:
+        names = ", ".join(path.name for path in strays[:3])
+        note(f"Left out {len(strays):,} file(s) that are not images in a known format, or in no class: {names}.")
+
+
+def split_folders(root: Path, note: Note) -> tuple[Path, Path | None]:
+    """The folder to train on, and the one to test on if there is one."""
+    found = {path.name.casefold(): path for path in subfolders(root)}
+    train = found.get("train") or found.get("training")
+    if train is None or not subfolders(train):  # Among vehicles, "train" is a class.
+        return root, None
+    test = next(
+        (
+            found[name]
+            for name in ("test", "testing", "val", "valid", "validation")
+            if name in found and subfolders(found[name])
+        ),
+        None,
+    )
+    if unused := [path.name for path in found.values() if path not in (train, test)]:
+        note(f"Not used: {', '.join(unused)}. The validation split is cut from {train.name}.")
+    return train, test
+
+
+def class_files(folder: Path, note: Note, classes: Sequence[str] | None = None) -> tuple[list[Path], Tensor, list[str]]:
+    """The images, their class numbers, and the class names: the subfolders', unless `classes` fixes them."""
+    require(folder.is_dir(), f"There is no folder {folder}. Give one with a subfolder of images for each class.")
+    strays = [path for path in folder.iterdir() if path.is_file() and _visible(path)]
+    found = {below.name: image_files(below, strays) for below in subfolders(folder)}
+    if empty := [name for name, files in found.items() if not files]:
+        note(f"Left out folder(s) with no images: {', '.join(empty)}.")
+    found = {name: files for name, files in found.items() if files}
+    require(
+        len(found) >= (2 if classes is None else 1),
+        f"{folder} needs a subfolder of images for each class, such as cats/ and dogs/; it has {len(found)}.",
+    )
+    note_strays(strays, note)
+    names = list(found if classes is None else classes)
+    numbers = {name.casefold(): number for number, name in enumerate(names)}
+    require(len(numbers) == len(names), f"Two class folders in {folder} differ only in letter case. Merge them.")
+    for name in found:
+        require(
+            name.casefold() in numbers, f"{folder / name} is none of the training classes: {', '.join(names[:20])}."
+        )
+    labels = torch.tensor([numbers[name.casefold()] for name, files in found.items() for _ in files])
+    return [path for files in found.values() for path in files], labels, names
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = UsageError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit. Scale it down.")
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, SyntaxError) as error:
+        raise UsageError(f"{path} cannot be read as an image ({first_line(error)}). Replace or remove it.") from error
+
+
+def common_size(paths: Sequence[Path]) -> tuple[int, int] | None:
+    """The (height, width) that all the images have, if there is one."""
+    sizes = set()
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        for path in paths:
+            with _opened(path) as image:
+                turned = image.getexif().get(0x0112, 1) > 4 if image.format != "PNG" else False
+                sizes.add(image.size if turned else image.size[::-1])
+            if len(sizes) > 1:
+                return None
+    return sizes.pop()
+
+
+def read_image(path: Path, shape: Sequence[int]) -> np.ndarray:
+    """uint8 pixels of that (channels, height, width): upright, on white if transparent, scaled to cover, centred."""
+    channels, height, width = shape
+    with _opened(path) as opened:
+        opened.draft(None, (2 * max(height, width),) * 2)  # A JPEG can be decoded at a fraction of its size.
+        image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
+            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+        elif image.mode == "F":
+            values = np.asarray(image)
+            image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("L" if channels == 1 else "RGB")
+        if image.size != (width, height):
+            image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+        return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
+
+
+def read_images(paths: Sequence[Path], shape: Sequence[int]) -> Tensor:
+    with (
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        ThreadPoolExecutor(8) as pool,
+    ):
+        return torch.from_numpy(np.stack(list(pool.map(lambda path: read_image(path, shape), paths))))
+
+
+class StreamedImages(Examples):
+    def __init__(self, paths: Sequence[Path], labels: Tensor, shape: Sequence[int], crc32: str) -> None:
+        self.paths, self.labels, self.shape, self.crc32 = paths, labels, shape, crc32
+
+    def inputs(self, rows: Tensor) -> dict[str, Tensor]:
+        return {"x": read_images([self.paths[row] for row in rows.tolist()], self.shape) / 255}
+
+    def fingerprint(self) -> str:
+        return self.crc32
+
+
+def folder_examples(paths: Sequence[Path], labels: Tensor, shape: Sequence[int]) -> Examples:
+    """Every file is decoded once now, even if it will stream, so that a damaged one stops the run before it starts."""
+
+    def chunks() -> Iterator[Tensor]:
+        with console.progress("Reading images", len(paths), quiet=len(paths) < 1000) as advance:
+            for start in range(0, len(paths), CHUNK):
+                yield (chunk := read_images(paths[start : start + CHUNK], shape))
+                advance(len(chunk))
+
+    if len(paths) * int(np.prod(shape)) <= MEMORY_BYTES:
+        return TensorExamples({"x": torch.cat(list(chunks()))}, labels)
+    return StreamedImages(paths, labels, shape, checksum(part for parts in (chunks(), [labels]) for part in parts))

@@ -1,0 +1,121 @@
+"""Image classifiers by name, with normalisation inside, so that ε is in pixel values; and their saved form."""
+
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from sparring.errors import UsageError, first_line, require, unknown
+from sparring.runs.storage import FORMAT_VERSION, read_json, write_json
+from sparring.runs.tensors import load_weights, save_state
+from sparring_vision import networks
+
+BUILT_IN = ("small-cnn", "preact-resnet18", "wrn-34-10")
+OWN = "own"
+
+
+class ImageClassifier(nn.Module):
+    """From images in [0, 1], [examples, channels, height, width], to logits.
+
+    Attributes:
+        classes: the class names, in the order of the logits.
+        shape: the (channels, height, width) that it was built for.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, architecture: str, classes: Sequence[str], shape: Sequence[int]) -> None:
+        super().__init__()
+        self.network, self.architecture, self.classes, self.shape = network, architecture, list(classes), tuple(shape)
+        self.native_size: tuple[int, int] | None = None  # For networks such as ViT that take one size only.
+        self.register_buffer("mean", torch.zeros(shape[0], 1, 1))
+        self.register_buffer("std", torch.ones(shape[0], 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.native_size is not None and images.shape[-2:] != self.native_size:
+            images = nn.functional.interpolate(images, self.native_size, mode="bilinear")
+        return self.network((images - self.mean) / self.std)
+
+
+def is_timm(name: str) -> bool:
+    return name not in BUILT_IN and not name.startswith("wrn-") and ":" not in name
+
+
+def build_model(
+    name: str, *, classes: int | Sequence[str], shape: Sequence[int] = (3, 32, 32), pretrained: bool | None = None
+) -> ImageClassifier:
+    """A new classifier.
+
+    Args:
+        name: "small-cnn", "preact-resnet18", "wrn-DEPTH-WIDTH", or a timm name.
+        classes: their number, or their names.
+        shape: (channels, height, width).
+        pretrained: for timm; by default, whether the name has a tag, as "resnet18.a1_in1k" does.
+    """
+    names = [str(number) for number in range(classes)] if isinstance(classes, int) else classes
+    if is_timm(name):
+        return _from_timm(name, names, shape, "." in name if pretrained is None else pretrained)
+    require(not pretrained, f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
+    if name == "small-cnn":
+        network = networks.small_cnn(shape[0], len(names), min(shape[1:]))
+    elif name == "preact-resnet18":
+        network = networks.preact_resnet18(shape[0], len(names))
+    else:
+        depth, width = map(int, sizes.groups()) if (sizes := re.fullmatch(r"wrn-(\d+)-(\d+)", name)) else (0, 0)
+        require(
+            depth >= 10 and depth % 6 == 4 and width >= 1,
+            f"{name!r} is not a WideResNet: write wrn-DEPTH-WIDTH, with a depth of 10, 16, 22, 28, 34, ...",
+        )
+        network = networks.wide_resnet(shape[0], len(names), depth, width)
+    model = ImageClassifier(network, name, names, shape)
+    model.mean.fill_(0.5)
+    model.std.fill_(0.25)
+    return model
+
+
+def _from_timm(name: str, classes: Sequence[str], shape: Sequence[int], pretrained: bool) -> ImageClassifier:
+    require(
+        find_spec("timm"), f"Unknown model {name!r}. Choose from {', '.join(BUILT_IN)}; for timm's, pip install timm."
+    )
+    import timm
+
+    if not timm.is_model(name.partition(".")[0]):
+        raise unknown("model", name, [*BUILT_IN, *timm.list_models(f"*{name[:4]}*")[:8]])
+    try:
+        network = timm.create_model(name, pretrained=pretrained, num_classes=len(classes), in_chans=shape[0])
+    except Exception as error:  # timm and the hub raise many kinds.
+        raise UsageError(
+            f"timm could not provide {name!r} ({first_line(error)}). Check the name and the network, or start from "
+            "random weights with --pretrained False."
+        ) from error
+    model, card = ImageClassifier(network, name, classes, shape), network.pretrained_cfg
+    for buffer, values in (model.mean, card["mean"]), (model.std, card["std"]):
+        given = torch.tensor(values)[:, None, None]
+        buffer.copy_(given if len(given) == shape[0] else given.mean())
+    model.native_size = tuple(card["input_size"][1:]) if card.get("fixed_input_size") else None
+    return model
+
+
+def save_model(model: ImageClassifier, folder: Path) -> None:
+    card = {"architecture": model.architecture, "classes": model.classes, "shape": model.shape}
+    write_json(folder / "model.json", {"format_version": FORMAT_VERSION} | card)
+    save_state(folder / "model.safetensors", model.state_dict())
+
+
+def load_model(folder: Path, own: nn.Module | None = None) -> ImageClassifier:
+    card = read_json(folder / "model.json", "architecture", "classes", "shape")
+    if card["architecture"] != OWN:
+        model = build_model(card["architecture"], classes=card["classes"], shape=card["shape"], pretrained=False)
+    elif own is None:
+        raise UsageError(
+            f"{folder} holds the weights of your own network, but not its code. Pass an instance as model=, or "
+            "--model module:function on the command line."
+        )
+    else:
+        model = ImageClassifier(own, OWN, card["classes"], card["shape"])
+    load_weights(model, folder / "model.safetensors")
+    return model.eval()

@@ -1,0 +1,83 @@
+"""The built-in architectures. Each maps normalised images of any size to logits.
+
+In eval mode BatchNorm is a fixed scale and shift, and these networks fold it into the convolution before it. Attacks
+run in eval mode and make most of the passes, so this speeds up training.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def _scale_and_shift(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    assert norm.running_mean is not None and norm.running_var is not None
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return scale, torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
+
+
+class ConvNormReLU(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.norm.training:
+            return self.norm(self.conv(x)).relu_()
+        scale, shift = _scale_and_shift(self.norm)
+        return functional.conv2d(x, self.conv.weight * scale[:, None, None, None], shift, self.conv.stride, 1).relu_()
+
+
+class NormReLU(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(x).relu_()
+        scale, shift = (part.to(x.dtype)[:, None, None] for part in _scale_and_shift(self))
+        return torch.addcmul(shift, x, scale).relu_()
+
+
+class PreActBlock(nn.Module):
+    """The pre-activation residual block of He et al. (2016)."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.activate = NormReLU(inputs)
+        self.first = ConvNormReLU(inputs, outputs, stride)
+        self.second = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if (inputs, 1) != (outputs, stride) else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        activated = self.activate(x)
+        return self.second(self.first(activated)).add_(x if self.shortcut is None else self.shortcut(activated))
+
+
+def _residual(channels: int, classes: int, stem: int, widths: list[int], blocks: int) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Conv2d(channels, stem, 3, 1, 1, bias=False)]
+    for stage, width in enumerate(widths):
+        for block in range(blocks):
+            layers.append(PreActBlock(stem, width, 2 if stage > 0 and block == 0 else 1))
+            stem = width
+    return nn.Sequential(*layers, NormReLU(stem), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(stem, classes))
+
+
+def preact_resnet18(channels: int, classes: int) -> nn.Sequential:
+    return _residual(channels, classes, 64, [64, 128, 256, 512], 2)
+
+
+def wide_resnet(channels: int, classes: int, depth: int, width: int) -> nn.Sequential:
+    """WRN-depth-width (Zagoruyko and Komodakis, 2016)."""
+    return _residual(channels, classes, 16, [16 * width, 32 * width, 64 * width], (depth - 4) // 6)
+
+
+def small_cnn(channels: int, classes: int, side: int) -> nn.Sequential:
+    """Four convolutions and about 150,000 parameters: made to be trained adversarially on two CPU cores."""
+    pooled = min(4, (side + 3) // 4)
+    return nn.Sequential(
+        ConvNormReLU(channels, 32, 1),
+        ConvNormReLU(32, 64, 2),
+        ConvNormReLU(64, 64, 2),
+        ConvNormReLU(64, 128, 1),
+        nn.AdaptiveAvgPool2d(pooled),
+        nn.Flatten(),
+        nn.Linear(128 * pooled**2, classes),
+    )

@@ -1,0 +1,38 @@
+"""Images before and after the attack."""
+
+from typing import Any
+
+from torch import Tensor
+
+from sparring.evaluation.siege import Siege
+from sparring.reports.exhibits import ROBUST, Exhibit, figure, png_of
+
+SHOWN = 8
+
+
+def show_image(axes: Any, image: Tensor) -> None:
+    pixels = image.detach().cpu().clamp(0, 1).permute(1, 2, 0)
+    axes.imshow(pixels.expand(-1, -1, 3) if len(image) == 1 else pixels, interpolation="nearest")
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+
+
+def attacked_images(siege: Siege, classes: list[str]) -> list[Exhibit]:
+    rows = ((siege.clean.argmax(1) == siege.labels) & ~siege.standing).nonzero()[:SHOWN, 0].tolist()
+    if not rows:
+        return []
+    with figure(9, 3.9) as drawn:
+        grid = drawn.subplots(3, SHOWN)
+        for axes in grid[:, len(rows) :].flat:
+            axes.set_axis_off()
+        for (top, middle, bottom), row in zip(grid.T, rows, strict=False):
+            image, delta = siege.batch.inputs["x"][row], siege.delta[row]
+            show_image(top, image)
+            show_image(middle, 0.5 + delta / (2 * delta.abs().max().clamp(min=1e-9)))
+            show_image(bottom, image + delta)
+            top.set_title(classes[int(siege.labels[row])][:16], fontsize=9)
+            bottom.set_xlabel(classes[int(siege.logits[row].argmax())][:16], color=ROBUST)
+        for axes, name in zip(grid[:, 0], ("clean", "change", "attacked"), strict=True):
+            axes.set_ylabel(name)
+        caption = "Test images that the attack broke, with the true class above and the new prediction below. The change is magnified."
+        return [Exhibit("Before and after the attack", caption, png=png_of(drawn))]

@@ -1,0 +1,138 @@
+"""The flags of `sparring train vision`, and its presets."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from sparring.errors import require
+from sparring.settings import Amount, Settings
+
+if TYPE_CHECKING:
+    from sparring_vision.task import VisionTask
+
+Augmentation = Literal[
+    "auto", "none", "flip-crop", "cutout", "cutmix", "autoaugment", "trivialaugment", "idbh", "uniform", "aroid"
+]
+MAX_IMAGE_SIZE = 1024
+
+_AROID = {"method": "at", "augment": "aroid", "epochs": 200, "schedule": "step", "lr": 0.1, "weight_decay": 5e-4}
+_AROID_CIFAR10 = _AROID | {"data": "cifar10", "model": "wrn-34-10", "aroid_lambda": (0.4, 0.2, 0.1)}
+PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"method": "n-fgsm", "schedule": "one-cycle", "epochs": 15, "lr": 0.2, "swa": 0.99, "guard": True},
+    "digits": {"data": "digits", "model": "small-cnn", "eps": 0.15, "steps": 5, "epochs": 15, "lr": 0.05, "batch_size": 64},
+    "a3t-cifar10": {
+        "data": "cifar10", "model": "wrn-34-10", "epochs": 100, "schedule": "step", "milestones": (0.75, 0.9),
+        "lr": 0.1, "weight_decay": 2e-4,
+    },
+    "aroid-cifar10": _AROID_CIFAR10,
+    "aroid-cifar10-awp": _AROID_CIFAR10 | {"awp": 0.005, "aroid_lambda": (0.7, 0.5, 0.4)},
+    "aroid-svhn": _AROID | {
+        "data": "svhn", "model": "preact-resnet18", "lr": 0.01, "step_size": 1 / 255, "eps_ramp_epochs": 5,
+        "aroid_lambda": (0.01,), "aroid_beta": 0.3, "aroid_limits": (0.7, 4.0),
+    },
+    "aroid-imagenette": _AROID | {
+        "data": "imagenette", "model": "vit_base_patch16_224.augreg_in1k", "epochs": 40, "milestones": (0.9, 0.95),
+        "weight_decay": 1e-4, "clip_norm": 1.0, "aroid_lambda": (0.3,), "aroid_limits": (0.8, 4.0), "aroid_lr": 0.1,
+    },
+}  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class VisionSettings(Settings):
+    """Train an image classifier against perturbed pixels."""
+
+    data: str
+    """cifar10, svhn, imagenette, digits, or a folder with one subfolder of images per class."""
+    model: str = "preact-resnet18"
+    """small-cnn, preact-resnet18, wrn-DEPTH-WIDTH, a timm name, or your own as module:function."""
+    eps: Amount = 8 / 255
+    """The attacker's budget, in pixel values from 0 to 1."""
+    epochs: int = 30
+    schedule: Literal["constant", "step", "one-cycle", "linear"] = "one-cycle"
+    weight_decay: float = 5e-4
+
+    pretrained: bool | None = None
+    """Start a timm model from its published weights. None does so if the name has a tag, as in resnet18.a1_in1k."""
+    image_size: int | None = None
+    """The side, in pixels, to which a folder's images are scaled and cropped. None keeps a common size up to 224, and
+    otherwise means 224 for timm models and 64 for others."""
+    augment: Augmentation = "auto"
+    """Data augmentation. auto means flip-crop, or none for svhn and digits."""
+    flip: bool | None = None
+    """Whether augmentation may mirror an image. None means yes, except for svhn and digits."""
+
+    aroid_backbone: str | None = None
+    """The policy network's backbone, named as --model is. None means --model, or preact-resnet18 for a WideResNet."""
+    aroid_every: int = 5
+    """K: training steps between two policy updates."""
+    aroid_trajectories: int = 8
+    """T: augmentations drawn for each image in a policy update."""
+    aroid_vulnerability: float = 1.0
+    """The weight of Vulnerability; 0 switches it off."""
+    aroid_lambda: tuple[float, ...] = (0.3,)
+    """The weight of Affinity; 0 switches it off. Further values take over at each of --milestones."""
+    aroid_beta: float = 0.8
+    """The weight of Diversity; 0 switches it off."""
+    aroid_limits: tuple[float, float] = (0.9, 4.0)
+    """Diversity's lower and upper limit, as multiples of the uniform probability."""
+    aroid_clamp_affinity: bool = False
+    """Count a negative Affinity as 0, as the authors' code does and their paper does not."""
+    aroid_lr: float = 0.001
+    """The policy network's learning rate."""
+    aroid_warmup_epochs: int | None = None
+    """Epochs with no augmentation and no policy update. None means 5, or a third of a shorter run."""
+    aroid_affinity: str | None = None
+    """A run folder, or its affinity folder, whose model measures Affinity. None trains one first."""
+    aroid_policies: str | None = None
+    """An AROID run's folder, whose policies are replayed epoch by epoch with no updates (AROID-T)."""
+
+    task_name: ClassVar = "vision"
+    presets: ClassVar = PRESETS
+    names: ClassVar = ("cifar10", "svhn", "imagenette", "digits", "small-cnn", "preact-resnet18")
+    paths: ClassVar = ("data", "test_data", "aroid_affinity", "aroid_policies")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.norm != "linf" or self.eps < 1,
+            f"--eps {self.eps:g} can turn any image into any other, as pixels run from 0 to 1. For {self.eps:g} grey "
+            f"levels, write --eps {self.eps:g}/255.",
+        )
+        require(
+            self.image_size is None or 4 <= self.image_size <= MAX_IMAGE_SIZE,
+            f"--image-size must be from 4 to {MAX_IMAGE_SIZE} pixels, not {self.image_size}.",
+        )
+        require(
+            self.augment == "aroid" or not (self.aroid_affinity or self.aroid_policies),
+            "--aroid-affinity and --aroid-policies belong to AROID: add --augment aroid.",
+        )
+        require(self.aroid_every >= 1, "--aroid-every must be 1 or more.")
+        require(
+            self.aroid_trajectories >= 2, "--aroid-trajectories must be 2 or more: one alone equals its own baseline."
+        )
+        require(
+            0 <= self.aroid_limits[0] <= 1 <= self.aroid_limits[1], "--aroid-limits must lie around 1, as 0.9 4 do."
+        )
+        require(
+            self.aroid_lambda and min(self.aroid_lambda) >= 0 and len(self.aroid_lambda) <= len(self.milestones) + 1,
+            "--aroid-lambda takes a weight of 0 or more, and at most one more for each of --milestones.",
+        )
+        require(self.unaugmented_epochs < self.epochs, "--aroid-warmup-epochs leaves no epoch in which to augment.")
+
+    @property
+    def shows_digits(self) -> bool:
+        """Digits change their meaning in a mirror, and have augmentation settings of their own."""
+        return self.data in ("svhn", "digits")
+
+    @property
+    def mirrors(self) -> bool:
+        return not self.shows_digits if self.flip is None else self.flip
+
+    @property
+    def unaugmented_epochs(self) -> int:
+        return min(5, self.epochs // 3) if self.aroid_warmup_epochs is None else self.aroid_warmup_epochs
+
+    @classmethod
+    def task_class(cls) -> "type[VisionTask]":
+        from sparring_vision.task import VisionTask
+
+        return VisionTask

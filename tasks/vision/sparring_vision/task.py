@@ -1,0 +1,107 @@
+"""Images as a task."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+
+from sparring import console
+from sparring.adapter import Batch, TensorAdapter
+from sparring.checks import check_budget
+from sparring.errors import UsageError, first_line, require
+from sparring.evaluation.siege import Siege
+from sparring.files.flags import FileFlags
+from sparring.networks import own_network
+from sparring.reports.exhibits import Exhibit
+from sparring.runs.driver import Driver
+from sparring.task import Task, training_rows
+from sparring.training.augmenter import Augmenter
+from sparring_vision import folders
+from sparring_vision.aroid.augmenter import AroidPlan
+from sparring_vision.augment.baselines import fixed_augmenter
+from sparring_vision.data import open_data
+from sparring_vision.models import OWN, ImageClassifier, build_model, load_model, save_model
+from sparring_vision.pictures import attacked_images
+from sparring_vision.settings import VisionSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class VisionTask(Task[VisionSettings]):
+    def __init__(self, settings: VisionSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
+        super().__init__(settings)
+        opened = None if saved is None else load_model(saved, model)
+        data = open_data(settings, self.notes.append, opened and opened.shape)
+        self.classes = data.classes
+        check_budget(settings.eps, settings.norm, (0, 1), torch.Size(data.shape).numel())
+        if model is None and ":" in settings.model and saved is None:
+            model = own_network(settings.model, len(data.classes))
+        if opened is not None:
+            self.classifier = opened
+        elif model is not None:
+            self.classifier = ImageClassifier(model.float(), OWN, data.classes, data.shape)
+        else:
+            self.classifier = build_model(
+                settings.model, classes=data.classes, shape=data.shape, pretrained=settings.pretrained
+            )
+        self.adapter = image_adapter(self.classifier)
+        if saved is None:
+            self.aroid = AroidPlan(settings, self.classifier) if settings.augment == "aroid" else None
+            self.train, self.validation = map(data.train.read, training_rows(data.train.labels, settings))
+        self.tests = {"test": data.test.whole()}
+
+    def augmenter(self, driver: Driver) -> Augmenter:
+        if self.aroid is None:
+            return fixed_augmenter(self.settings, len(self.classes))
+        return self.aroid.augmenter(self.train, driver, image_adapter)
+
+    def threat(self, eps: float) -> list[str]:
+        return ["The attacker may change every pixel, within the range 0 to 1, and ε is in those pixel values."]
+
+    def exhibits(self, siege: Siege) -> list[Exhibit]:
+        return attacked_images(siege, self.classes)
+
+    def save(self, folder: Path) -> None:
+        save_model(self.classifier, folder)
+
+    @classmethod
+    def load(cls, folder: Path, model: nn.Module | None) -> ImageClassifier:
+        return load_model(folder, model)
+
+    @classmethod
+    def predict(cls, folder: Path, source: Path, layout: FileFlags, model: nn.Module | None) -> "pd.DataFrame":
+        from sparring.files.predictions import prediction_table
+
+        classifier, strays = load_model(folder, model), list[Path]()
+        paths = folders.image_files(source, strays) if source.is_dir() else [source]
+        folders.note_strays(strays, lambda text: console.say(f"Note: {text}"))
+        require(paths, f"{source} holds no images.")
+        adapter, logits = image_adapter(classifier), []
+        with torch.no_grad(), console.progress("Predicting", len(paths)) as advance:
+            for start in range(0, len(paths), 64):
+                images = folders.read_images(paths[start : start + 64], classifier.shape) / 255
+                logits.append(adapter(Batch({"x": images}, torch.empty(len(images)))))
+                advance(len(images))
+        table = prediction_table(torch.cat(logits).softmax(1).numpy(), classifier.classes)
+        table.insert(
+            0, "file", [path.relative_to(source).as_posix() if source.is_dir() else path.name for path in paths]
+        )
+        return table
+
+
+def image_adapter(classifier: ImageClassifier) -> TensorAdapter:
+    """Tries the network once, so that one that does not fit the data is refused before any work."""
+    adapter = TensorAdapter(classifier, (0, 1))
+    try:
+        outputs = adapter.inspect(torch.full((2, *classifier.shape), 0.5, device=adapter.device))
+    except (RuntimeError, AssertionError) as error:
+        raise UsageError(f"The model does not take images of shape {classifier.shape}: {first_line(error)}.") from error
+    count = len(classifier.classes)
+    require(
+        outputs == count, f"The model gives {outputs} logits, and the data has {count} classes. Change its last layer."
+    )
+    if adapter.channels_last:
+        classifier.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return adapter
