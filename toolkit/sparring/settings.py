@@ -112,6 +112,10 @@ class Settings:
     """Path of your own test data. None means the data set's own test split, or else a fifth of --data."""
     attack: AttackName = "auto"
     """The attack behind the final figure. fgsm and pgd are weak, and only for comparison with published tables."""
+    test_eps: Amount | None = None
+    """The budget of the final attack, in the unit of --eps. None means --eps."""
+    curve: bool = True
+    """Also attack up to 1,000 test examples at other budgets, for the report's curve."""
     seed: int = 0
     """Seed of the initial weights, the order of batches, the augmentation and the attacks."""
     data_seed: int = 0

@@ -14,11 +14,23 @@ Augmentation = Literal[
 ]
 MAX_IMAGE_SIZE = 1024
 
-_AROID = {"method": "at", "augment": "aroid", "epochs": 200, "schedule": "step", "lr": 0.1, "weight_decay": 5e-4}
+_AROID: dict[str, Any] = {
+    "method": "at",
+    "augment": "aroid",
+    "epochs": 200,
+    "schedule": "step",
+    "lr": 0.1,
+    "weight_decay": 5e-4,
+}
 _AROID_CIFAR10 = _AROID | {"data": "cifar10", "model": "wrn-34-10", "aroid_lambda": (0.4, 0.2, 0.1)}
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"method": "n-fgsm", "schedule": "one-cycle", "epochs": 15, "lr": 0.2, "swa": 0.99, "guard": True},
-    "digits": {"data": "digits", "model": "small-cnn", "eps": 0.15, "steps": 5, "epochs": 15, "lr": 0.05, "batch_size": 64},
+    "fast": {
+        "method": "n-fgsm", "schedule": "one-cycle", "epochs": 15, "batch_size": 256, "lr": 0.2, "swa": 0.99,
+        "guard": True,
+    },
+    "digits": {
+        "data": "digits", "model": "small-cnn", "eps": 0.15, "steps": 5, "epochs": 12, "lr": 0.05, "batch_size": 64,
+    },
     "a3t-cifar10": {
         "data": "cifar10", "model": "wrn-34-10", "epochs": 100, "schedule": "step", "milestones": (0.75, 0.9),
         "lr": 0.1, "weight_decay": 2e-4,
@@ -92,11 +104,12 @@ class VisionSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.norm != "linf" or self.eps < 1,
-            f"--eps {self.eps:g} can turn any image into any other, as pixels run from 0 to 1. For {self.eps:g} grey "
-            f"levels, write --eps {self.eps:g}/255.",
-        )
+        for flag, eps in ("--eps", self.eps), ("--test-eps", self.test_eps or 0):
+            require(
+                self.norm != "linf" or eps < 1,
+                f"{flag} {eps:g} can turn any image into any other, as pixels run from 0 to 1. For {eps:g} grey "
+                f"levels, write {flag} {eps:g}/255.",
+            )
         require(
             self.image_size is None or 4 <= self.image_size <= MAX_IMAGE_SIZE,
             f"--image-size must be from 4 to {MAX_IMAGE_SIZE} pixels, not {self.image_size}.",

@@ -30,6 +30,8 @@ class Grid:
     """The values of eps to sweep over, in its unit. None given means --eps."""
     seeds: tuple[int, ...] = ()
     """The seeds to sweep over. None given means --seed."""
+    workers: int = 1
+    """Runs to train at once. Several small models fill a large GPU better than one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +109,7 @@ def train(arguments: list[str]) -> None:
 
 def sweep(arguments: list[str]) -> None:
     settings, grid = _task_flags("sweep", Grid, arguments)
-    sparring.sweep(settings, methods=grid.methods, eps_values=grid.eps_values, seeds=grid.seeds)
+    sparring.sweep(settings, methods=grid.methods, eps_values=grid.eps_values, seeds=grid.seeds, workers=grid.workers)
 
 
 def evaluate(arguments: list[str]) -> None:

@@ -50,9 +50,8 @@ def assess(
         verdicts = judge.examples(task.adapter, examples, processes, cost.batch_size, title)
         return summarise(verdicts, judge, names=task.classes, positive=task.positive).to_dict()
 
-    curved = replace(
-        judge, curve=[share * settings.eps for share in CURVE if settings.eps and settings.attack != "autoattack"]
-    )
+    with_curve = settings.curve and settings.eps and settings.attack != "autoattack"
+    curved = replace(judge, curve=[share * settings.eps for share in CURVE if with_curve])
     sample = at_most(test, cost.curve_size, settings.data_seed)
     metrics = measure(curved if sample is test else judge, test, "Attacking the best model") | {
         "epoch": epoch_of["best"]

@@ -1,27 +1,38 @@
 """Many runs that end in one comparison. Finished runs are skipped, and an unfinished one is resumed."""
 
 import itertools
+import multiprocessing
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sparring import console
+from sparring.errors import require
 from sparring.evaluation.result import short_amount
 from sparring.reports.comparison import summary_table
 from sparring.reports.pages import write_report
 from sparring.runs.folder import Run
 from sparring.runs.train import train
-from sparring.settings import Settings
+from sparring.runs.use import evaluate_run
+from sparring.settings import AttackName, Settings
 from sparring.training.plan import planned_adversary, planned_method
 from sparring.training.processes import Processes
 
 
 def sweep(
-    settings: Settings, *, methods: Sequence[str] = (), eps_values: Sequence[float] = (), seeds: Sequence[int] = ()
+    settings: Settings,
+    *,
+    methods: Sequence[str] = (),
+    eps_values: Sequence[float] = (),
+    seeds: Sequence[int] = (),
+    workers: int = 1,
 ) -> list[Run]:
     """Train every combination, each in its own folder under `settings.out`, and write `report.html` there.
 
-    An empty sequence keeps the value in `settings`. Each run is attacked at the ε it was trained for.
+    An empty sequence keeps the value in `settings`. Each run is attacked at the ε it was trained for, unless
+    `settings.test_eps` names one for all. `workers` runs that many at once, each in a process of its own.
     """
     folder = Path("runs", f"{Path(settings.data).stem}-sweep") if settings.out is None else Path(settings.out)
     grid = []
@@ -34,12 +45,7 @@ def sweep(
         grid.append(
             replace(settings, method=method, eps=eps, seed=seed, out=folder / name, resume=not settings.overwrite)
         )
-    for each in grid:  # A mistake in the last run must not wait for the first to finish.
-        planned_method(each), planned_adversary(each)
-    runs = []
-    for number, each in enumerate(grid, start=1):
-        console.say(f"\nRun {number} of {len(grid)}: {each.folder}")
-        runs.append(train(each))
+    runs = train_all(grid, workers=workers)
 
     def conclude() -> None:
         console.show_table(*summary_table(runs))
@@ -47,3 +53,25 @@ def sweep(
 
     Processes.launched(settings.device).from_main(conclude)
     return runs
+
+
+def train_all(grid: Sequence[Settings], *, workers: int = 1, attacks: Sequence[AttackName] = ()) -> list[Run]:
+    """Train each, and evaluate it under further `attacks` that it has not yet met."""
+    for each in grid:  # A mistake in the last run must not wait for the first to finish.
+        planned_method(each), planned_adversary(each)
+    require(workers >= 1, f"--workers must be 1 or more, not {workers}.")
+    work = partial(_train_and_attack, attacks=attacks)
+    if workers == 1:
+        return list(map(work, grid))
+    require(Processes.launched(grid[0].device).count == 1, "--workers runs whole runs side by side: drop the launcher.")
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        return list(pool.map(work, grid))
+
+
+def _train_and_attack(settings: Settings, attacks: Sequence[AttackName]) -> Run:
+    console.say(f"\n{settings.folder}")
+    run = train(settings)
+    for attack in attacks:
+        if attack not in run.metrics["attacks"]:
+            evaluate_run(run, attack=attack, device=settings.device)
+    return run

@@ -191,6 +191,8 @@ def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) 
 
     processes.from_main(save)
     epoch_of = {"best": selection.best["epoch"], "last": task.settings.epochs}
+    if task.settings.test_eps is not None:
+        task.set_budget(task.settings.test_eps)
     metrics, exhibits = assess(task, weights, epoch_of, processes)
     processes.from_main(lambda: publish(run, metrics, attack=exhibits, training=pictures))
 

@@ -80,8 +80,8 @@ def evaluate_run(
         processes.from_main(lambda: stack.enter_context(locked(opened.folder)))
         stack.enter_context(seeded(processes.device, "evaluate"))
         task = settings.task_class()(settings, saved=opened.model_folder("best"), model=model)
-        if eps is not None:
-            task.set_budget(eps)
+        if (budget := settings.test_eps if eps is None else eps) is not None:
+            task.set_budget(budget)
         for name, test in task.tests.items():
             require(
                 test_data or config["data"].get(name, {}).get("crc32") == test.fingerprint(),

@@ -41,8 +41,23 @@ def _blend(dull: Callable[[Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tenso
     return blend
 
 
+def _blurred(images: Tensor) -> Tensor:
+    """torchvision's smoothing, border unchanged. Its own copies a kernel to the device, and waits for that."""
+    rows = images[:, :, :-2] + images[:, :, 1:-1] + images[:, :, 2:]
+    blurred = images.clone()
+    blurred[:, :, 1:-1, 1:-1].mul_(4).add_(rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]).div_(13)
+    return blurred
+
+
+def _autocontrast(images: Tensor, _: Tensor) -> Tensor:
+    images = to_float(images)
+    least, most = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    varies = most > least
+    return (images - least * varies).div_(torch.where(varies, most - least, 1.0)).clamp_(0, 1)
+
+
 def _posterize(images: Tensor, bits: Tensor) -> Tensor:
-    return to_bytes(images) & (256 - 2 ** (8 - bits.clamp(1, 8).long())).to(torch.uint8)
+    return to_bytes(images) & (256 - (8 - bits.clamp(1, 8)).exp2().round()).to(torch.uint8)
 
 
 def _solarize(images: Tensor, threshold: Tensor) -> Tensor:
@@ -51,14 +66,14 @@ def _solarize(images: Tensor, threshold: Tensor) -> Tensor:
 
 
 COLOURS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "autocontrast": lambda images, _: functional.autocontrast(to_float(images)),
+    "autocontrast": _autocontrast,
     "equalize": lambda images, _: functional.equalize(to_bytes(images)),
     "posterize": _posterize,
     "solarize": _solarize,
     "color": _blend(_grey),
     "contrast": _blend(lambda images: _grey(images).mean((1, 2, 3), keepdim=True)),
     "brightness": lambda images, factor: (to_float(images) * factor).clamp_(0, 1),
-    "sharpness": _blend(lambda images: functional.adjust_sharpness(images, 0.0)),
+    "sharpness": _blend(_blurred),
 }
 
 

@@ -1,0 +1,47 @@
+"""A3T and its rivals on CIFAR-10 (Tables 2 and 3).
+
+accelerate launch recipes/cifar10_a3t.py             one run with the paper's settings
+accelerate launch recipes/cifar10_a3t.py --study     every method, under FGSM, PGD-20 and AutoAttack
+python recipes/cifar10_a3t.py --preset cpu           that study at small scale, with `auto` for AutoAttack
+"""
+
+from typing import Any
+
+from sparring.studies import Study, figures, recipe, warnings_of
+from sparring_vision import VisionSettings
+
+CPU = {
+    "model": "small-cnn", "train_size": 5000, "validation_size": 200, "test_size": 300, "epochs": 4, "steps": 3,
+    "step_size": 4 / 255, "schedule": "one-cycle", "lr": 0.05, "augment": "none", "curve": False, "device": "cpu",
+}  # fmt: skip
+ROWS: dict[str, dict[str, Any]] = {
+    method: {"method": method} for method in ("standard", "at", "mma", "trades", "mart", "cat", "a3t", "a3t+")
+} | {"mart with plain CE": {"method": "mart", "method_options": ("boosted=false",)}}
+QUOTED = [["Bilateral AT", "92.80", "29.35", "WRN-28-10"], ["Dynamic AT", "85.03", "48.70", "WRN-34-10"]]
+
+
+def study(study: Study) -> None:
+    strong = "auto" if study.preset == "cpu" else "autoattack"
+    rows = {name: row | {"attack": strong} for name, row in ROWS.items()}
+    runs = study.train(rows, attacks=["fgsm", "pgd"])
+    paths = {"clean": ("clean_accuracy",)} | {attack: ("attacks", attack) for attack in ("fgsm", "pgd", strong)}
+    study.table(
+        "Tables 2 and 3",
+        ["Method", *(f"{name}, best / last" for name in paths), "Warnings"],
+        [
+            [
+                name,
+                *(f"{figures(each, *path)} / {figures(each, 'last', *path)}" for path in paths.values()),
+                warnings_of(each),
+            ]
+            for name, each in runs.items()
+        ],
+        study.scale,
+    )
+    study.table("Quoted from the paper's Table 3, not run", ["Method", "Clean", "AutoAttack", "Model"], QUOTED)
+
+
+if __name__ == "__main__":
+    recipe(
+        VisionSettings, study, description=__doc__, paper=VisionSettings.presets["a3t-cifar10"], presets={"cpu": CPU}
+    )

@@ -1,0 +1,42 @@
+"""Is A3T a better trade-off than AT, or another point on AT's curve?
+
+python recipes/cifar10_tradeoff.py --study        AT at several budgets and A3T, all attacked at 8/255
+python recipes/cifar10_tradeoff.py --preset cpu   that study at small scale
+"""
+
+import statistics
+
+import numpy as np
+
+from sparring.studies import Study, figures, recipe
+from sparring_vision import VisionSettings
+
+SETTINGS = {
+    "data": "cifar10", "model": "small-cnn", "epochs": 8, "test_eps": 8 / 255, "test_size": 2000, "curve": False,
+    "seeds": (0, 1, 2),
+}  # fmt: skip
+CPU = {"train_size": 10_000, "epochs": 3, "steps": 3, "test_size": 500, "device": "cpu", "seeds": (0,)}
+
+
+def study(study: Study) -> None:
+    from sparring.reports.charts import tradeoff_chart
+
+    rows = {"a3t at 8": {"method": "a3t"}} | {f"at at {k}": {"method": "at", "eps": k / 255} for k in (8, 6, 4, 3)}
+    runs = study.train(rows)
+    points = {
+        f"{name}/255": [(run.metrics["clean_accuracy"], run.metrics["robust_accuracy"]) for run in each]
+        for name, each in runs.items()
+    }
+    (clean, robust), *curve = ([statistics.mean(axis) for axis in zip(*each, strict=True)] for each in points.values())
+    level = np.interp(clean, *zip(*sorted(curve), strict=True), left=np.nan, right=np.nan)
+    verdict = f"At A3T's clean accuracy of {clean:.1%}, AT's curve gives {level:.1%} robust, and A3T has {robust:.1%}."
+    study.picture("The trade-off", tradeoff_chart(points), "A3T is outside AT's range." if np.isnan(level) else verdict)
+    table = [
+        [f"{name}/255", figures(each, "clean_accuracy"), figures(each, "robust_accuracy")]
+        for name, each in runs.items()
+    ]
+    study.table("Each training budget", ["Trained with", "Clean", "Robust at 8/255"], table, study.scale)
+
+
+if __name__ == "__main__":
+    recipe(VisionSettings, study, description=__doc__, paper=SETTINGS, presets={"cpu": CPU})

@@ -1,0 +1,93 @@
+"""The A3T paper's study of tables (Figure 6), which the Adult and fraud recipes share."""
+
+import itertools
+import statistics
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from sparring.runs.storage import read_json, write_json
+from sparring.studies import Study, figures, warnings_of
+
+if TYPE_CHECKING:
+    from sparring.runs.folder import Run
+
+GRID = [
+    {"sigma": sigma, "step_size": step, "eps": eps}
+    for sigma, step, eps in itertools.product((0.05, 0.1), (0.05, 0.1, 0.2), (0.2, 0.4))
+]
+PAPER = {"epochs": 500, "warmup_epochs": 100, "steps": 5, "move_one_hot": True, "seeds": (0, 1, 2, 3, 4)}
+CPU = {"epochs": 10, "warmup_epochs": 2, "test_size": 2000, "curve": False, "device": "cpu", "seeds": (0,)}
+
+
+def under_twelve_attacks(run: "Run", device: str) -> float:
+    """The mean accuracy under the grid's own five-step attacks, as the paper measures it. It is kept in the run."""
+    from sparring.adversary import PGD
+    from sparring.evaluation.judge import Judge
+    from sparring.examples import at_most
+    from sparring.training.processes import Processes
+
+    path, processes = run.folder / "twelve-attacks.json", Processes.launched(device)
+    if not processes.from_main(
+        lambda: path.exists() and path.stat().st_mtime >= (run.folder / "model").stat().st_mtime
+    ):
+        settings = run.settings
+        task = settings.task_class()(settings, saved=run.model_folder())
+        test, adapter = (
+            at_most(task.tests["test"], settings.test_size, settings.data_seed),
+            task.adapter.to(processes.device),
+        )
+        judges = [Judge(attacks=[PGD(steps=5, **point)], eps=point["eps"], norm="linf") for point in GRID]  # type: ignore[arg-type]
+        accuracies = [judge.examples(adapter, test, processes, 2048).robust_accuracy for judge in judges]
+        processes.from_main(lambda: write_json(path, {"attacks": GRID, "accuracy": accuracies}))
+    return statistics.mean(processes.from_main(lambda: read_json(path)["accuracy"]))
+
+
+def grid_study(study: Study, realistic: Mapping[str, Any]) -> None:
+    """Twelve training settings against twelve attacks; then the same methods under a realistic threat model."""
+    from sparring.reports.charts import tradeoff_chart
+    from sparring.reports.comparison import spread
+
+    grid = {
+        f"{method} sigma {point['sigma']} step {point['step_size']} eps {point['eps']}": {"method": method} | point
+        for method in ("at", "a3t")
+        for point in GRID
+    }
+    runs = study.train(
+        {name: row | {"test_eps": 0.4} for name, row in ({"standard": {"method": "standard"}} | grid).items()}
+    )
+    attacked = {name: [under_twelve_attacks(run, study.settings.device) for run in each] for name, each in runs.items()}
+    points: dict[str, list[tuple[float, float]]] = {}
+    for name, each in runs.items():
+        clean = statistics.mean(run.metrics["clean_accuracy"] for run in each)
+        points.setdefault(name.split()[0], []).append((clean, statistics.mean(attacked[name])))
+    caption = f"The paper's attacker, who also moves one-hot values. {study.scale}"
+    study.picture("Figure 6", tradeoff_chart(points, "mean accuracy under the twelve attacks"), caption)
+    study.table(
+        "Each training setting",
+        ["Setting", "Clean", "Mean of the twelve attacks", "auto at ε = 0.4", "Warnings"],
+        [
+            [
+                name,
+                figures(each, "clean_accuracy"),
+                spread(attacked[name]),
+                figures(each, "robust_accuracy"),
+                warnings_of(each),
+            ]
+            for name, each in runs.items()
+        ],
+        caption,
+    )
+    valid = study.train(
+        {f"realistic {m}": {"method": m, "move_one_hot": False, **realistic} for m in ("standard", "at", "a3t")}
+    )
+    paths = [("clean_accuracy",), ("robust_accuracy",), ("clean_metrics", "recall"), ("robust_metrics", "recall")]
+    metrics = valid["realistic a3t"][0].metrics
+    study.table(
+        "Under a realistic threat model",
+        ["Method", "Clean", "Robust", f"Recall of {metrics['positive_class']}", "That recall, attacked", "Warnings"],
+        [
+            [name.split()[1], *(figures(each, *path) for path in paths), warnings_of(each)]
+            for name, each in valid.items()
+        ],
+        " ".join(metrics["threat"]["description"]),
+    )

@@ -1,0 +1,150 @@
+"""What a recipe is made of: flags with a paper's defaults, rows of runs, and tables and figures made from them."""
+
+import base64
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sparring.cli.parsing import as_command, parse_settings
+from sparring.reports.exhibits import Exhibit
+from sparring.runs.storage import write_bytes
+from sparring.settings import AttackName, Settings
+
+if TYPE_CHECKING:
+    from sparring.runs.folder import Run
+
+
+@dataclass(frozen=True)
+class StudyFlags:
+    study: bool = False
+    """Run the whole study, not one run. --preset cpu implies it, unless --method names one run."""
+    seeds: tuple[int, ...] = (0,)
+    """The seeds of each of the study's rows."""
+    workers: int = 1
+    """Runs of the study to train at once."""
+
+
+class Results:
+    """A study's tables and figures. `write` puts them in results.md and results.html."""
+
+    def __init__(self, folder: Path, title: str) -> None:
+        self.folder, self.title = folder, title
+        self.exhibits: list[Exhibit] = []
+
+    def table(self, title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], caption: str = "") -> None:
+        self.exhibits.append(Exhibit(title, caption, columns=list(columns), rows=[list(map(str, row)) for row in rows]))
+
+    def picture(self, title: str, png: str, caption: str = "") -> None:
+        self.exhibits.append(Exhibit(title, caption, png=png))
+
+    def write(self) -> None:
+        from sparring import console
+        from sparring.reports.pages import render
+
+        lines = [f"# {self.title}"]
+        for exhibit in self.exhibits:
+            lines += ["", f"## {exhibit.title}", "", exhibit.caption, ""]
+            if exhibit.png:
+                name = re.sub(r"\W+", "-", exhibit.title.lower()).strip("-") + ".png"
+                write_bytes(self.folder / name, base64.b64decode(exhibit.png))
+                lines.append(f"![{exhibit.title}]({name})")
+            else:
+                lines += [
+                    f"| {' | '.join(row)} |" for row in (exhibit.columns, ["---"] * len(exhibit.columns), *exhibit.rows)
+                ]
+                console.say(exhibit.title)
+                console.show_table(exhibit.columns, exhibit.rows)
+        write_bytes(self.folder / "results.md", ("\n".join(lines) + "\n").encode())
+        write_bytes(
+            self.folder / "results.html", render("study.html", title=self.title, exhibits=self.exhibits).encode()
+        )
+        console.say(f"Results: {self.folder / 'results.html'}")
+
+
+class Study(Results):
+    """Attributes:
+    settings: what every row starts from.
+    given: the flags that the user typed, without their dashes.
+    """
+
+    def __init__(self, settings: Any, flags: StudyFlags, preset: str | None, title: str, given: set[str]) -> None:
+        name = Path(sys.argv[0]).stem + (f"-{preset}" if preset else "")
+        super().__init__(settings.out or Path("runs", name), title)
+        self.settings, self.flags, self.preset, self.given = settings, flags, preset, given
+
+    def train(
+        self, rows: Mapping[str, Mapping[str, Any]], *, attacks: Sequence[AttackName] = ()
+    ) -> "dict[str, list[Run]]":
+        """A run for each row and seed. Finished ones are skipped, and an unfinished one is resumed.
+
+        A row gives the settings that it changes. A value may be a function of the seed.
+        """
+        from sparring.runs.sweep import train_all
+
+        grid = {}
+        for name, changes in rows.items():
+            for seed in self.flags.seeds:
+                values = {key: value(seed) if callable(value) else value for key, value in changes.items()}
+                out = self.folder / re.sub(r"[^\w+.]+", "-", name).strip("-") / f"seed{seed}"
+                grid[name, seed] = replace(
+                    self.settings, **values, seed=seed, out=out, resume=not self.settings.overwrite
+                )
+        runs = dict(zip(grid, train_all(list(grid.values()), workers=self.flags.workers, attacks=attacks), strict=True))
+        return {name: [runs[name, seed] for seed in self.flags.seeds] for name in rows}
+
+    def folder_of(self, runs: "Sequence[Run]", inside: str = "") -> Callable[[int], str]:
+        """For a row that builds on another row's run of the same seed."""
+        return lambda seed: str(runs[self.flags.seeds.index(seed)].folder / inside)
+
+    @property
+    def scale(self) -> str:
+        """The setting, for a caption."""
+        settings, count = self.settings, len(self.flags.seeds)
+        return (
+            f"{settings.model}; {settings.train_size or 'all'} training and {settings.test_size or 'all'} test examples; "
+            f"{settings.epochs} epochs. Percent"
+            + (f", mean ± standard deviation of {count} seeds." if count > 1 else "; one seed.")
+        )
+
+
+def figures(runs: "Sequence[Run]", *path: str) -> str:
+    """An entry of metrics.json in percent, over seeds: `figures(runs, "last", "robust_accuracy")`."""
+    from sparring.reports.comparison import spread
+
+    values: list[Any] = [run.metrics for run in runs]
+    for key in path:
+        values = [value.get(key, {}) for value in values]
+    return "" if {} in values else spread(values)
+
+
+def warnings_of(runs: "Sequence[Run]") -> str:
+    return ", ".join(sorted({warning["code"] for run in runs for warning in run.metrics["warnings"]}))
+
+
+def recipe(
+    kind: type[Settings],
+    study: Callable[[Study], None],
+    *,
+    description: str | None,
+    paper: Mapping[str, Any],
+    presets: Mapping[str, Mapping[str, Any]],
+) -> None:
+    """A recipe's command: one run with the `paper` settings as defaults, or with --study, all of them."""
+    with as_command():
+        arguments = sys.argv[1:]
+        settings, flags, preset = parse_settings(
+            kind, StudyFlags, arguments, program=sys.argv[0], description=description, defaults=paper, presets=presets
+        )
+        from sparring.runs.train import train
+        from sparring.training.processes import Processes
+
+        given = {word[2:].partition("=")[0] for word in arguments if word.startswith("--")}
+        if not flags.study and (preset != "cpu" or "method" in given):
+            train(settings)
+            return
+        whole = Study(settings, flags, preset, (description or "").partition("\n")[0].rstrip("."), given)
+        study(whole)
+        Processes.launched(settings.device).from_main(whole.write)
