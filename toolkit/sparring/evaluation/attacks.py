@@ -17,6 +17,7 @@ TARGETS = 9
 NEAR = -0.25  # A short attack got three quarters of the way to the boundary, so a long one may get there.
 HOPELESS = -0.6  # Three steps got less than 40% of the way.
 AUDIT_SHARE = 0.05
+BRINK, RESTARTS = -0.03, 8  # So close to the boundary that another local optimum may lie beyond it.
 
 
 def _climb(
@@ -54,6 +55,7 @@ def auto(siege: Siege) -> None:
     if siege.clean.shape[1] > 2:  # With two classes, cross-entropy and the margin have the same gradient direction.
         _climb(siege, siege.open_rows(), 10, loss=siege.tempered_cross_entropy, hopeless=HOPELESS)
     _targeted(siege)
+    _brink(siege)
     _gradient_free(siege)
 
 
@@ -77,6 +79,13 @@ def _targeted(siege: Siege) -> None:
     sample[scores[:, far].argmax(0), far] = True
     if surprising or (attack(sample, 100) > 0).any():
         attack(rest, 50)
+
+
+def _brink(siege: Siege) -> None:
+    rows = siege.open_rows()
+    rows = rows[siege.score[rows] > BRINK].repeat(RESTARTS)
+    rivals = without_label(siege.logits[rows], siege.labels[rows]).argmax(1)
+    _climb(siege, rows, 30, targets=rivals, random_start=True)
 
 
 def _gradient_free(siege: Siege) -> None:

@@ -117,7 +117,7 @@ def _delimited(path: Path, layout: FileFlags, note: Note, expected: Sequence[str
             path,
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=start, encoding=layout.encoding, use_threads=False),
             pyarrow.csv.ParseOptions(
-                separator, quote, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=odd_row
+                delimiter=separator, quote_char=quote, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=odd_row
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )

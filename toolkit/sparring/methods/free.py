@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from sparring.adversary.gradients import autograd_on
 from sparring.errors import require
 from sparring.methods.base import Method
 from sparring.methods.bout import Bout
@@ -31,7 +32,7 @@ class FreeLB(Method):
         """Only the starting point: the ascent happens inside `loss`."""
         return bout.adversary.begin(bout.domain.ball(bout.adversary.eps, bout.adversary.norm))
 
-    @torch.enable_grad()
+    @autograd_on()
     def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
         assert delta is not None
         ball, weights = bout.domain.ball(bout.adversary.eps, bout.adversary.norm), bout.weights

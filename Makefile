@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BENCH := PYTHONPATH=.venv-peers $(BIN)/python benchmarks
+
+.PHONY: demo test bench bench-gpu bench-evaluation race
+
+demo: .venv/installed
+	$(BIN)/sparring demo
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 --dist worksteal
+
+bench: .venv/installed .venv-peers/installed
+	for name in startup training_step aroid tables text scale; do $(BENCH)/$$name.py --device cpu || exit; done
+
+bench-gpu: .venv/installed .venv-peers/installed
+	$(BENCH)/training_step.py --device cuda --compile
+	$(BENCH)/aroid.py --device cuda
+
+bench-evaluation: .venv/installed
+	$(BENCH)/evaluation.py
+
+race: .venv/installed .venv-peers/installed
+	$(BENCH)/race.py
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[all,dev]"
+	touch $@
+
+# The peers pin old libraries, so they live apart and borrow the project's torch, which also keeps the race fair.
+.venv-peers/installed: benchmarks/peers.txt
+	$(BIN)/pip install --no-deps --upgrade --target .venv-peers --requirement $<
+	touch $@

@@ -1,0 +1,104 @@
+"""A3T on two moons in 100 dimensions (Section 4.1, Figures 3 and 4).
+
+python recipes/moons_a3t.py                 the paper's 50 runs of each method, in a few minutes
+python recipes/moons_a3t.py --preset cpu    five runs
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import tyro
+from sklearn.datasets import make_moons
+from torch import Tensor, nn
+
+from sparring import PGD, AdversarialLoss, Domain
+from sparring.cli.parsing import as_command
+from sparring.errors import require
+from sparring.examples import stratified_split
+from sparring.reports.comparison import spread
+from sparring.reports.exhibits import CLEAN, ROBUST, figure, png_of
+from sparring.runs.tensors import load_state, save_state
+from sparring.studies import Results
+
+METHODS = ("standard", "at", "a3t")
+ATTACK = PGD(0.4, steps=5, step_size=0.1, sigma=0.05)
+POINTS, LABELS = (torch.from_numpy(part) for part in make_moons(1016, noise=0.1, random_state=0))
+LIFT = torch.randn(2, 100, generator=torch.Generator().manual_seed(0))
+GRID = torch.cartesian_prod(torch.linspace(-1.5, 2.5, 80), torch.linspace(-1.2, 1.7, 60))
+
+
+@dataclass(frozen=True)
+class Flags:
+    out: Path = Path("runs/moons_a3t")
+    """The folder for the runs and the results."""
+    runs: int = 50
+    """Runs of each method, each on its own 16 training points per class."""
+    epochs: int = 400
+    """Full-batch epochs, of which the first quarter are clean."""
+    preset: Literal["cpu"] | None = None
+    """cpu makes five runs."""
+    study: bool = True
+    """This recipe always runs its whole study."""
+
+
+def one_run(method: str, seed: int, epochs: int) -> dict[str, Any]:
+    torch.manual_seed(seed)
+    rows, rest = stratified_split(LABELS, 32, seed)
+    x, y = POINTS[rows].float() @ LIFT, LABELS[rows]
+    model = nn.Sequential(nn.Linear(100, 100), nn.ReLU(), nn.Linear(100, 2))
+    clean, adversarial = (AdversarialLoss(model, method=name, attack=ATTACK) for name in ("standard", method))
+    optimizer, kept = torch.optim.SGD(model.parameters(), lr=0.01), {}
+    for epoch in range(epochs):
+        if epoch == epochs // 4:
+            aim = y if method == "at" else model(x).argmax(1)
+            delta = ATTACK(lambda d, aim=aim: nn.functional.cross_entropy(model(x + d), aim, reduction="none"), Domain(x))  # type: ignore[misc]
+            kept = {"before": model(GRID @ LIFT).softmax(1)[:, 1], "attacked": (x + delta) @ LIFT.pinverse()}
+        optimizer.zero_grad()
+        (clean if epoch < epochs // 4 else adversarial)(x, y).backward()
+        optimizer.step()
+    accuracy = (model(POINTS[rest].float() @ LIFT).argmax(1) == LABELS[rest]).float().mean().item()
+    return kept | {"after": model(GRID @ LIFT).softmax(1)[:, 1], "rows": rows, "accuracy": accuracy}
+
+
+def boundaries(runs: dict[str, list[dict[str, Any]]], with_attack: bool) -> str:
+    def dots(axes: Any, points: Tensor, labels: Tensor, **style: Any) -> None:
+        axes.scatter(*points.T, c=[(CLEAN, ROBUST)[label] for label in labels], **style)
+
+    with figure(9, 3.4) as drawn:
+        for axes, method in zip(drawn.subplots(1, 2, sharey=True), METHODS[1:], strict=True):
+            dots(axes, POINTS, LABELS, s=4, alpha=0.2, linewidths=0)
+            for stage, colour in ("before", "grey"), ("after", "black"):
+                chance = torch.stack([run[stage] for run in runs[method]]).mean(0)
+                axes.contour(*GRID.T.reshape(2, 80, 60), chance.view(80, 60), [0.5], colors=colour)
+            if with_attack:
+                rows, attacked = runs[method][0]["rows"], runs[method][0]["attacked"]
+                dots(axes, POINTS[rows], LABELS[rows], s=25)
+                dots(axes, attacked, LABELS[rows], s=25, marker="x")
+                axes.plot(*torch.stack([POINTS[rows], attacked]).permute(2, 0, 1), color="grey", linewidth=0.5)
+            axes.set(title=f"{method.upper()}: {spread([run['accuracy'] for run in runs[method]])}% on the test points")
+        return png_of(drawn)
+
+
+def main(flags: Flags) -> None:
+    require(flags.runs >= 1 and flags.epochs >= 1, "--runs and --epochs must be 1 or more.")
+    runs: dict[str, list[dict[str, Any]]] = {method: [] for method in METHODS}
+    for seed in range(5 if flags.preset else flags.runs):
+        for method in METHODS:
+            if not (path := flags.out / f"{method}-epochs{flags.epochs}" / f"seed{seed}.safetensors").exists():
+                save_state(path, one_run(method, seed, flags.epochs))
+            runs[method].append(load_state(path))
+    results = Results(flags.out, "A3T on two moons")
+    key = "The grey line is the boundary after the clean epochs, and the black line the final one."
+    first = {method: each[:1] for method, each in runs.items()}
+    results.picture("Figure 3", boundaries(first, True), f"One run. Crosses are the first adversarial points. {key}")
+    results.picture("Figure 4", boundaries(runs, False), f"The mean of {len(runs['at'])} runs. {key}")
+    rows = [[method, spread([run["accuracy"] for run in each])] for method, each in runs.items()]
+    results.table("Test accuracy", ["Method", "Clean %"], rows, f"Mean ± standard deviation of {len(runs['at'])} runs.")
+    results.write()
+
+
+if __name__ == "__main__":
+    with as_command():
+        main(tyro.cli(Flags, description=__doc__))

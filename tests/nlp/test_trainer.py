@@ -1,0 +1,60 @@
+"""`AdversarialTrainer` beside the plain Trainer."""
+
+import datasets
+import pandas as pd
+import pytest
+import torch
+from transformers import Trainer, TrainingArguments
+
+from sparring import AT, PGD, UsageError
+from sparring_nlp import AdversarialTrainer
+from sparring_nlp.models import open_pretrained
+
+STILL = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+
+
+@pytest.fixture
+def trainer_for(tiny_text_model, reviews, tmp_path):
+    def make(kind, accumulation=1, architecture="deberta", changes=None, arguments=None, **more):
+        model, tokenizer = open_pretrained(str(tiny_text_model(architecture, **changes or {})), ["dislike", "like"])
+        frame = pd.read_csv(reviews).head(32)
+        data = datasets.Dataset.from_dict({**tokenizer(list(frame["text"])), "label": (frame["label"] == "like").astype(int)})
+        settings = {
+            "per_device_train_batch_size": 8 // accumulation, "gradient_accumulation_steps": accumulation, "optim": "sgd",
+            "learning_rate": 0.5, "max_grad_norm": 0, "num_train_epochs": 2, "use_cpu": True, "save_strategy": "no",
+            "disable_tqdm": True,
+        }  # fmt: skip
+        arguments = TrainingArguments(tmp_path, **settings | (arguments or {}))
+        return kind(model=model, args=arguments, train_dataset=data, eval_dataset=data, processing_class=tokenizer, **more)
+
+    return make
+
+
+def trained(trainer, **options):
+    trainer.train(**options)
+    return trainer.model.state_dict()
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+def test_standard_gives_the_plain_trainers_weights(trainer_for, accumulation):
+    ours = trained(trainer_for(AdversarialTrainer, accumulation, method="standard"))
+    torch.testing.assert_close(ours, trained(trainer_for(Trainer, accumulation)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("architecture", ["deberta", "bert"])
+def test_the_adversarial_loss_is_divided_by_the_accumulation_steps(trainer_for, architecture):
+    plain = trained(trainer_for(Trainer, 1, architecture, STILL))
+    harmless = trained(trainer_for(AdversarialTrainer, 2, architecture, STILL, method=AT(), attack=PGD(0.0)))
+    attacked = trained(trainer_for(AdversarialTrainer, 2, architecture, STILL, method=AT(), attack=PGD(0.02, steps=2)))
+    torch.testing.assert_close(harmless, plain, atol=1e-4, rtol=1e-3)
+    assert not torch.allclose(attacked["classifier.weight"], plain["classifier.weight"], atol=1e-3)
+
+
+def test_radii_get_their_indices_and_resume_with_the_trainers_checkpoint(trainer_for, tmp_path):
+    options = {"method": "a3t+", "arguments": {"save_strategy": "epoch", "eval_strategy": "epoch", "bf16": True}}
+    whole, resumed = trainer_for(AdversarialTrainer, **options), trainer_for(AdversarialTrainer, **options)
+    expected = trained(whole)
+    torch.testing.assert_close(trained(resumed, resume_from_checkpoint=str(tmp_path / "checkpoint-4")), expected)
+    assert resumed.radii.visits.tolist() == [2] * 32 and "eval_loss" in whole.evaluate()
+    with pytest.raises(UsageError, match="label_smoothing_factor"):
+        trainer_for(AdversarialTrainer, arguments={"label_smoothing_factor": 0.1})

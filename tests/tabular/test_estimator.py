@@ -1,0 +1,84 @@
+"""`AdversarialClassifier` as scikit-learn's users meet it."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from sparring import UsageError
+from sparring.methods.names import METHODS
+from sparring_tabular import AdversarialClassifier
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@parametrize_with_checks([AdversarialClassifier(hidden=(16,), lr=0.02, steps=2)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline_and_pickling():
+    x, y = load_wine(return_X_y=True)
+    pipeline = make_pipeline(StandardScaler(), AdversarialClassifier(epochs=10, random_state=0))
+    search = GridSearchCV(pipeline, {"adversarialclassifier__lr": [1e-8, 0.01]}, cv=2).fit(x, y)
+    assert search.best_params_ == {"adversarialclassifier__lr": 0.01} and search.best_score_ > 0.9
+    assert (pickle.loads(pickle.dumps(search)).predict_proba(x) == search.predict_proba(x)).all()
+
+
+def test_columns_go_by_name():
+    frame, y = load_wine(return_X_y=True, as_frame=True)
+    state = torch.get_rng_state()
+    model = AdversarialClassifier(epochs=2, random_state=0).fit(frame, y)
+    shuffled = frame[frame.columns[::-1]].rename(columns=str.title).assign(extra=1)
+    assert (model.predict_proba(shuffled) == model.predict_proba(frame)).all() and torch.equal(state, torch.get_rng_state())
+    with pytest.raises(UsageError, match="'hue' is missing"):
+        model.predict(frame.drop(columns="hue"))
+
+
+def test_gaps_new_categories_and_identifiers_are_reported():
+    draw = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": draw.normal(size=60), "job": list("ab") * 30, "customer_id": range(60)})
+    frame = frame.assign(code=[f"C{n}" for n in range(60)], note=[f"call {n} went well" for n in range(60)])
+    y, frame.loc[:2, "x"] = frame["x"] > 0, np.nan
+    with pytest.warns(UserWarning) as caught:
+        model = AdversarialClassifier(epochs=2).fit(frame, y)
+        probabilities = model.predict_proba(frame.head(4).assign(job=["new", "new", None, "a"]))
+    said = " ".join(str(warning.message) for warning in caught)
+    for part in ("'customer_id' is left out", "'code' is left out: it looks like an identifier", "free text", "x 3", "not seen in training, and are encoded as missing: job 2"):
+        assert part in said
+    assert np.isfinite(probabilities).all() and model.schema_.used == ["x", "job"]
+
+
+def test_class_weights_raise_the_recall_of_a_rare_class():
+    draw = np.random.default_rng(0)
+    y = np.where(draw.random(900) < 0.05, "rare", "usual")
+    x = draw.normal(size=(900, 2)) + (y == "rare")[:, None]
+    models = [AdversarialClassifier(lr=0.01, epochs=8, class_weight=w, random_state=0).fit(x, y) for w in (None, "balanced")]
+    plain, balanced = (model.evaluate(x, y, attack="pgd").clean_metrics["recall"] for model in models)
+    assert balanced > plain + 0.3
+
+
+def test_it_fits_beside_an_accelerator_of_another_precision():
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
+
+    AcceleratorState._reset_state(reset_partial_state=True)
+    Accelerator(mixed_precision="bf16", cpu=True)
+    try:
+        assert AdversarialClassifier(lr=0.01).fit(*load_wine(return_X_y=True)).score(*load_wine(return_X_y=True)) > 0.9
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "standard"])
+def test_every_method_hardens_a_table_model(method):
+    x, y = load_breast_cancer(return_X_y=True)
+    options = {"eps": 0.5, "epochs": 15, "lr": 0.01, "hidden": (32,), "random_state": 0}
+    plain, hardened = (AdversarialClassifier(name, **options).fit(x, y).evaluate(x, y, attack="pgd") for name in ("standard", method))
+    assert hardened.clean_accuracy > 0.88 and hardened.robust_accuracy > plain.robust_accuracy + 0.05

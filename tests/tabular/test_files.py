@@ -1,0 +1,161 @@
+"""Tables as people save them, and the named ones."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import sparring
+from sparring import UsageError
+from sparring.files.predictions import write_csv
+from sparring_tabular import TableSettings
+from sparring_tabular.data import open_data
+
+TABLE = pd.DataFrame(
+    {
+        "amount": [1234.5, 0.125, 80.0, 7.25, np.nan, 19.5] * 2,
+        "count": [3, 1200, 0, 5, 2, 7] * 2,
+        "city": ["Köln", "NA", "St. Louis, MO", "Köln", "NA", "Oslo"] * 2,
+        "fraud": ["no", "yes"] * 6,
+    }
+)
+CSV = TABLE.to_csv(index=False)
+GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",")
+VARIANTS = {
+    "clean": CSV,
+    "byte-order mark and CRLF": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "tabs": TABLE.to_csv(index=False, sep="\t"),
+    "pipes": TABLE.to_csv(index=False, sep="|"),
+    "decimal commas": GERMAN,
+    "points between thousands": GERMAN.replace("1234,5", "1.234,5").replace("1200", "1.200"),
+    "commas between thousands": CSV.replace("1234.5", '"$1,234.50"').replace("1200", '"1,200"'),
+    "blank rows": "\n" + CSV.replace("Oslo,yes\n", "Oslo,yes\n\n,,,\n   \n"),
+    "a title": "Payments, 2025\nExported on Monday\n\n" + CSV,
+    "a padded title": "Payments;;;\n;;;\n" + GERMAN,
+    "Excel's separator line": "sep=;\n" + GERMAN,
+    "a spare column and spaces": GERMAN.replace("\n", ";\n").replace(";", " ; "),
+    "letter case": CSV.replace("fraud", " Fraud"),
+    "markers of a gap": CSV.replace("\n,", "\nN/A,"),
+    "two files joined": "".join(TABLE.head(6).to_csv(index=False) for _ in range(2)),
+}
+
+
+def read(path, **flags):
+    return open_data(TableSettings(data=str(path), **{"label": "fraud"} | flags), print)[0]
+
+
+def check(path, **flags):
+    features, labels = read(path, **flags)
+    assert labels.tolist() == TABLE["fraud"].tolist() and features["count"].dtype.kind == "i"
+    pd.testing.assert_frame_equal(features.reset_index(drop=True), TABLE.iloc[:, :3], check_dtype=False)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variants_give_the_clean_table(variant, tmp_path):
+    (tmp_path / "table.csv").write_bytes(VARIANTS[variant].encode())
+    check(tmp_path / "table.csv")
+
+
+def test_parquet_and_a_workbook_with_a_title(tmp_path):
+    TABLE.to_parquet(tmp_path / "table.parquet")
+    with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
+        TABLE.to_excel(book, index=False, startrow=2, startcol=1)
+        book.sheets["Sheet1"]["A1"] = "Payments"
+    check(tmp_path / "table.parquet")
+    check(tmp_path / "table.xlsx")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_needs_its_flag(encoding, tmp_path):
+    (tmp_path / "table.csv").write_bytes(CSV.encode(encoding))
+    with pytest.raises(UsageError, match="--encoding"):
+        read(tmp_path / "table.csv")
+    check(tmp_path / "table.csv", encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CSV.replace("7.25", "seven", 1), "row 5 has 'seven'"),
+        (CSV.replace("Oslo", "Oslo, Norway", 1), "Row 7 .* has 5 cells"),
+        ("count,fraud\n" + '"1,200",no\n3,yes\n' * 3, "--decimal"),
+        (CSV.replace("count", "amount"), "two columns named 'amount'"),
+        (CSV.replace("7.25", "€7.25").replace("80.0", "$80"), "mixes the units"),
+        ("a,fraud\n", "no rows"),
+        ("", "empty"),
+        (",".join(f"c{n}" for n in range(10_001)) + "\n" + "1," * 10_000 + "1\n", "limit is 10,000"),
+    ],
+    ids=range(8),
+)
+def test_what_is_in_doubt_is_named(text, message, tmp_path):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path / "table.csv")
+
+
+def test_codes_with_leading_zeros_stay_text(tmp_path):
+    (tmp_path / "table.csv").write_text("zip,fraud\n01234,no\n90210,yes\n")
+    assert read(tmp_path / "table.csv")[0]["zip"].tolist() == ["01234", "90210"]
+
+
+def test_written_cells_never_run_as_formulas(tmp_path):
+    write_csv(pd.DataFrame({"=a": ["=1+1", "@x", "-1", "+cmd", "ok"], "b": -0.5}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().split() == ["'=a,b", *(f"{c},-0.5" for c in ("'=1+1", "'@x", "-1", "'+cmd", "ok"))]
+
+
+def task_for(**settings):
+    return TableSettings.task_class()(TableSettings(**settings))
+
+
+def test_ucis_adult_files_by_name_and_as_a_users_own(real_data):
+    folder = real_data("adult")
+    named = task_for(data="adult")
+    own = task_for(data=str(folder / "adult.data"), test_data=str(folder / "adult.test"))
+    assert named.classes == own.classes == ["<=50K", ">50K"] and len(named.train) + len(named.validation) == 32_561
+    assert named.tests["test"].labels.bincount().tolist() == [16_281 - 3846, 3846]
+    assert own.tests["test"].fingerprint() == named.tests["test"].fingerprint()
+
+
+def test_fraud_has_metrics_for_a_rare_class(real_data, tmp_path):
+    real_data("fraud")
+    metrics = sparring.train(TableSettings(data="fraud", epochs=2, eps=0.4, curve=False, test_size=1000, out=tmp_path)).metrics
+    assert metrics["positive_class"] == "1" and metrics["per_class"][1]["examples"] == 26
+    for name in ("recall", "balanced_accuracy", "average_precision"):
+        assert 0.5 < metrics["clean_metrics"][name] >= metrics["robust_metrics"][name]
+
+
+def test_openml_in_its_format(real_data, monkeypatch):
+    local = {name: open_data(TableSettings(data=name), print) for name in ("adult", "fraud") if real_data(name)}
+    parts = [frame.replace("?", None).assign(**{"class": labels.str.rstrip(".")}) for frame, labels in local["adult"][::-1]]
+    adult = pd.concat(parts, ignore_index=True)
+    frames = {
+        1590: adult.astype(dict.fromkeys(adult.select_dtypes(exclude="number"), "category")),
+        1597: local["fraud"][0][0].assign(Class=local["fraud"][0][1].astype("category")),
+    }
+    expected = [task_for(data=name).tests["test"].fingerprint() for name in local]
+    monkeypatch.delenv("SPARRING_DATA")
+    monkeypatch.setattr("sklearn.datasets.fetch_openml", lambda data_id, **_: SimpleNamespace(frame=frames[data_id]))
+    assert [task_for(data=name).tests["test"].fingerprint() for name in local] == expected
+
+
+def test_a_file_from_training_to_prediction(tmp_path, command):
+    draw, run, path = np.random.default_rng(0), tmp_path / "run", tmp_path / "table.csv"
+    frame = pd.DataFrame({"<b>amount": draw.normal(100, 30, 400).round(2), "kind": draw.choice(list("ab"), 400)})
+    labels = np.array(["<script>", "=high", "$mid$"])[np.digitize(frame["<b>amount"], [85, 115])]
+    frame.assign(outcome=labels).to_csv(path, index=False, sep=";", decimal=",")
+    command(f"train tabular --data {path} --lr 0.01 --budgets <B>amount=5 --out", run)
+    page, model = (run / "report.html").read_text(), sparring.load(run)
+    assert "<script>" not in page and "<b>amount" not in page and "&lt;b&gt;amount: " in page
+    training = task_for(data=str(path)).train.batch(torch.arange(288)).inputs["numbers"]
+    assert model.schema_.numeric[0].mean == pytest.approx(training.mean().item()) != pytest.approx(frame["<b>amount"].mean())
+    assert (model.attack(frame, labels)["<b>amount"] - frame["<b>amount"]).abs().max() == pytest.approx(5)
+
+    frame[["kind", "<b>amount"]].to_csv(tmp_path / "new.csv", index=False)
+    command("predict", run, tmp_path / "new.csv", "--out", tmp_path / "out.csv")
+    predicted = pd.read_csv(tmp_path / "out.csv")["prediction"].str.removeprefix("'")
+    assert (predicted == model.predict(frame)).all() and (predicted == labels).mean() > 0.9
+    path.write_text(path.read_text() + "1;a;=high\n")
+    assert "data has changed" in command("evaluate", run, status=2)
+    assert "training data has changed" in command(f"train tabular --data {path} --lr 0.01 --budgets <B>amount=5 --resume --out", run, status=2)

@@ -1,0 +1,63 @@
+"""The import rules, and the package as an installer sees it."""
+
+import ast
+import importlib
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+HOMES = {
+    "sparring": "toolkit",
+    "sparring_vision": "tasks/vision",
+    "sparring_nlp": "tasks/nlp",
+    "sparring_tabular": "tasks/tabular",
+}
+
+
+def imported_by(*paths):
+    files = [file for path in paths for file in ([path] if path.is_file() else path.rglob("*.py"))]
+    assert files
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
+    plain = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    return plain | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+
+
+@pytest.mark.parametrize("package", HOMES)
+def test_imports_run_one_way(package):
+    tops = {name.partition(".")[0] for name in imported_by(ROOT / HOMES[package])}
+    assert tops & {*HOMES, "recipes", "benchmarks", "tests"} <= {package, "sparring"}
+
+
+def test_the_adversary_and_the_methods_need_only_torch():
+    toolkit = ROOT / "toolkit/sparring"
+    names = imported_by(*(toolkit / name for name in ("adversary", "methods", "adapter.py", "errors.py")))
+    ours = {name.split(".")[1] for name in names if name.startswith("sparring.")}
+    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch", "sparring"}
+    assert ours == {"adversary", "methods", "adapter", "errors"}
+    assert not any(name.startswith(("sparring.adapter", "sparring.methods")) for name in imported_by(toolkit / "adversary"))
+
+
+@pytest.mark.parametrize("name", HOMES)
+def test_every_module_and_public_name_imports(name):
+    package = importlib.import_module(name)
+    for module in pkgutil.walk_packages(package.__path__, f"{name}."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+    assert all(callable(getattr(package, public)) and getattr(package, public).__doc__ for public in package.__all__)
+    assert Path(package.__path__[0], "py.typed").exists()
+
+
+def test_the_installed_packages_agree():
+    check = subprocess.run([sys.executable, "-m", "pip", "check"], capture_output=True, text=True)
+    assert check.returncode == 0, check.stdout
+
+
+@pytest.mark.parametrize("words", ["", "train vision", "train nlp", "sweep tabular", "evaluate", "predict"])
+def test_help_does_not_import_torch(words):
+    command = [sys.executable, "-X", "importtime", "-m", "sparring", *words.split(), "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "usage" in done.stdout and "| torch\n" not in done.stderr.replace("  ", "") and " torch._C" not in done.stderr
