@@ -62,6 +62,8 @@ finish(killed)
 
 for name in ("model/model.safetensors", "last/model.safetensors", "checkpoint/state.safetensors"):
     expected, found = load_file(whole / name), load_file(killed / name)
-    assert expected.keys() == found.keys() and all(expected[key].tobytes() == found[key].tobytes() for key in expected), name
+    assert expected.keys() == found.keys() and all(
+        expected[key].tobytes() == found[key].tobytes() for key in expected
+    ), name
 assert history(whole) == history(killed)
 print(f"{kills} kills, {in_saves} of them during a save. Weights, state and history equal the undisturbed run's.")

@@ -25,7 +25,7 @@ def judged(name, model, elapsed):
 
 
 def peer():
-    """With every help but its attack's: Sparring's data on the device and its augmentation, and a one-cycle schedule."""
+    """It gets Sparring's data on the device, its batched augmentation, and a one-cycle schedule."""
     torch.manual_seed(0)
     model = peers.ordinary(build_model("small-cnn", classes=10)).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4)

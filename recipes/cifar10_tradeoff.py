@@ -28,7 +28,8 @@ def study(study: Study) -> None:
         for name, each in runs.items()
     }
     (clean, robust), *curve = ([statistics.mean(axis) for axis in zip(*each, strict=True)] for each in points.values())
-    level = np.interp(clean, *zip(*sorted(curve), strict=True), left=np.nan, right=np.nan)
+    cleans, robusts = np.array(sorted(curve)).T
+    level = np.interp(clean, cleans, robusts, left=np.nan, right=np.nan)
     verdict = f"At A3T's clean accuracy of {clean:.1%}, AT's curve gives {level:.1%} robust, and A3T has {robust:.1%}."
     study.picture("The trade-off", tradeoff_chart(points), "A3T is outside AT's range." if np.isnan(level) else verdict)
     table = [

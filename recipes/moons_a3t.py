@@ -43,6 +43,10 @@ class Flags:
     """This recipe always runs its whole study."""
 
 
+def attack(model: nn.Module, x: Tensor, aim: Tensor) -> Tensor:
+    return ATTACK(lambda delta: nn.functional.cross_entropy(model(x + delta), aim, reduction="none"), Domain(x))
+
+
 def one_run(method: str, seed: int, epochs: int) -> dict[str, Any]:
     torch.manual_seed(seed)
     rows, rest = stratified_split(LABELS, 32, seed)
@@ -52,8 +56,7 @@ def one_run(method: str, seed: int, epochs: int) -> dict[str, Any]:
     optimizer, kept = torch.optim.SGD(model.parameters(), lr=0.01), {}
     for epoch in range(epochs):
         if epoch == epochs // 4:
-            aim = y if method == "at" else model(x).argmax(1)
-            delta = ATTACK(lambda d, aim=aim: nn.functional.cross_entropy(model(x + d), aim, reduction="none"), Domain(x))  # type: ignore[misc]
+            delta = attack(model, x, y if method == "at" else model(x).argmax(1))
             kept = {"before": model(GRID @ LIFT).softmax(1)[:, 1], "attacked": (x + delta) @ LIFT.pinverse()}
         optimizer.zero_grad()
         (clean if epoch < epochs // 4 else adversarial)(x, y).backward()

@@ -38,7 +38,9 @@ def test_the_adversary_and_the_methods_need_only_torch():
     ours = {name.split(".")[1] for name in names if name.startswith("sparring.")}
     assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch", "sparring"}
     assert ours == {"adversary", "methods", "adapter", "errors"}
-    assert not any(name.startswith(("sparring.adapter", "sparring.methods")) for name in imported_by(toolkit / "adversary"))
+    assert not any(
+        name.startswith(("sparring.adapter", "sparring.methods")) for name in imported_by(toolkit / "adversary")
+    )
 
 
 @pytest.mark.parametrize("name", HOMES)
@@ -60,4 +62,6 @@ def test_the_installed_packages_agree():
 def test_help_does_not_import_torch(words):
     command = [sys.executable, "-X", "importtime", "-m", "sparring", *words.split(), "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "usage" in done.stdout and "| torch\n" not in done.stderr.replace("  ", "") and " torch._C" not in done.stderr
+    assert (
+        "usage" in done.stdout and "| torch\n" not in done.stderr.replace("  ", "") and " torch._C" not in done.stderr
+    )

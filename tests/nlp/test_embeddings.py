@@ -41,7 +41,9 @@ def test_padding_never_moves_and_the_table_learns(architecture, precision, tiny_
             deltas.append(super().attack(bout))
             return deltas[0]
 
-    Objective(EmbeddingAdapter(model.train()), precision=precision)(batch, Watched(), PGD(0.01, start="uniform")).backward()
+    Objective(EmbeddingAdapter(model.train()), precision=precision)(
+        batch, Watched(), PGD(0.01, start="uniform")
+    ).backward()
     real = batch.inputs["attention_mask"] > 0
     assert not deltas[0][~real].any() and deltas[0][real].abs().mean() > 0.008 and not real.all()
     assert word_embeddings(model).weight.grad[batch.inputs["input_ids"][real]].abs().sum(1).min() > 0

@@ -15,7 +15,15 @@ from sparring_nlp.data import GLUE, advglue, open_data
 from sparring_nlp.models import open_pretrained
 
 QUICK = {"epochs": 2, "attack": "fgsm", "curve": False, "train_size": 40, "test_size": 10}
-SIZES = {"cola": [1043], "sst2": [872], "mrpc": [408], "rte": [277], "qnli": [5463], "qqp": [5500], "mnli": [5500, 5500]}
+SIZES = {
+    "cola": [1043],
+    "sst2": [872],
+    "mrpc": [408],
+    "rte": [277],
+    "qnli": [5463],
+    "qqp": [5500],
+    "mnli": [5500, 5500],
+}
 
 
 @pytest.mark.parametrize("task", GLUE)
@@ -40,7 +48,9 @@ def test_mnli_and_advglue_from_the_hub_in_its_format(monkeypatch, tiny_text_mode
 
     def hub(repository, config, split):
         rows = range(sizes[repository, config, split])
-        return datasets.Dataset.from_list([{"premise": "the plot", "hypothesis": "bad", "label": n % 3, "idx": n} for n in rows])
+        return datasets.Dataset.from_list(
+            [{"premise": "the plot", "hypothesis": "bad", "label": n % 3, "idx": n} for n in rows]
+        )
 
     monkeypatch.delenv("SPARRING_DATA", raising=False)
     monkeypatch.setattr(datasets, "load_dataset", hub)
@@ -54,7 +64,9 @@ def test_mnli_and_advglue_from_the_hub_in_its_format(monkeypatch, tiny_text_mode
 def test_a_hub_data_set_keeps_its_class_names_and_skips_a_secret_test_split(monkeypatch):
     features = datasets.Features({"text": datasets.Value("string"), "label": datasets.ClassLabel(names=["z", "a"])})
     labels = {"train": [0, 1, 1], "test": [-1, -1], "validation": [1]}
-    splits = {name: datasets.Dataset.from_dict({"text": ["x"] * len(y), "label": y}, features) for name, y in labels.items()}
+    splits = {
+        name: datasets.Dataset.from_dict({"text": ["x"] * len(y), "label": y}, features) for name, y in labels.items()
+    }
     monkeypatch.setattr(datasets, "load_dataset", lambda *given: {("owner/name", "part"): splits}[given])
     data = open_data(TextSettings(data="owner/name:part"), print)
     assert (data.classes, data.train.labels.tolist(), list(data.tests)) == (["z", "a"], [0, 1, 1], ["validation"])
@@ -62,10 +74,14 @@ def test_a_hub_data_set_keeps_its_class_names_and_skips_a_secret_test_split(monk
 
 def test_a_file_from_training_to_prediction(tiny_text_model, reviews, tmp_path, command):
     model, run = tiny_text_model("deberta-v2"), tmp_path / "run"
-    line = f"train nlp --data {reviews} --model {model} --lr 0.01 --epochs 12 --eps 0.02 --eps-unit relative --max-length 9"
-    printed = command(line, "--no-curve", "--out", run)
+    line = f"train nlp --data {reviews} --model {model} --lr 0.01 --epochs 12 --eps 0.02 --eps-unit relative"
+    printed = command(line, "--max-length", 9, "--no-curve", "--out", run)
     metrics, scale = sparring.Run(run).metrics, embedding_scale(open_pretrained(str(model), ["a", "b"])[0])
-    assert metrics["eps"] == pytest.approx(0.02 * scale) and "0.02 relative" in printed and "truncated to 9 tokens" in printed
+    assert (
+        metrics["eps"] == pytest.approx(0.02 * scale)
+        and "0.02 relative" in printed
+        and "truncated to 9 tokens" in printed
+    )
     assert metrics["clean_accuracy"] > 0.85 and {"f1", "matthews"} <= set(metrics["robust_metrics"])
     assert sparring.evaluate_run(run, attack="fgsm", eps=0.04)["eps"] == pytest.approx(0.04 * scale)
 
@@ -80,7 +96,9 @@ def test_a_file_from_training_to_prediction(tiny_text_model, reviews, tmp_path, 
 def test_lower_layers_learn_in_the_warmup_only(tiny_text_model, reviews, tmp_path):
     folder = str(tiny_text_model())
     settings = QUICK | {"data": str(reviews), "model": folder, "lr": 0.01, "freeze_layers": 1}
-    warm = sparring.train(TextSettings(**settings | {"epochs": 1, "freeze_layers": 0}, method="standard", out=tmp_path / "a"))
+    warm = sparring.train(
+        TextSettings(**settings | {"epochs": 1, "freeze_layers": 0}, method="standard", out=tmp_path / "a")
+    )
     both = sparring.train(TextSettings(**settings, out=tmp_path / "b"))
     before, after = (dict(sparring.load(run, checkpoint="last").named_parameters()) for run in (warm, both))
     assert all(torch.equal(before[name], after[name]) == ("embeddings" in name or "layer.0" in name) for name in before)
@@ -89,7 +107,13 @@ def test_lower_layers_learn_in_the_warmup_only(tiny_text_model, reviews, tmp_pat
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_trains_a_tiny_deberta(method, tiny_text_model, reviews, tmp_path):
-    settings = {"model": str(tiny_text_model("deberta")), "method": method, "awp": 0.01, "swa": 0.5, "precision": "bf16"}
+    settings = {
+        "model": str(tiny_text_model("deberta")),
+        "method": method,
+        "awp": 0.01,
+        "swa": 0.5,
+        "precision": "bf16",
+    }
     run = sparring.train(TextSettings(data=str(reviews), out=tmp_path, **settings, **QUICK))
     assert 0 < run.history[-1]["train_loss"] < 5 and "skipped_examples" not in run.history[-1]
 

@@ -18,14 +18,18 @@ def trainer_for(tiny_text_model, reviews, tmp_path):
     def make(kind, accumulation=1, architecture="deberta", changes=None, arguments=None, **more):
         model, tokenizer = open_pretrained(str(tiny_text_model(architecture, **changes or {})), ["dislike", "like"])
         frame = pd.read_csv(reviews).head(32)
-        data = datasets.Dataset.from_dict({**tokenizer(list(frame["text"])), "label": (frame["label"] == "like").astype(int)})
+        data = datasets.Dataset.from_dict(
+            {**tokenizer(list(frame["text"])), "label": (frame["label"] == "like").astype(int)}
+        )
         settings = {
-            "per_device_train_batch_size": 8 // accumulation, "gradient_accumulation_steps": accumulation, "optim": "sgd",
+            "per_device_train_batch_size": 8 // accumulation, "gradient_accumulation_steps": accumulation,
             "learning_rate": 0.5, "max_grad_norm": 0, "num_train_epochs": 2, "use_cpu": True, "save_strategy": "no",
-            "disable_tqdm": True,
+            "disable_tqdm": True, "optim": "sgd",
         }  # fmt: skip
         arguments = TrainingArguments(tmp_path, **settings | (arguments or {}))
-        return kind(model=model, args=arguments, train_dataset=data, eval_dataset=data, processing_class=tokenizer, **more)
+        return kind(
+            model=model, args=arguments, train_dataset=data, eval_dataset=data, processing_class=tokenizer, **more
+        )
 
     return make
 

@@ -36,8 +36,15 @@ def test_a_run_holds_data_only_and_the_promised_figures(run):
     assert all(safetensors.safe_open(path, "np").keys() for path in run.rglob("*.safetensors"))
     metrics, history = sparring.Run(run).metrics, sparring.Run(run).history
     assert (metrics["examples"], metrics["eps"], metrics["norm"]) == (114, 0.2, "linf")
-    assert metrics["robust_accuracy"] == metrics["attacks"]["auto"] <= metrics["attacks"]["pgd"] < metrics["clean_accuracy"]
-    assert history[metrics["epoch"] - 1]["val_robust_accuracy"] == max(line["val_robust_accuracy"] for line in history[1:])
+    assert (
+        metrics["robust_accuracy"]
+        == metrics["attacks"]["auto"]
+        <= metrics["attacks"]["pgd"]
+        < metrics["clean_accuracy"]
+    )
+    assert history[metrics["epoch"] - 1]["val_robust_accuracy"] == max(
+        line["val_robust_accuracy"] for line in history[1:]
+    )
 
 
 def test_the_report_stands_alone_and_its_command_reproduces_the_run(run, command, tmp_path):
@@ -64,7 +71,11 @@ def test_a_weaker_attack_never_raises_the_figure_and_none_is_lost(run, command):
     first = sparring.Run(run).metrics
     command("evaluate --attack fgsm --eps 0.05", run)
     other = sparring.Run(run).metrics
-    assert other["eps"] == 0.05 and other["robust_accuracy"] > first["robust_accuracy"] and list(other["attacks"]) == ["fgsm"]
+    assert (
+        other["eps"] == 0.05
+        and other["robust_accuracy"] > first["robust_accuracy"]
+        and list(other["attacks"]) == ["fgsm"]
+    )
     assert [warning["code"] for warning in other["warnings"]] == ["weak-attack"]
     command("evaluate --attack fgsm", run)
     again = sparring.Run(run).metrics
@@ -77,10 +88,16 @@ def test_a_comparison_says_what_differs(run, finished, command, tmp_path):
     assert "differ" not in command("report", run, finished, "--out", page) and "All share" in page.read_text()
     command("evaluate --eps 0.1 --test-size 50 --attack pgd", run)
     printed = command("report", run, finished, "--out", page)
-    assert all(f"The {what} differ" in text for what in ("threat models", "test sets", "attacks") for text in (printed, page.read_text()))
+    assert all(
+        f"The {what} differ" in text
+        for what in ("threat models", "test sets", "attacks")
+        for text in (printed, page.read_text())
+    )
 
 
-@pytest.mark.parametrize("name", ["config.json", "model/model.json", "model/model.safetensors", "checkpoint/state.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["config.json", "model/model.json", "model/model.safetensors", "checkpoint/state.safetensors"]
+)
 @pytest.mark.parametrize("harm", [lambda content: content[:-20], lambda content: content[:-5] + b"\xff" + content[-4:]])
 def test_a_damaged_file_is_named(name, harm, run, command):
     (run / name).write_bytes(harm((run / name).read_bytes()))
@@ -97,7 +114,8 @@ def test_a_newer_format_is_named(run):
 
 
 def test_a_sweep_skips_what_is_finished(command, tmp_path):
-    line = f"{LINE.replace('train', 'sweep')} --no-curve --attack fgsm --test-eps 0.3 --eps-values 0.1 0.2 --out {tmp_path}"
+    line = f"{LINE.replace('train', 'sweep')} --no-curve --attack fgsm --test-eps 0.3 --out {tmp_path}"
+    line += " --eps-values 0.1 0.2"
     command(line)
     printed = command(line, "--seeds", 0, 1)
     assert printed.count("nothing to do") == 2 and len(list(tmp_path.glob("*/metrics.json"))) == 4 and "±" in printed
@@ -109,7 +127,9 @@ def test_tensorboard_gets_each_epoch(command, tmp_path):
 
     command(LINE, "--trackers", "tensorboard", "--attack", "fgsm", "--out", tmp_path)
     events = EventAccumulator(str(tmp_path / "logs/sparring")).Reload().Scalars("train_loss")
-    assert [event.value for event in events] == pytest.approx([line["train_loss"] for line in sparring.Run(tmp_path).history])
+    assert [event.value for event in events] == pytest.approx(
+        [line["train_loss"] for line in sparring.Run(tmp_path).history]
+    )
 
 
 @pytest.mark.parametrize(

@@ -52,9 +52,17 @@ def launch(tmp_path):
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             port = free.getsockname()[1]
-        options = f"--multi_gpu --num_processes 2 --num_machines {machines} --main_process_ip 127.0.0.1 --main_process_port {port}"
+        options = f"--multi_gpu --num_processes 2 --num_machines {machines}"
+        options += f" --main_process_ip 127.0.0.1 --main_process_port {port}"
         for rank in range(machines):
-            command = [sys.executable, "-m", "accelerate.commands.launch", *options.split(), "--machine_rank", str(rank)]
+            command = [
+                sys.executable,
+                "-m",
+                "accelerate.commands.launch",
+                *options.split(),
+                "--machine_rank",
+                str(rank),
+            ]
             variables = os.environ | ENVIRONMENT | {"STATES": str(tmp_path)} | environment
             launchers.append(psutil.Popen([*command, tmp_path / "watched.py", script, *words.split()], env=variables))
         return launchers[-machines:]
@@ -80,12 +88,16 @@ def agreed_state(folder):
 def test_two_processes_train_the_glue_recipe(launch, real_data, tiny_text_model, tmp_path):
     real_data("glue/rte")
     words = f"--data rte --method a3t+ --model {tiny_text_model('deberta')} --epochs 2 --train-size 75 --max-length 16"
-    (launcher,) = launch(ROOT / "recipes/glue_a3t.py", f"{words} --accumulate 2 --attack pgd --no-curve --out {tmp_path / 'run'}")
+    (launcher,) = launch(
+        ROOT / "recipes/glue_a3t.py", f"{words} --accumulate 2 --attack pgd --no-curve --out {tmp_path / 'run'}"
+    )
     assert launcher.wait(200) == 0 and agreed_state(tmp_path)["step"] == 4
     run = sparring.Run(tmp_path / "run")
     together = run.metrics
     assert together["examples"] == sum(each["examples"] for each in together["per_class"]) == 277
-    (run.folder / "metrics.json").write_text((run.folder / "metrics.json").read_text().replace('"crc32": "', '"crc32": "x'))
+    (run.folder / "metrics.json").write_text(
+        (run.folder / "metrics.json").read_text().replace('"crc32": "', '"crc32": "x')
+    )
     assert sparring.evaluate_run(run, attack="pgd", device="cpu")["robust_metrics"] == together["robust_metrics"]
 
 
@@ -113,7 +125,8 @@ def test_two_launchers_resume_aroid_after_one_is_killed(launch, tmp_path):
 OWN_LOOPS = """
 import sys, torch, sparring
 from sparring_tabular import TableSettings
-sparring.train(TableSettings(data="breast-cancer", method="at", sigma=0, epochs=2, batch_size=51, attack="fgsm", out=sys.argv[1]))
+settings = {"method": "at", "sigma": 0, "epochs": 2, "batch_size": 51, "attack": "fgsm", "out": sys.argv[1]}
+sparring.train(TableSettings(data="breast-cancer", **settings))
 
 rank, _ = torch.distributed.get_rank(), torch.manual_seed(0)
 x, y, rows = torch.randn(8, 3), torch.randint(2, (8,)), torch.arange(8)
@@ -131,7 +144,10 @@ for method in ("iaat", "villa"):
 def test_two_processes_compute_what_one_does(launch, tmp_path, command):
     (tmp_path / "own.py").write_text(OWN_LOOPS)
     assert launch(tmp_path / "own.py", str(tmp_path / "two"))[0].wait(200) == 0
-    command("train tabular --data breast-cancer --method at --sigma 0 --epochs 2 --batch-size 51 --attack fgsm --out", tmp_path / "one")
+    command(
+        "train tabular --data breast-cancer --method at --sigma 0 --epochs 2 --batch-size 51 --attack fgsm --out",
+        tmp_path / "one",
+    )
     one, two = (sparring.load(tmp_path / name, checkpoint="last").network_.state_dict() for name in ("one", "two"))
     torch.testing.assert_close(one, two, atol=1e-4, rtol=0)
 

@@ -86,7 +86,9 @@ def test_dying_before_any_write_loses_nothing(task, settings_for, tmp_path, monk
 @pytest.mark.parametrize("task", ["vision", "nlp", "tabular"])
 def test_sigkill_at_random_moments(task, settings_for, tmp_path):
     words = command_for(settings_for(task, epochs=3)).split()[1:-2]
-    done = subprocess.run([sys.executable, KILL, "--kills", "2", "--out", tmp_path, "--", *words], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, KILL, "--kills", "2", "--out", tmp_path, "--", *words], capture_output=True, text=True
+    )
     assert done.returncode == 0 and "2 kills" in done.stdout, done.stdout + done.stderr
 
 
@@ -95,7 +97,11 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(number, settings_for
     settings, train_on = settings_for("tabular"), Loop._train_on
     sparring.train(replace(settings, out=tmp_path / "whole"))
     with monkeypatch.context() as patch:
-        patch.setattr(Loop, "_train_on", lambda loop, *step: (loop.step == 3 and signal.raise_signal(number), train_on(loop, *step)))
+        patch.setattr(
+            Loop,
+            "_train_on",
+            lambda loop, *step: (loop.step == 3 and signal.raise_signal(number), train_on(loop, *step)),
+        )
         printed = command(command_for(settings).removeprefix("sparring "), status=128 + number)
     assert load_state(settings.out / "checkpoint/state.safetensors")["loop"]["step"] == 4
     assert "resuming at step 4 of 10" in command(printed.splitlines()[-1].split("sparring ", 1)[1])

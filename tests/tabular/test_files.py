@@ -102,7 +102,10 @@ def test_codes_with_leading_zeros_stay_text(tmp_path):
 
 def test_written_cells_never_run_as_formulas(tmp_path):
     write_csv(pd.DataFrame({"=a": ["=1+1", "@x", "-1", "+cmd", "ok"], "b": -0.5}), tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text().split() == ["'=a,b", *(f"{c},-0.5" for c in ("'=1+1", "'@x", "-1", "'+cmd", "ok"))]
+    assert (tmp_path / "out.csv").read_text().split() == [
+        "'=a,b",
+        *(f"{c},-0.5" for c in ("'=1+1", "'@x", "-1", "'+cmd", "ok")),
+    ]
 
 
 def task_for(**settings):
@@ -120,7 +123,9 @@ def test_ucis_adult_files_by_name_and_as_a_users_own(real_data):
 
 def test_fraud_has_metrics_for_a_rare_class(real_data, tmp_path):
     real_data("fraud")
-    metrics = sparring.train(TableSettings(data="fraud", epochs=2, eps=0.4, curve=False, test_size=1000, out=tmp_path)).metrics
+    metrics = sparring.train(
+        TableSettings(data="fraud", epochs=2, eps=0.4, curve=False, test_size=1000, out=tmp_path)
+    ).metrics
     assert metrics["positive_class"] == "1" and metrics["per_class"][1]["examples"] == 26
     for name in ("recall", "balanced_accuracy", "average_precision"):
         assert 0.5 < metrics["clean_metrics"][name] >= metrics["robust_metrics"][name]
@@ -128,7 +133,9 @@ def test_fraud_has_metrics_for_a_rare_class(real_data, tmp_path):
 
 def test_openml_in_its_format(real_data, monkeypatch):
     local = {name: open_data(TableSettings(data=name), print) for name in ("adult", "fraud") if real_data(name)}
-    parts = [frame.replace("?", None).assign(**{"class": labels.str.rstrip(".")}) for frame, labels in local["adult"][::-1]]
+    parts = [
+        frame.replace("?", None).assign(**{"class": labels.str.rstrip(".")}) for frame, labels in local["adult"][::-1]
+    ]
     adult = pd.concat(parts, ignore_index=True)
     frames = {
         1590: adult.astype(dict.fromkeys(adult.select_dtypes(exclude="number"), "category")),
@@ -149,7 +156,11 @@ def test_a_file_from_training_to_prediction(tmp_path, command):
     page, model = (run / "report.html").read_text(), sparring.load(run)
     assert "<script>" not in page and "<b>amount" not in page and "&lt;b&gt;amount: " in page
     training = task_for(data=str(path)).train.batch(torch.arange(288)).inputs["numbers"]
-    assert model.schema_.numeric[0].mean == pytest.approx(training.mean().item()) != pytest.approx(frame["<b>amount"].mean())
+    assert (
+        model.schema_.numeric[0].mean
+        == pytest.approx(training.mean().item())
+        != pytest.approx(frame["<b>amount"].mean())
+    )
     assert (model.attack(frame, labels)["<b>amount"] - frame["<b>amount"]).abs().max() == pytest.approx(5)
 
     frame[["kind", "<b>amount"]].to_csv(tmp_path / "new.csv", index=False)
@@ -158,4 +169,6 @@ def test_a_file_from_training_to_prediction(tmp_path, command):
     assert (predicted == model.predict(frame)).all() and (predicted == labels).mean() > 0.9
     path.write_text(path.read_text() + "1;a;=high\n")
     assert "data has changed" in command("evaluate", run, status=2)
-    assert "training data has changed" in command(f"train tabular --data {path} --lr 0.01 --budgets <B>amount=5 --resume --out", run, status=2)
+    assert "training data has changed" in command(
+        f"train tabular --data {path} --lr 0.01 --budgets <B>amount=5 --resume --out", run, status=2
+    )

@@ -62,7 +62,8 @@ def test_no_budget_gives_the_input_bit_for_bit(norm, start):
 
 
 @pytest.mark.parametrize(
-    ("norm", "eps", "side", "steps"), [("linf", 0.3, 8, 1), ("linf", 0.3, 8, 50), ("l2", 0.5, 8, 5), ("l2", 0.5, 224, 5)]
+    ("norm", "eps", "side", "steps"),
+    [("linf", 0.3, 8, 1), ("linf", 0.3, 8, 50), ("l2", 0.5, 8, 5), ("l2", 0.5, 224, 5)],
 )
 def test_the_budget_is_in_plain_units_and_is_used(norm, eps, side, steps):
     x = torch.rand(2, 3, side, side)
@@ -83,7 +84,9 @@ def test_every_point_tried_is_inside_the_domain(norm):
             return (weights * delta).cos().sum(1)
 
         start = ["gaussian", "uniform"][seed % 2]
-        PGD(eps, norm=norm, start=start, sigma=1.0, steps=3)(loss, Domain(x, mask=mask, lower=0.2, upper=0.8, scale=scale))
+        PGD(eps, norm=norm, start=start, sigma=1.0, steps=3)(
+            loss, Domain(x, mask=mask, lower=0.2, upper=0.8, scale=scale)
+        )
         for delta in tried:
             assert not delta[~mask].any() and (size(delta / scale, norm) <= eps * (1 + 1e-5)).all()
             assert (x + delta >= x.clamp(max=0.2) - 1e-6).all() and (x + delta <= x.clamp(min=0.8) + 1e-6).all()

@@ -63,10 +63,14 @@ def test_the_curve_the_classes_the_metrics_and_the_interval():
     expected = [analytic(model, x, y, eps).sum().item() / 200 for eps in budgets]
     assert [point["robust_accuracy"] for point in result.curve] == expected
     exact = analytic(model, x, y, 0.03).float()
-    assert [each["robust_accuracy"] for each in result.per_class] == pytest.approx([exact[y == k].mean().item() for k in range(3)])
+    assert [each["robust_accuracy"] for each in result.per_class] == pytest.approx(
+        [exact[y == k].mean().item() for k in range(3)]
+    )
     attacked = model(result.adversarial).argmax(1)
     assert result.robust_metrics["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(y, attacked))
-    assert result.robust_interval == pytest.approx(tuple(binomtest(int(exact.sum()), 200).proportion_ci(method="wilson")))
+    assert result.robust_interval == pytest.approx(
+        tuple(binomtest(int(exact.sum()), 200).proportion_ci(method="wilson"))
+    )
     assert "upper bound" in str(result)
 
 
@@ -97,7 +101,9 @@ def test_the_form_and_scale_of_the_output_change_nothing(after):
     assert torch.equal(plain.robust, other.robust) and 0.1 < plain.robust_accuracy < 0.9
 
 
-@pytest.mark.parametrize("before", [lambda x: x.detach() + 0 * x, torch.Tensor.detach, lambda x: (x * 255).round() / 255])
+@pytest.mark.parametrize(
+    "before", [lambda x: x.detach() + 0 * x, torch.Tensor.detach, lambda x: (x * 255).round() / 255]
+)
 @pytest.mark.parametrize("make", [lambda: linear(count=100), lambda: images(50)])
 def test_hidden_gradients_are_found_out(before, make):
     model, x, y = make()
@@ -110,7 +116,9 @@ def test_hidden_gradients_are_found_out(before, make):
 def test_gradients_that_point_the_wrong_way_are_found_out():
     model, x, y = linear(count=100)
     result = evaluate(Wrapped(model, lambda x: 2 * x.detach() - x), x, y, eps=0.03)
-    assert result.robust_accuracy <= analytic(model, x, y, 0.03).float().mean() + 0.02 and "gradient-masking" in codes(result)
+    assert result.robust_accuracy <= analytic(model, x, y, 0.03).float().mean() + 0.02 and "gradient-masking" in codes(
+        result
+    )
 
 
 def test_a_model_that_says_one_class():
@@ -126,7 +134,9 @@ def test_a_good_model_of_a_rare_class_is_not_called_collapsed():
 
 def test_other_reasons_for_doubt():
     model, x, y = linear()
-    assert "stochastic" in codes(evaluate(Wrapped(model, lambda x: x + 0.05 * torch.randn_like(x)), x, y, eps=0.01, attack="pgd"))
+    assert "stochastic" in codes(
+        evaluate(Wrapped(model, lambda x: x + 0.05 * torch.randn_like(x)), x, y, eps=0.01, attack="pgd")
+    )
     assert codes(evaluate(model, x[:20], y[:20], eps=0.01, attack="fgsm")) == {"few-examples", "weak-attack"}
 
 
@@ -139,7 +149,9 @@ def test_the_returned_inputs_bear_out_the_figure(dtype, norm, eps):
     moved = (result.adversarial.double() - x.double()).flatten(1).norm(p=torch.inf if norm == "linf" else 2, dim=1)
     assert result.adversarial.dtype == dtype and result.adversarial.shape == x.shape and moved.max() <= eps * (1 + 1e-5)
     assert result.adversarial.min() >= 0 and result.adversarial.max() <= 1
-    assert torch.equal(model(result.adversarial.float()).argmax(1) == y, result.robust) and 0 < result.robust_accuracy < 1
+    assert (
+        torch.equal(model(result.adversarial.float()).argmax(1) == y, result.robust) and 0 < result.robust_accuracy < 1
+    )
 
 
 @pytest.mark.parametrize("attack", ["auto", "pgd", "fgsm"])
@@ -154,7 +166,12 @@ def test_no_budget_and_no_right_answer(attack):
 def test_the_model_and_all_random_state_are_left_alone_at_any_batch_size():
     model, x, y = images(20)
     model.train()[0].eval()
-    before = copy.deepcopy(model.state_dict()), torch.get_rng_state(), random.getstate(), np.random.get_state()[1].copy()
+    before = (
+        copy.deepcopy(model.state_dict()),
+        torch.get_rng_state(),
+        random.getstate(),
+        np.random.get_state()[1].copy(),
+    )
     for batch_size in (1, 7, 100):
         assert evaluate(model, x, y, eps=0.05, bounds=(0, 1), batch_size=batch_size).clean_accuracy == 1
     torch.testing.assert_close(model.state_dict(), before[0], rtol=0, atol=0)

@@ -4,8 +4,23 @@ import pytest
 import torch
 from torch import nn
 
-from sparring import A3T, AT, CAT, IAAT, MART, MMA, NFGSM, PGD, TRADES, VILLA
-from sparring import A3TPlus, AdversarialLoss, FreeLB, Standard, UsageError
+from sparring import (
+    A3T,
+    AT,
+    CAT,
+    IAAT,
+    MART,
+    MMA,
+    NFGSM,
+    PGD,
+    TRADES,
+    VILLA,
+    A3TPlus,
+    AdversarialLoss,
+    FreeLB,
+    Standard,
+    UsageError,
+)
 from sparring.methods.names import METHODS, make_method
 
 EPS, N = 0.2, 24
@@ -21,7 +36,9 @@ class Problem:
         self.margin = (self.model(self.x).diff()[:, 0] * (2 * self.y - 1)).detach()
         self.distance = self.margin / self.theta.abs().sum()  # To the boundary, in L∞; negative if misclassified.
         self.seen = []  # The inputs of the passes that train.
-        self.model.register_forward_pre_hook(lambda m, inputs: self.seen.append(inputs[0].detach()) if m.training else None)
+        self.model.register_forward_pre_hook(
+            lambda m, inputs: self.seen.append(inputs[0].detach()) if m.training else None
+        )
 
     def away_from(self, labels, radius=EPS):
         return self.x - torch.as_tensor(radius).reshape(-1, 1) * (2 * labels[:, None] - 1) * self.theta.sign()
@@ -137,7 +154,9 @@ def test_iaat_step_by_step(q):
     for visit in range(4):
         loss = criterion(q.x, q.y, INDEX)
         if visit > 0:
-            candidate = torch.where(q.distance > radii + gamma, radii + gamma, torch.where(q.distance > radii, radii, radii - gamma))
+            candidate = torch.where(
+                q.distance > radii + gamma, radii + gamma, torch.where(q.distance > radii, radii, radii - gamma)
+            )
             radii = 0.9 * radii + 0.1 * candidate * (q.distance > 0)
         torch.testing.assert_close(criterion.radii, radii)
         q.check(loss, q.ce(q.away_from(q.y, radii)))

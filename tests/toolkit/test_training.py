@@ -23,7 +23,11 @@ def make_loop(method=None, model=None, **changes):
     examples = TensorExamples({"x": torch.randn(21, 4)}, torch.randint(2, (21,)))
     model = model or nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
     settings = Settings(**{"data": "", "eps": 0.1, "epochs": 2, "batch_size": 7} | changes)
-    options = {"method": method or AT(), "adversary": PGD(0.1, start="zero"), "processes": Processes(torch.device("cpu"))}
+    options = {
+        "method": method or AT(),
+        "adversary": PGD(0.1, start="zero"),
+        "processes": Processes(torch.device("cpu")),
+    }
     return Loop(TensorAdapter(model, None), examples, settings, **options)
 
 
@@ -46,7 +50,9 @@ def test_the_loop_gives_the_weights_of_a_plain_one(optimizer, accumulate):
 
 def test_two_accumulated_halves_give_the_whole_batchs_adversarial_gradient():
     whole, halves = make_loop(), make_loop(accumulate=2)
-    assert [line["train_loss"] for line in whole.epochs()] == pytest.approx([line["train_loss"] for line in halves.epochs()])
+    assert [line["train_loss"] for line in whole.epochs()] == pytest.approx(
+        [line["train_loss"] for line in halves.epochs()]
+    )
     torch.testing.assert_close(whole.adapter.state_dict(), halves.adapter.state_dict())
 
 
@@ -88,7 +94,9 @@ def test_batches_use_every_example_once_and_group_like_lengths():
 def test_splits_are_stratified_seeded_and_spare_a_rare_class():
     labels = torch.tensor([0] * 900 + [1] * 99 + [2])
     chosen, rest = stratified_split(labels, 100, seed=0, spare=True)
-    assert labels[chosen].bincount().tolist() == [90, 10] and sorted([*chosen.tolist(), *rest.tolist()]) == list(range(1000))
+    assert labels[chosen].bincount().tolist() == [90, 10] and sorted([*chosen.tolist(), *rest.tolist()]) == list(
+        range(1000)
+    )
     assert torch.equal(chosen, stratified_split(labels, 100, 0, spare=True)[0])
     assert not torch.equal(chosen, stratified_split(labels, 100, 1, spare=True)[0])
 
@@ -117,7 +125,9 @@ def test_the_best_epoch_is_neither_a_warmup_nor_collapsed(monkeypatch, method, b
 
 def test_the_guard_goes_back_to_the_best_weights_with_a_stronger_attack(monkeypatch):
     loop = make_loop(NFGSM(), guard=True)
-    selection = reviewed(monkeypatch, loop, [(False, False, 0.7, 0.4), (False, False, 0.7, 0.35), (False, False, 0.9, 0.01)])
+    selection = reviewed(
+        monkeypatch, loop, [(False, False, 0.7, 0.4), (False, False, 0.7, 0.35), (False, False, 0.9, 0.01)]
+    )
     assert [line.get("guard") for line in selection.history] == [None, None, True]
     assert loop.adapter.model[0].bias[0] == 1 and loop.method == AT() and loop.adversary.steps > 10
     resumed = Selection(make_loop(NFGSM(), guard=True), loop.examples)

@@ -31,7 +31,9 @@ def test_diversity_has_the_reference_values():
 def test_the_sampled_gradient_is_the_exact_one_less_the_baselines_share():
     trajectories, images = 4, 200_000
     first, second, rewards = torch.randn(2, requires_grad=True), torch.randn(3, requires_grad=True), torch.randn(2, 3)
-    expected = sum(first.softmax(0)[a] * second.softmax(0)[b] * rewards[a, b] for a, b in itertools.product(range(2), range(3)))
+    expected = sum(
+        first.softmax(0)[a] * second.softmax(0)[b] * rewards[a, b] for a, b in itertools.product(range(2), range(3))
+    )
     logits = {"a": first.expand(images, -1), "b": second.expand(images, -1)}
     options = {head: space.draw(each.detach().expand(trajectories, -1, -1)) for head, each in logits.items()}
     sampled = reinforce(logits, options, rewards[options["a"], options["b"]])
@@ -79,7 +81,11 @@ def test_a_planted_reward_is_learned_for_each_kind_of_image(beta, monkeypatch):
 
 def test_vulnerability_and_affinity_follow_their_definitions():
     target, clean = (nn.Sequential(nn.Flatten(), nn.Linear(16, 2)) for _ in range(2))
-    images, augmented, labels = 0.2 + 0.6 * torch.rand(5, 1, 4, 4), 0.2 + 0.6 * torch.rand(3, 5, 1, 4, 4), torch.randint(2, (5,))
+    images, augmented, labels = (
+        0.2 + 0.6 * torch.rand(5, 1, 4, 4),
+        0.2 + 0.6 * torch.rand(3, 5, 1, 4, 4),
+        torch.randint(2, (5,)),
+    )
     aroid = Aroid(target, policy=TwoKinds(), affinity_model=clean, eps=0.2)
     vulnerability, affinity = aroid.hardness(images, augmented, labels)
     away = ((1 - 2 * labels[:, None]) * target[1].weight.diff(dim=0).sign()).view(5, 1, 4, 4)
@@ -87,7 +93,9 @@ def test_vulnerability_and_affinity_follow_their_definitions():
     def loss(model, x):
         return cross_entropy(model(x), labels, reduction="none")
 
-    torch.testing.assert_close(vulnerability, torch.stack([loss(target, x + 0.1 * away) - loss(target, x) for x in augmented]))
+    torch.testing.assert_close(
+        vulnerability, torch.stack([loss(target, x + 0.1 * away) - loss(target, x) for x in augmented])
+    )
     torch.testing.assert_close(affinity, torch.stack([loss(clean, x) - loss(clean, images) for x in augmented]))
     aroid.clamp_affinity, aroid.vulnerability_weight = True, 0
     torch.testing.assert_close(aroid.hardness(images, augmented, labels), (0 * vulnerability, affinity.relu()))
@@ -101,7 +109,9 @@ def test_an_update_changes_the_policy_and_nothing_else(backbone):
     aroid = Aroid(models[0], policy=policy, affinity_model=models[1], eps=0.1, trajectories=2)
     figures = aroid.update(torch.rand(4, 1, 12, 12), torch.randint(3, (4,)))
     torch.testing.assert_close(models.state_dict(), before, rtol=0, atol=0)
-    assert all(module.training for module in models.modules()) and all(weight.grad is None for weight in models.parameters())
+    assert all(module.training for module in models.modules()) and all(
+        weight.grad is None for weight in models.parameters()
+    )
     assert figures["vulnerability"] > 0 and not all(map(torch.equal, policy.parameters(), policy_before))
     assert aroid(torch.randint(256, (2, 1, 12, 12)).byte()).dtype == torch.uint8 and "flip" not in policy.heads
 
@@ -112,19 +122,27 @@ def test_aroid_as_a_run_its_affinity_model_reused_and_its_policies_replayed(tmp_
         attack="fgsm", curve=False, aroid_trajectories=2, aroid_lambda=(0.4, 0.2), out=tmp_path / "learned",
     )  # fmt: skip
     weights, update = [], Aroid.update
-    monkeypatch.setattr(Aroid, "update", lambda self, *batch: weights.append(self.affinity_weight) or update(self, *batch))
+    monkeypatch.setattr(
+        Aroid, "update", lambda self, *batch: weights.append(self.affinity_weight) or update(self, *batch)
+    )
     learned = sparring.train(settings)
     assert weights == [0.4, 0.2] and [line["affinity"] is None for line in learned.history] == [True, False, False]
     assert len(list(learned.folder.glob("policies/epoch-*"))) == 3
     assert (learned.folder / "report.html").read_text().count("AROID&#39;s policy") >= 2
 
     reused = sparring.train(replace(settings, out=tmp_path / "reused", aroid_affinity=str(learned.folder)))
-    assert not (reused.folder / "affinity").exists() and reused.history[-1]["affinity"] == learned.history[-1]["affinity"]
+    assert (
+        not (reused.folder / "affinity").exists() and reused.history[-1]["affinity"] == learned.history[-1]["affinity"]
+    )
 
     replay = replace(settings, out=tmp_path / "replayed", aroid_policies=str(learned.folder))
     replayed = sparring.train(replay)
-    last = sparring.runs.tensors.load_state(replayed.folder / "checkpoint/state.safetensors")["loop"]["augmenter"]["policy"]
-    torch.testing.assert_close(last, sparring.runs.tensors.load_state(learned.folder / "policies/epoch-0003.safetensors"))
+    last = sparring.runs.tensors.load_state(replayed.folder / "checkpoint/state.safetensors")["loop"]["augmenter"][
+        "policy"
+    ]
+    torch.testing.assert_close(
+        last, sparring.runs.tensors.load_state(learned.folder / "policies/epoch-0003.safetensors")
+    )
     assert len(weights) == 4 and "vulnerability" not in replayed.history[-1]
     with pytest.raises(sparring.UsageError, match="give --epochs 3"):
         sparring.train(replace(replay, epochs=4, out=tmp_path / "longer"))

@@ -18,7 +18,8 @@ QUICK = "--model small-cnn --epochs 1 --steps 1 --attack fgsm --no-curve"
 
 
 @pytest.mark.parametrize(
-    ("name", "weights"), [("small-cnn", 150_000), ("preact-resnet18", 11_172_170), ("wrn-34-10", 46_160_474), ("wrn-16-4", 2_748_890)]
+    ("name", "weights"),
+    [("small-cnn", 150_000), ("preact-resnet18", 11_172_170), ("wrn-34-10", 46_160_474), ("wrn-16-4", 2_748_890)],
 )
 def test_models_have_their_published_sizes(name, weights):
     with torch.device("meta"):
@@ -40,17 +41,24 @@ def test_cifar10(real_data):
     data = open_data(VisionSettings(data="cifar10"), print)
     first = data.train.read(torch.tensor([0])).batch(torch.tensor([0]))
     assert data.train.labels.bincount().tolist() == [5000] * 10 and len(data.test.labels) == 10_000
-    assert (first.inputs["x"][0, :, 0, 0] * 255).round().tolist() == [59, 62, 63] and data.classes[first.labels] == "frog"
+    assert (first.inputs["x"][0, :, 0, 0] * 255).round().tolist() == [59, 62, 63] and data.classes[
+        first.labels
+    ] == "frog"
 
 
 @pytest.mark.parametrize("local", [True, False])
-@pytest.mark.parametrize(("name", "column", "source"), [("svhn", "image", ("ufldl-stanford/svhn", "cropped_digits")), ("cifar10", "img", ("uoft-cs/cifar10", None))])
+@pytest.mark.parametrize(
+    ("name", "column", "source"),
+    [("svhn", "image", ("ufldl-stanford/svhn", "cropped_digits")), ("cifar10", "img", ("uoft-cs/cifar10", None))],
+)
 def test_hub_sets_in_their_real_format(name, column, source, local, tmp_path, monkeypatch):
     import datasets
 
     pixels = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
     features = datasets.Features({column: datasets.Image(), "label": datasets.ClassLabel(num_classes=10)})
-    whole = datasets.Dataset.from_dict({column: [Image.fromarray(each) for each in pixels], "label": [3, 0, 9, 1]}, features)
+    whole = datasets.Dataset.from_dict(
+        {column: [Image.fromarray(each) for each in pixels], "label": [3, 0, 9, 1]}, features
+    )
     splits = {"train": whole.select([0, 1, 2]), "test": whole.select([3]), "extra": whole}
     monkeypatch.setenv("SPARRING_DATA", str(tmp_path))
     monkeypatch.setattr(datasets, "load_dataset", lambda *given, split: {source: splits}[given][split])
@@ -66,7 +74,12 @@ def test_imagenette_from_real_photographs(real_data, tmp_path, monkeypatch):
         shutil.copytree(real_data("imagenet_sample"), tmp_path / "imagenette" / split)
     monkeypatch.setenv("SPARRING_DATA", str(tmp_path))
     data = open_data(VisionSettings.preset("aroid-imagenette"), print)
-    assert data.classes[:2] == ["tench", "English springer"] and data.test.whole().tensors["x"].shape == (10, 3, 224, 224)
+    assert data.classes[:2] == ["tench", "English springer"] and data.test.whole().tensors["x"].shape == (
+        10,
+        3,
+        224,
+        224,
+    )
 
 
 def test_no_network_and_no_copy(monkeypatch, command, tmp_path):
@@ -86,8 +99,16 @@ def test_every_way_of_saving_an_image_gives_the_same_pixels(tmp_path):
     grey = np.kron(np.array([[0, 255, 255], [120, 60, 200]], np.uint8), np.ones((16, 16), np.uint8))
     image, sideways = Image.fromarray(grey), Image.Exif()
     sideways[0x0112] = 6
-    clear = Image.merge("RGBA", [Image.fromarray(grey * (grey < 255))] * 3 + [Image.fromarray(np.uint8(255) * (grey < 255))])
-    for name, each in {"l.png": image, "p.gif": image.convert("P"), "clear.png": clear, "cmyk.JPG": image.convert("CMYK"), "16.tif": Image.fromarray(grey.astype(np.uint16) * 257)}.items():
+    clear = Image.merge(
+        "RGBA", [Image.fromarray(grey * (grey < 255))] * 3 + [Image.fromarray(np.uint8(255) * (grey < 255))]
+    )
+    for name, each in {
+        "l.png": image,
+        "p.gif": image.convert("P"),
+        "clear.png": clear,
+        "cmyk.JPG": image.convert("CMYK"),
+        "16.tif": Image.fromarray(grey.astype(np.uint16) * 257),
+    }.items():
         each.save(tmp_path / name)
     image.rotate(90, expand=True).save(tmp_path / "turned.jpeg", exif=sideways)
     paths = folders.image_files(tmp_path, [])
@@ -151,5 +172,7 @@ def test_a_network_of_ones_own_is_never_imported_from_the_run(tmp_path, command)
 
 
 def test_a_timm_vit_takes_small_images(tmp_path, command):
-    command(f"train vision {QUICK} --data digits --train-size 30 --test-size 4 --model test_vit --out", tmp_path / "run")
+    command(
+        f"train vision {QUICK} --data digits --train-size 30 --test-size 4 --model test_vit --out", tmp_path / "run"
+    )
     assert sparring.load(tmp_path / "run")(torch.rand(2, 1, 8, 8)).shape == (2, 10)

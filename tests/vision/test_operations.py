@@ -37,7 +37,9 @@ SIGNED = ("rotate", "shear", "translate")
 
 
 def only(images, **chosen):
-    return space.apply(images, {head: torch.zeros(len(images), dtype=torch.long) + chosen.get(head, 0) for head in space.HEADS})
+    return space.apply(
+        images, {head: torch.zeros(len(images), dtype=torch.long) + chosen.get(head, 0) for head in space.HEADS}
+    )
 
 
 def test_the_space_is_the_papers():
@@ -51,9 +53,14 @@ def test_all_108_options_in_one_batch_match_torchvision(shape, as_bytes):
     pixels = torch.randint(20, 230, (108, *shape), dtype=torch.uint8)
     result = only(pixels if as_bytes else pixels / 255, color=torch.arange(108))
     signs = set()
-    for image, ours, (kind, size) in zip(pixels / 255, result / 255 if as_bytes else result, space.OPTIONS, strict=True):
+    for image, ours, (kind, size) in zip(
+        pixels / 255, result / 255 if as_bytes else result, space.OPTIONS, strict=True
+    ):
         signed, tolerance = kind.startswith(SIGNED), 0.51 / 255 if as_bytes else 1e-5
-        wrong = {s: ((ours - REFERENCE[kind](image, s * size)).abs() > tolerance).float().mean() for s in (1, -1)[: 1 + signed]}
+        wrong = {
+            s: ((ours - REFERENCE[kind](image, s * size)).abs() > tolerance).float().mean()
+            for s in (1, -1)[: 1 + signed]
+        }
         # A source exactly between two pixels may be rounded either way, for a whole line of a shear.
         assert min(wrong.values()) <= (0.07 if kind.startswith("shear") else 0.002 * signed), (kind, size)
         signs.add(min(wrong, key=wrong.get))
@@ -74,7 +81,9 @@ def test_cropshift_pastes_a_window_of_the_right_size_anywhere(strength):
         height, width = bottom - top + 1, right - left + 1
         row, column = divmod(int(result[top, left]) - 1, 40)
         assert (32 - height) + (40 - width) == strength and result.count_nonzero() == height * width
-        assert torch.equal(result[top : bottom + 1, left : right + 1], image[0, 0, row : row + height, column : column + width])
+        assert torch.equal(
+            result[top : bottom + 1, left : right + 1], image[0, 0, row : row + height, column : column + width]
+        )
         seen.append((40 - width, top == row and left == column))
     assert {cut for cut, _ in seen} == set(range(strength + 1)) and {still for _, still in seen} == {True, False}
 
@@ -113,7 +122,11 @@ def test_each_image_has_its_own_draw(name):
 
 
 def test_cutmix_labels_follow_the_area():
-    augmenter, labels, shares = fixed_augmenter(VisionSettings(data="svhn", augment="cutmix"), 6), torch.arange(6), set()
+    augmenter, labels, shares = (
+        fixed_augmenter(VisionSettings(data="svhn", augment="cutmix"), 6),
+        torch.arange(6),
+        set(),
+    )
     for _ in range(20):
         mixed = augmenter(Batch({"x": labels.float().view(6, 1, 1, 1).repeat(1, 3, 16, 16)}, labels))
         areas = (mixed.inputs["x"].flatten(1)[:, :, None] == labels).float().mean(1)
@@ -131,11 +144,15 @@ def test_any_size_and_dtype(policy, shape, dtype):
     images = images.byte() if dtype == torch.uint8 else (images / 255).to(dtype)
     before, result = images.clone(), policy(images)
     assert (result.shape, result.dtype) == (images.shape, dtype) and torch.equal(images, before)
-    assert result.min() >= 0 and result.max() <= (255 if dtype == torch.uint8 else 1) and (result > 0).float().mean() > 0.3
+    assert (
+        result.min() >= 0 and result.max() <= (255 if dtype == torch.uint8 else 1) and (result > 0).float().mean() > 0.3
+    )
 
 
 def test_the_uniform_policy_draws_a_kind_and_then_a_strength():
     drawn = space.draw(space.uniform_logits("color", torch.device("cpu")).expand(28_000, -1))
-    assert (space.option_kinds(drawn.device)[drawn].bincount() / 2000 - 1).abs().max() < 0.1 and len(drawn.unique()) == 108
+    assert (space.option_kinds(drawn.device)[drawn].bincount() / 2000 - 1).abs().max() < 0.1 and len(
+        drawn.unique()
+    ) == 108
     with pytest.raises(UsageError, match="1 or 3 channels"):
         UniformPolicy()(torch.rand(2, 32, 32, 3))

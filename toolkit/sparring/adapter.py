@@ -131,7 +131,7 @@ class TensorAdapter(Adapter):
 
 
 def scores_in(output: Any, examples: int) -> Tensor:
-    """The class scores, [examples, outputs], in what a model returned: a tensor, a tuple, or something with `logits`."""
+    """The class scores, [examples, outputs], in what a model returned: a tensor, a tuple, or its `logits`."""
     if isinstance(output, Mapping):
         output = output.get("logits", next(iter(output.values())) if len(output) == 1 else output)
     output = getattr(output, "logits", output)

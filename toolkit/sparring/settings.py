@@ -154,6 +154,8 @@ class Settings:
         hints = get_type_hints(type(self))
         for option in fields(self):
             name, value, flag = option.name, getattr(self, option.name), flag_of(option.name)
+            if hasattr(value, "tolist"):  # NumPy's numbers and arrays, as a grid search hands them over.
+                object.__setattr__(self, name, value := value.tolist())
             if get_origin(hints[name]) is Literal and value not in get_args(hints[name]):
                 raise unknown(name.replace("_", " "), value, get_args(hints[name]))
             if get_origin(hints[name]) is tuple:

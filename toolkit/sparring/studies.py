@@ -104,8 +104,8 @@ class Study(Results):
         """The setting, for a caption."""
         settings, count = self.settings, len(self.flags.seeds)
         return (
-            f"{settings.model}; {settings.train_size or 'all'} training and {settings.test_size or 'all'} test examples; "
-            f"{settings.epochs} epochs. Percent"
+            f"{settings.model}; {settings.train_size or 'all'} training and {settings.test_size or 'all'} test "
+            f"examples; {settings.epochs} epochs. Percent"
             + (f", mean ± standard deviation of {count} seeds." if count > 1 else "; one seed.")
         )
 

@@ -77,8 +77,8 @@ class TextTask(Task[TextSettings]):
         examples = Tokenised(self.tokenizer, texts.columns, texts.labels, self.max_length)
         if examples.truncated and name:
             self.notes.append(
-                f"{examples.truncated:,} of {len(examples):,} {name} examples are truncated to {self.max_length} tokens; "
-                "see --max-length."
+                f"{examples.truncated:,} of {len(examples):,} {name} examples are truncated to {self.max_length} "
+                "tokens; see --max-length."
             )
         return examples
 
@@ -103,8 +103,8 @@ class TextTask(Task[TextSettings]):
     def threat(self, eps: float) -> list[str]:
         return [
             "The attacker may change the word embeddings of every token but padding; the result is not a sentence.",
-            f"ε is in raw embedding values, and is {eps / self.scale:.3g} relative to this checkpoint's embedding scale "
-            f"of {self.scale:.3g}.",
+            f"ε is in raw embedding values, and is {eps / self.scale:.3g} relative to this checkpoint's embedding "
+            f"scale of {self.scale:.3g}.",
         ]
 
     def extra_figures(self, note: Callable[[str], None]) -> dict[str, Any]:
@@ -133,8 +133,8 @@ class TextTask(Task[TextSettings]):
                 [text if len(text) <= 300 else text[:300] + "…", verdict(siege.clean[row]), verdict(siege.logits[row])]
             )
         caption = (
-            "Test examples that the attack broke. It changed their embeddings and not their words, and it stops as soon "
-            "as the prediction is wrong."
+            "Test examples that the attack broke. It changed their embeddings and not their words, and it stops "
+            "as soon as the prediction is wrong."
         )
         return (
             [Exhibit("Before and after the attack", caption, columns=["Text", "Clean", "Attacked"], rows=rows)]

@@ -37,6 +37,8 @@ class AdversarialTrainer(Trainer):
     added to a `datasets.Dataset`; the radii are saved with the Trainer's checkpoints.
     """
 
+    train_dataset: Any
+
     def __init__(
         self, *args: Any, method: Method | str = "a3t", attack: PGD | None = None, awp: float = 0.0, **kwargs: Any
     ) -> None:
@@ -85,7 +87,7 @@ class AdversarialTrainer(Trainer):
         labels, index = class_numbers(inputs["labels"], len(inputs["input_ids"])), inputs.get(INDEX)
         require(
             index is not None or not self.method.uses_radii,
-            f"{type(self.method).__name__} keeps a radius for each example: give each an `index`, its position in the data.",
+            f"{type(self.method).__name__} keeps a radius for each example: give each its position as `index`.",
         )
         if index is not None:
             self.radii.reserve(int(index.max()) + 1, labels.device)

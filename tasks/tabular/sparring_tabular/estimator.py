@@ -237,7 +237,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         return self.evaluate(X, y, eps=eps).adversarial
 
     def robust_score(self, X: Any, y: Any, *, eps: float | None = None) -> float:
-        """The accuracy under attack: an upper bound. The evaluation's warnings about the model are raised as warnings."""
+        """The accuracy under attack: an upper bound. Doubts about the model are raised as warnings."""
         result = self.evaluate(X, y, eps=eps)
         for caveat in result.warnings:
             if caveat.code != "few-examples":
@@ -264,7 +264,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
             return frame
         require(
             frame.shape[1] == self.n_features_in_,
-            f"X has {frame.shape[1]} features, but AdversarialClassifier is expecting {self.n_features_in_} features as input.",
+            f"X has {frame.shape[1]} features, but AdversarialClassifier is expecting {self.n_features_in_} "
+            "features as input.",
         )
         return frame.set_axis(self.schema_.columns, axis=1)
 

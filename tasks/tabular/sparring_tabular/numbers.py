@@ -109,6 +109,6 @@ def _mark(name: str, column: _Column, decimal: str | None, seen: set[str], semic
     if not seen and ("," if semicolons else ".") in marked.iloc[0]:
         return "," if semicolons else "."
     raise UsageError(
-        f"Row {marked.index[0]} has {marked.iloc[0]!r} in the column {name!r}, where the mark could set off thousands or "
-        "decimals. Name the decimal mark: --decimal . or --decimal ,"
+        f"Row {marked.index[0]} has {marked.iloc[0]!r} in the column {name!r}, where the mark could set off "
+        "thousands or decimals. Name the decimal mark: --decimal . or --decimal ,"
     )

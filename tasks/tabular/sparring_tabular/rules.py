@@ -33,7 +33,7 @@ class Encoder:
 
 
 class Rules(nn.Module):
-    """Buffers named in the plural have one value per numeric column, in its own units; the others, one per encoded value.
+    """Buffers named in the plural are per numeric column, in its own units; the others are per encoded value.
 
     Args:
         threat: already resolved against the schema.
@@ -96,7 +96,8 @@ class Rules(nn.Module):
             "singles": flags(single), "mask": mask, "scale": wide(units / encoder.std, 1),
             "lower": wide((lows - leeway - encoder.mean) / encoder.std, 0),
             "upper": wide((highs + leeway - encoder.mean) / encoder.std, 1),
-            "rises_only": wide(flags(threat.increase_only), 0) > 0, "falls_only": wide(flags(threat.decrease_only), 0) > 0,
+            "rises_only": wide(flags(threat.increase_only), 0) > 0,
+            "falls_only": wide(flags(threat.decrease_only), 0) > 0,
             "whole": wide(integers, 0) > 0, "spread": wide(encoder.std, 1),
             "slots": slots, "real_slots": real_slots, "blocks": blocks,
         }  # fmt: skip

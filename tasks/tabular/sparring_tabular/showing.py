@@ -79,7 +79,7 @@ def attacked_rows(siege: Siege, adapter: RowAdapter, schema: Schema, classes: li
         axes.barh(range(len(top)), shares[top], color=ROBUST, tick_label=[schema.used[at][:40] for at in top])
         axes.set(xlabel="share of the attack's effect")
         percent_axis(axes.xaxis)
-        caption = f"Over {len(broken)} broken test row(s): how much of the wrong margin goes when one column's change is undone."
+        caption = f"Over {len(broken)} broken test row(s): the margin lost when one column's change is undone."
         used = Exhibit("The columns that the attacker used", caption, png=png_of(drawn))
 
     def change(row: int, at: int) -> str:

@@ -61,7 +61,7 @@ class ThreatModel:
             require(
                 isinstance(amount, Real) and 0 <= amount < math.inf,
                 f"The budget of {column!r} must be a number, 0 or more, not {amount!r}.",
-            )  # type: ignore[operator]
+            )
         for column, ends in self.ranges.items():
             sound = (
                 isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(end, Real | None) for end in ends)
@@ -129,7 +129,7 @@ class ThreatModel:
 
         lists = {role: sorted({column(name, role) for name in getattr(self, role)}) for role in COLUMN_LISTS}
         threat = ThreatModel(
-            **lists,  # type: ignore[arg-type]
+            **lists,
             budgets={column(name, "budgets"): float(amount) for name, amount in self.budgets.items()},
             ranges={
                 column(name, "ranges"): [end if math.isfinite(end) else None for end in ends_of(ends)]

@@ -127,7 +127,7 @@ def _from_hub(name: str) -> tuple[Source, Source, list[str], tuple[int, ...]]:
         def read(rows: Tensor) -> Examples:
             pixels = np.empty((len(rows), 32, 32, 3), np.uint8)
             for position, cell in enumerate(table[column].take(rows.numpy())):
-                pixels[position] = Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB")
+                pixels[position] = np.asarray(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB"))
             return TensorExamples({"x": torch.from_numpy(pixels).permute(0, 3, 1, 2)}, labels[rows])
 
         return Source(labels, read)

@@ -34,5 +34,5 @@ def attacked_images(siege: Siege, classes: list[str]) -> list[Exhibit]:
             bottom.set_xlabel(classes[int(siege.logits[row].argmax())][:16], color=ROBUST)
         for axes, name in zip(grid[:, 0], ("clean", "change", "attacked"), strict=True):
             axes.set_ylabel(name)
-        caption = "Test images that the attack broke, with the true class above and the new prediction below. The change is magnified."
+        caption = "Broken test images, with the true class above and the prediction below. The change is magnified."
         return [Exhibit("Before and after the attack", caption, png=png_of(drawn))]

@@ -33,7 +33,7 @@ class VisionTask(Task[VisionSettings]):
     def __init__(self, settings: VisionSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
         super().__init__(settings)
         opened = None if saved is None else load_model(saved, model)
-        data = open_data(settings, self.notes.append, opened and opened.shape)
+        data = open_data(settings, self.notes.append, None if opened is None else opened.shape)
         self.classes = data.classes
         check_budget(settings.eps, settings.norm, (0, 1), torch.Size(data.shape).numel())
         if model is None and ":" in settings.model and saved is None:
@@ -103,5 +103,5 @@ def image_adapter(classifier: ImageClassifier) -> TensorAdapter:
         outputs == count, f"The model gives {outputs} logits, and the data has {count} classes. Change its last layer."
     )
     if adapter.channels_last:
-        classifier.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        classifier.to(memory_format=torch.channels_last)
     return adapter

@@ -14,7 +14,7 @@ TINY = 1e-30
 def per_example(value: Tensor | float, like: Tensor) -> Tensor | float:
     """Shape one value per example so that it broadcasts against `like`."""
     if not isinstance(value, Tensor):
-        return value
+        return float(value)
     return value.to(like.device, torch.float32).reshape(-1, *[1] * (like.ndim - 1))
 
 
@@ -98,7 +98,7 @@ class LinfBall(Ball):
     def project(self, delta: Tensor) -> Tensor:
         if self._box is None:
             radius = self._stretch(self.zeros().add_(self.eps))
-            self._box = (-radius).clamp_(min=self.least), radius.clamp(max=self.most)  # type: ignore[arg-type]
+            self._box = (-radius).clamp_(min=self.least), radius.clamp(max=self.most)
         return delta.clamp(*self._box)
 
     def propose(self, delta: Tensor, window: Tensor, signs: Tensor) -> Tensor:
@@ -145,7 +145,7 @@ class L2Ball(Ball):
             left = (self.eps**2 - total(limits.masked_fill(inside, 0))).clamp(min=0)
             grown = (left / total(squares * inside).clamp(min=TINY)).sqrt().clamp(max=1)
             factor = torch.maximum(factor, grown)
-        return (delta * factor).clamp(min=self.least).clamp(max=self.most)  # type: ignore[arg-type]
+        return (delta * factor).clamp(min=self.least).clamp(max=self.most)
 
     def propose(self, delta: Tensor, window: Tensor, signs: Tensor) -> Tensor:
         size = math.exp(-3 * torch.rand(()).item())  # From coarse to fine, as no one size suits a whole search.

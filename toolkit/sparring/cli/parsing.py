@@ -84,7 +84,7 @@ def parse_settings(
         text = f"Other defaults for the flags above: {', '.join(presets)}."
         specs.append(("preset", Annotated[str | None, tyro.conf.arg(help=text)], None))
     flags = make_dataclass("Flags", specs, kw_only=True)
-    parsed = tyro.cli(flags, prog=program, description=description, args=arguments)
+    parsed: Any = tyro.cli(flags, prog=program, description=description, args=arguments)
 
     def build(source: Any) -> Any:
         return source(**{option.name: getattr(parsed, option.name) for option in fields(source)})

@@ -146,12 +146,12 @@ def as_found(model: nn.Module) -> Iterator[nn.Module]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         if prepared:
-            model.forward = model._original_forward  # type: ignore[method-assign,assignment]
+            model.forward = model._original_forward
         with seeded(device_of(model), "evaluate"):
             yield model
     finally:
         if prepared:
-            model.forward = prepared  # type: ignore[method-assign]
+            model.forward = prepared
         for buffer, before in buffers:
             buffer.data.copy_(before)
         random.setstate(python_state)

@@ -7,6 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from sparring.adapter import Adapter, eval_mode
+from sparring.adversary.gradients import autograd_on
 from sparring.examples import Examples
 from sparring.settings import Settings
 
@@ -27,7 +28,8 @@ class Cost:
     @classmethod
     def of(cls, adapter: Adapter, examples: Examples, settings: Settings) -> "Cost":
         batch = examples.batch(torch.arange(min(8, len(examples)))).to(adapter.device)
-        with eval_mode(adapter), torch.no_grad(), FlopCounterMode(display=False) as counter:
+        # The counter's module hooks fail on DeBERTa under no_grad.
+        with eval_mode(adapter), autograd_on(), FlopCounterMode(display=False) as counter:
             adapter(batch)
         forward = max(1e5, counter.get_total_flops() / len(batch)) / FLOPS_PER_SECOND[adapter.device.type]
         trained = max(1, settings.batch_size // settings.accumulate)

@@ -147,7 +147,7 @@ class Judge:
         )
 
     def _curve(self, main: Siege) -> Tensor:
-        """An example that stands at one budget stands at every smaller one, so each attack takes only those in doubt."""
+        """An example that stands at one budget stands at every smaller one, so only those in doubt are attacked."""
         correct, at = main.clean.argmax(1) == main.labels, {self.eps: main.standing}
 
         def survivors(doubtful: Tensor, eps: float) -> Tensor:

@@ -123,7 +123,7 @@ def summarise(
         clean_interval=wilson_interval(verdicts.clean_accuracy, count),
         robust_interval=wilson_interval(verdicts.robust_accuracy, count),
         examples=count,
-        eps=judge.eps,
+        eps=float(judge.eps),
         norm=judge.norm,
         attacks={
             name: int(left) / count for name, left in zip(verdicts.attacks, verdicts.standing.sum(0), strict=True)

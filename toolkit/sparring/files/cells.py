@@ -94,6 +94,7 @@ def _delimited(path: Path, layout: FileFlags, note: Note, expected: Sequence[str
         raise UnicodeError
     require(any(line.strip() for line in lines), f"{path} is empty.")
     start = layout.skip_rows or next(number for number, line in enumerate(lines) if line.strip())
+    quote: str | bool
     if len(expected) == 1 and start < len(lines) and simplified(lines[start].strip('"\n')) == simplified(expected[0]):
         separator, quote, titles = "\x1f", '"', 0  # A file of one column, so its commas are part of the text.
     else:
@@ -117,7 +118,11 @@ def _delimited(path: Path, layout: FileFlags, note: Note, expected: Sequence[str
             path,
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=start, encoding=layout.encoding, use_threads=False),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, quote_char=quote, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=odd_row
+                delimiter=separator,
+                quote_char=quote,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=odd_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
@@ -185,7 +190,7 @@ def _with_header(
         unnamed_index = grid.shape[1] == 2 and grid.iat[0, 0] == ""
         if (titles := int(full.argmax())) and not unnamed_index:
             note(f"{path.name}: skipped {titles} row(s) above the table, from {' '.join(grid.iloc[0]).strip()[:40]!r}.")
-            grid = grid.iloc[titles:]
+            grid = grid.iloc[titles:].loc[:, lambda rest: rest.ne("").astype(bool).any()]
     named = {*map(simplified, expected)} & {*map(simplified, grid.iloc[0])}
     if not (named or _has_header(grid.head(1000)) if layout.header is None else layout.header):
         note(f"{path.name} has no header, so its columns are column1 to column{grid.shape[1]}; see --header.")

@@ -1,5 +1,7 @@
 """The per-example losses that the methods' equations are written in. Logits are [examples, classes]."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -45,7 +47,7 @@ class _KnownGradient(torch.autograd.Function):
         return None, None, *torch._foreach_mul(context.gradients, outer)
 
 
-def with_gradients(value: Tensor, weights: list[Tensor], gradients: list[Tensor | None]) -> Tensor:
+def with_gradients(value: Tensor, weights: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> Tensor:
     """A loss whose `backward` delivers gradients that were already computed, to the weights that have one."""
     known = [(weight, gradient) for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None]
     if not known:

@@ -1,6 +1,7 @@
 """Several runs side by side, with every reason why they may not be comparable."""
 
 import os
+import re
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -67,8 +68,8 @@ def seed_groups(runs: Sequence[Run]) -> dict[str, list[Run]]:
     named: dict[str, list[Run]] = {}
     for members in groups.values():
         name = members[0][0]
-        if len(members) > 1 and (stem := os.path.commonprefix([each for each, _ in members]).removesuffix("seed")):
-            name = name if stem.rstrip("-_/") in named else stem.rstrip("-_/")
+        if len(members) > 1 and (stem := re.sub(r"[-_/]?(seed)?\d+$", "", name)) and stem not in named:
+            name = stem
         named[name] = [run for _, run in members]
     return named
 

@@ -62,5 +62,5 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
 def check_version(path: Path, version: Any) -> None:
     require(
         isinstance(version, int) and version <= FORMAT_VERSION,
-        f"{path} has format_version {version}, from a newer Sparring; this one reads up to {FORMAT_VERSION}. Upgrade it.",
+        f"{path} has format_version {version}, from a newer Sparring, and this one reads {FORMAT_VERSION}: upgrade.",
     )

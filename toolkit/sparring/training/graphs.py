@@ -68,7 +68,7 @@ class _Replay(torch.autograd.Function):
         return logits
 
     @staticmethod
-    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None, None]:
         delta, recording, batch, passes = context.call
         if recording.passes != passes:  # Another pass has overwritten this one's activations.
             recording.run(batch, delta)

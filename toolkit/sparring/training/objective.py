@@ -106,7 +106,7 @@ def attack_pass(adapter: Adapter, *, bf16: bool, graphs: bool = True, compile: b
 
 
 class _Compiled:
-    """`torch.compile` over the attack's pass, for batches of the first size seen; a last, smaller one is not worth it."""
+    """`torch.compile` over the attack's pass, for batches of the first size seen; a last, smaller one runs as is."""
 
     def __init__(self, forward: Forward, adapter: Adapter) -> None:
         self.forward, self.adapter, self.size = forward, adapter, 0

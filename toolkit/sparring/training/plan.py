@@ -41,7 +41,7 @@ def planned_adversary(settings: Settings) -> PGD:
     )
     require(
         0 < step_size <= 10 * settings.eps or settings.eps == 0,
-        f"--step-size {step_size:g} does not suit --eps {settings.eps:g}. Both are in one unit, such as 2/255 and 8/255.",
+        f"--step-size {step_size:g} does not suit --eps {settings.eps:g}. They share a unit, as in 2/255 and 8/255.",
     )
     sigma = settings.sigma_share * settings.eps if settings.sigma is None else settings.sigma
     return PGD(settings.eps, steps=settings.steps, step_size=step_size, sigma=sigma, norm=settings.norm)

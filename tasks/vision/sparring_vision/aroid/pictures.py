@@ -1,4 +1,4 @@
-"""The pictures of AROID's Appendix D. A bar stacks the chances of a head's options; the gap above it is the identity."""
+"""The pictures of AROID's Appendix D. A bar stacks the chances of a head's options, all but the identity."""
 
 from collections.abc import Sequence
 from typing import Any

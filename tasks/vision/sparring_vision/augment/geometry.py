@@ -24,7 +24,7 @@ def between(images: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor
 
 def up_to(images: Tensor, most: Tensor | int) -> Tensor:
     """A uniform whole number from 0 to `most` for each image."""
-    return between(images, 0, most + 1).long().clamp(max=most)  # type: ignore[arg-type]
+    return between(images, 0, most + 1).long().clamp(max=most)
 
 
 def _span(length: int, start: Tensor, size: Tensor | int) -> Tensor:
