@@ -12,7 +12,7 @@ from sparring.studies import Study, figures, recipe
 from sparring_vision import VisionSettings
 
 SETTINGS = {
-    "data": "cifar10", "model": "small-cnn", "epochs": 5, "test_eps": 8 / 255, "test_size": 2000, "curve": False,
+    "data": "cifar10", "model": "small-cnn", "epochs": 8, "test_eps": 8 / 255, "test_size": 2000, "curve": False,
     "seeds": (0, 1, 2),
 }  # fmt: skip
 CPU = {"train_size": 10_000, "epochs": 3, "steps": 3, "test_size": 500, "device": "cpu", "seeds": (0,)}
@@ -21,7 +21,7 @@ CPU = {"train_size": 10_000, "epochs": 3, "steps": 3, "test_size": 500, "device"
 def study(study: Study) -> None:
     from sparring.reports.charts import tradeoff_chart
 
-    rows = {"a3t at 8": {"method": "a3t"}} | {f"at at {k}": {"method": "at", "eps": k / 255} for k in (8, 5, 3)}
+    rows = {"a3t at 8": {"method": "a3t"}} | {f"at at {k}": {"method": "at", "eps": k / 255} for k in (8, 6, 4, 2)}
     runs = study.train(rows)
     points = {
         f"{name}/255": [(run.metrics["clean_accuracy"], run.metrics["robust_accuracy"]) for run in each]
