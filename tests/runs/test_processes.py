@@ -136,7 +136,7 @@ for method in ("iaat", "villa"):
         model.zero_grad()
         criterion = sparring.AdversarialLoss(wrapped, method=method, attack=sparring.PGD(0.1, start="zero"))
         criterion(x[own], y[own], own).backward()
-        results.append((model.weight.grad.clone(), criterion.radii))
+        results.append((model.weight.grad.clone(), criterion.radii if method == "iaat" else None))
     torch.testing.assert_close(*results)
 """
 

@@ -76,7 +76,7 @@ def attacked_rows(siege: Siege, adapter: RowAdapter, schema: Schema, classes: li
     top = shares.argsort(descending=True)[: min(SHOWN_COLUMNS, int(changed.any(0).sum()))].flip(0).tolist()
     with figure(9, 0.9 + 0.22 * len(top)) as drawn:
         axes = drawn.subplots()
-        axes.barh(range(len(top)), shares[top], color=ROBUST, tick_label=[schema.used[at][:40] for at in top])
+        axes.barh(range(len(top)), shares[top].numpy(), color=ROBUST, tick_label=[schema.used[at][:40] for at in top])
         axes.set(xlabel="share of the attack's effect")
         percent_axis(axes.xaxis)
         caption = f"Over {len(broken)} broken test row(s): the margin lost when one column's change is undone."

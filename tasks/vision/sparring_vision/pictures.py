@@ -12,7 +12,7 @@ SHOWN = 8
 
 def show_image(axes: Any, image: Tensor) -> None:
     pixels = image.detach().cpu().clamp(0, 1).permute(1, 2, 0)
-    axes.imshow(pixels.expand(-1, -1, 3) if len(image) == 1 else pixels, interpolation="nearest")
+    axes.imshow(pixels.expand(-1, -1, 3).numpy(), interpolation="nearest")
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
 

@@ -77,7 +77,7 @@ def _sheet(path: Path, layout: FileFlags, note: Note) -> pd.DataFrame:
             raise unknown("sheet", name, book.sheet_names)
         if len(book.sheet_names) > 1 and layout.sheet is None:
             note(f"{path.name}: read the first of {len(book.sheet_names)} sheets, {name!r}; --sheet picks another.")
-        grid = book.parse(name, header=None, dtype=object, na_filter=False).astype(str).astype(TEXT)
+        grid = pd.read_excel(book, name, header=None, dtype=object, na_filter=False).astype(str).astype(TEXT)
     grid.index += 1
     grid.attrs["separator"] = ","
     return grid.iloc[layout.skip_rows or 0 :]

@@ -47,7 +47,7 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
         model: for images, a network of your own from [0, 1] images to logits, in place of `settings.model`.
     """
     settings = settings if method is None else replace(settings, method=name_of(method))
-    planned_method(settings, method)
+    planned_method(settings, method), planned_adversary(settings)  # Their mistakes must not wait for the data.
     processes, run = Processes.launched(settings.device), Run(settings.folder)
     with ExitStack() as stack:
         stack.enter_context(seeded(processes.device, settings.seed, "initial weights"))

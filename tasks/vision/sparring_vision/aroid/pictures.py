@@ -27,7 +27,8 @@ def _bars(axes: Any, head: str, positions: Sequence[float], chances: Tensor, wid
             if head == "color"
             else colormaps["Blues"](0.2 + 0.8 * option / len(chances.T))
         )
-        axes.bar(positions, chance, width, below, color=colour, label=KINDS[option] if head == "color" else None)
+        label = KINDS[option] if head == "color" else None
+        axes.bar(positions, chance.numpy(), width, below.numpy(), color=colour, label=label)
         below = below + chance
     axes.set(ylim=(0, 1), yticks=[0, 0.5, 1])
 
