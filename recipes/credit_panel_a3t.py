@@ -17,7 +17,8 @@ from sparring import FileFlags
 from sparring.cli.parsing import as_command
 from sparring.errors import require
 from sparring.examples import checksum
-from sparring.files.cells import find_column, read_cells
+from sparring.files.cells import read_cells
+from sparring.files.names import find_column
 from sparring.reports.charts import percent_axis
 from sparring.reports.exhibits import figure, png_of
 from sparring.runs.storage import read_json, write_json

@@ -9,9 +9,11 @@ import torch
 
 import sparring
 from sparring import UsageError
+from sparring.files.labels import class_numbers_of, classes_in
 from sparring.files.predictions import write_csv
 from sparring_tabular import TableSettings
 from sparring_tabular.data import open_data
+from sparring_tabular.schema import Schema
 
 TABLE = pd.DataFrame(
     {
@@ -38,6 +40,7 @@ VARIANTS = {
     "a spare column and spaces": GERMAN.replace("\n", ";\n").replace(";", " ; "),
     "letter case": CSV.replace("fraud", " Fraud"),
     "markers of a gap": CSV.replace("\n,", "\nN/A,"),
+    "integers that have been floats": TABLE.astype({"count": float}).to_csv(index=False),
     "two files joined": "".join(TABLE.head(6).to_csv(index=False) for _ in range(2)),
 }
 
@@ -65,6 +68,26 @@ def test_parquet_and_a_workbook_with_a_title(tmp_path):
         book.sheets["Sheet1"]["A1"] = "Payments"
     check(tmp_path / "table.parquet")
     check(tmp_path / "table.xlsx")
+
+
+def test_a_formulas_error_is_a_missing_cell(tmp_path):
+    TABLE.assign(amount=TABLE["amount"].astype(object).fillna("#DIV/0!")).to_excel(tmp_path / "table.xlsx", index=False)
+    check(tmp_path / "table.xlsx")
+
+
+def test_accountants_negatives_and_whole_amounts(tmp_path):
+    (tmp_path / "table.csv").write_text("balance,price,fraud\n4.5-,3.00,no\n(2.25),10.00,yes\n7,5.00,no\n")
+    features = read(tmp_path / "table.csv")[0]
+    assert features["balance"].tolist() == [-4.5, -2.25, 7] and features["price"].dtype.kind == "f"
+
+
+@pytest.mark.parametrize("spelling", ["São\u00a0Tomé", "Sa\u0303o Tome\u0301", "Ｓão  tomé."])
+def test_another_spelling_is_no_other_class_or_category(spelling):
+    names = pd.Series(["São Tomé", "Oslo", "São Tomé", spelling], name="city")
+    assert class_numbers_of(names, classes := classes_in(names, print)).tolist() == [1, 0, 1, 1]
+    schema = Schema.fit(names.to_frame(), print)
+    assert classes == schema.categorical[0].categories == ["Oslo", "São Tomé"]
+    assert schema.read(names.to_frame(), print)["codes"][:, 0].tolist() == [1, 0, 1, 1]
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from sparring.errors import UsageError, require, unknown
-from sparring.files.cells import Note, find_column, read_cells, simplified
+from sparring.files.cells import Note, read_cells
 from sparring.files.labels import class_numbers_of, classes_in, label_column, labelled_rows
+from sparring.files.names import find_column, simplified
 from sparring.files.sources import downloading, hub_split, local_copy
 from sparring.runs.storage import read_json
 from sparring.task import own_test_rows
@@ -82,6 +83,7 @@ def open_data(settings: TextSettings, note: Note) -> TextData:
 def texts_in(frame: pd.DataFrame, columns: list[str], note: Note) -> list[list[str]]:
     found = [frame[find_column(name, frame.columns, "text column")] for name in columns]
     texts = [["" if pd.isna(cell) is True else str(cell).strip() for cell in cells.tolist()] for cells in found]
+    require(any(map(any, texts)), f"The text column {columns[0]!r} is empty. Check the file, and --text.")
     if empty := sum(not text for column in texts for text in column):
         note(f"{empty:,} cell(s) of text are empty, and are read as the empty text.")
     return texts

@@ -6,9 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from sparring.errors import UsageError, first_line, require, unknown
-from sparring.files.cells import Note, find_column, read_cells
+from sparring.files.cells import Note, read_cells
 from sparring.files.flags import FileFlags
 from sparring.files.labels import label_column, labelled_rows
+from sparring.files.names import find_column
 from sparring.files.sources import downloading, local_copy
 from sparring_tabular.numbers import typed
 from sparring_tabular.schema import Schema

@@ -8,6 +8,7 @@ from pandas.api import types
 from torch import Tensor
 
 from sparring.files.labels import label_names
+from sparring.files.names import folded
 from sparring_tabular.schema import Schema
 
 
@@ -40,7 +41,7 @@ def with_cells(
 def _category_values(cells: pd.Series, categories: list[str]) -> list[Any]:
     """Each category as this column writes it: by its own example if it has one, and otherwise by its type."""
     known = pd.Series(cells.cat.categories if isinstance(cells.dtype, pd.CategoricalDtype) else cells.dropna().unique())
-    examples = dict(zip(label_names(known).str.casefold(), known, strict=True))
+    examples = dict(zip(label_names(known).map(folded), known, strict=True))
     kind = types.infer_dtype(known)
 
     def value(name: str) -> Any:
@@ -48,7 +49,7 @@ def _category_values(cells: pd.Series, categories: list[str]) -> list[Any]:
             return name.casefold() == "true"
         return pd.to_numeric(name) if kind in ("integer", "floating") else name
 
-    return [examples[name.casefold()] if name.casefold() in examples else value(name) for name in categories]
+    return [examples[folded(name)] if folded(name) in examples else value(name) for name in categories]
 
 
 def limits_of(frame: pd.DataFrame, schema: Schema) -> tuple[dict[str, tuple[int, int]], frozenset[str]]:

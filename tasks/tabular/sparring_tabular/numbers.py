@@ -8,7 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from sparring.errors import UsageError
-from sparring.files.cells import TEXT, Note, simplified
+from sparring.files.cells import TEXT, Note
+from sparring.files.names import simplified
 
 MISSING = ["", "?", "-", "--", "–", ".", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"]
 SIGNS = "$€£¥₹%"
@@ -68,13 +69,18 @@ def _plain(cells: pd.Series) -> pd.Series | None:
     for kind in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
             array[:100].cast(kind)
-            return pd.Series(array.cast(kind).to_numpy(zero_copy_only=False), index=cells.index)
+            numbers = pd.Series(array.cast(kind).to_numpy(zero_copy_only=False), index=cells.index)
+            # pandas and R write the integer 3 as 3.0 once it has been a float. An amount is written 3.00.
+            whole = numbers.notna().all() and all(part.str.endswith(".0").all() for part in (cells.head(100), cells))
+            return numbers.astype("int64") if whole and numbers.abs().max() < 2**53 else numbers
     return None
 
 
 def _examine(name: str, raw: pd.Series, required: bool, note: Note) -> _Column | None:
     cells = raw.mask(raw.str.lower().isin(MISSING)).str.replace("−", "-")
-    cells = cells.str.replace(f"[{SIGNS}]", "", regex=True).str.strip().str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+    cells = cells.str.replace(f"[{SIGNS}]", "", regex=True).str.strip()
+    for negative in (r"^\((.*)\)$", r"^(.*\d)-$"):  # As accountants write them.
+        cells = cells.str.replace(negative, r"-\1", regex=True)
     for _ in range(2):  # Spaces and apostrophes between thousands; matches cannot overlap, hence twice.
         cells = cells.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True)
     present = cells.dropna()

@@ -15,8 +15,9 @@ from pandas.api import types
 from torch import Tensor
 
 from sparring.errors import UsageError, require
-from sparring.files.cells import MAX_COLUMNS, Note, find_column, simplified
+from sparring.files.cells import MAX_COLUMNS, Note
 from sparring.files.labels import label_names
+from sparring.files.names import find_column, folded, simplified
 
 MAX_CATEGORIES = 2000
 MAX_WIDTH = 20_000
@@ -99,8 +100,8 @@ class Schema:
         codes, unseen = np.empty((len(frame), len(self.categorical)), np.int64), {}
         for position, block in enumerate(self.categorical):
             found, names = pd.factorize(label_names(frame[self.locate(block.name, frame)]))
-            known = {name.casefold(): code for code, name in enumerate(block.categories)}
-            codes[:, position] = np.array([known.get(name.casefold(), -1) for name in names])[found]
+            known = {folded(name): code for code, name in enumerate(block.categories)}
+            codes[:, position] = np.array([known.get(folded(name), -1) for name in names])[found]
             gaps[block.name] = int(names.isin(NO_CATEGORY)[found].sum())
             unseen[block.name] = int((codes[:, position] < 0).sum()) - gaps[block.name]
         for counts, what in (
@@ -188,11 +189,11 @@ def _numeric(name: str, cells: pd.Series) -> Numeric:
 def _categorical(name: str, cells: pd.Series, note: Note) -> Categorical:
     spellings: dict[str, str] = {}
     for spelling in label_names(cells).value_counts().index.difference(NO_CATEGORY, sort=False):
-        if (usual := spellings.setdefault(spelling.casefold(), spelling)) != spelling:
+        if (usual := spellings.setdefault(folded(spelling), spelling)) != spelling:
             note(f"In the column {name!r}, {spelling!r} is read as {usual!r}.")
     require(
         0 < len(spellings) <= MAX_CATEGORIES,
         f"The column {name!r} has {len(spellings):,} categories; the limit is {MAX_CATEGORIES:,}. Group the rare ones, "
         "or ignore the column.",
     )
-    return Categorical(name, sorted(spellings.values(), key=str.casefold))
+    return Categorical(name, sorted(spellings.values(), key=folded))

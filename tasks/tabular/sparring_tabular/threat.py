@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 
 from sparring.errors import UsageError, first_line, require, unknown
-from sparring.files.cells import find_column
 from sparring.files.labels import label_names
+from sparring.files.names import find_column, folded
 from sparring_tabular.schema import Schema
 
 COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_only")
@@ -82,6 +82,7 @@ class ThreatModel:
             values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeError) as error:
             raise UsageError(f"{path} is not valid TOML in UTF-8: {first_line(error)}.") from error
+        require(values, f"{path} has no rules. Write some, or leave it out for the default threat model.")
         known = [option.name for option in fields(cls)]
         for key in values:
             if key.replace("-", "_") not in known:
@@ -191,9 +192,7 @@ def ends_of(ends: Sequence[float | None]) -> tuple[float, float]:
 
 def _class_named(wanted: Any, classes: Sequence[str]) -> str:
     name = label_names(pd.Series([wanted])).iloc[0]
-    matches = [each for each in classes if each == name] or [
-        each for each in classes if each.casefold() == name.casefold()
-    ]
+    matches = [each for each in classes if each == name] or [each for each in classes if folded(each) == folded(name)]
     if not matches:
         raise unknown("attacked_class", wanted, classes)
     return matches[0]

@@ -15,6 +15,7 @@ from torch import Tensor
 from sparring import console
 from sparring.errors import UsageError, first_line, require
 from sparring.examples import Examples, TensorExamples, checksum
+from sparring.files.names import folded
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
 MAX_PIXELS = 150_000_000
@@ -83,13 +84,11 @@ def class_files(folder: Path, note: Note, classes: Sequence[str] | None = None) 
     )
     note_strays(strays, note)
     names = list(found if classes is None else classes)
-    numbers = {name.casefold(): number for number, name in enumerate(names)}
-    require(len(numbers) == len(names), f"Two class folders in {folder} differ only in letter case. Merge them.")
+    numbers = {folded(name): number for number, name in enumerate(names)}
+    require(len(numbers) == len(names), f"Two class folders in {folder} differ only in case or spacing. Merge them.")
     for name in found:
-        require(
-            name.casefold() in numbers, f"{folder / name} is none of the training classes: {', '.join(names[:20])}."
-        )
-    labels = torch.tensor([numbers[name.casefold()] for name, files in found.items() for _ in files])
+        require(folded(name) in numbers, f"{folder / name} is none of the training classes: {', '.join(names[:20])}.")
+    labels = torch.tensor([numbers[folded(name)] for name, files in found.items() for _ in files])
     return [path for files in found.values() for path in files], labels, names
 
 

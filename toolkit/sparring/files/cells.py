@@ -3,10 +3,9 @@
 import csv
 import itertools
 import json
-import re
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ import pyarrow.csv
 
 from sparring.errors import UsageError, first_line, require, unknown
 from sparring.files.flags import FileFlags
+from sparring.files.names import simplified
 
 MAX_COLUMNS = 10_000
 MAX_TITLE_ROWS = 20
@@ -77,7 +77,8 @@ def _sheet(path: Path, layout: FileFlags, note: Note) -> pd.DataFrame:
             raise unknown("sheet", name, book.sheet_names)
         if len(book.sheet_names) > 1 and layout.sheet is None:
             note(f"{path.name}: read the first of {len(book.sheet_names)} sheets, {name!r}; --sheet picks another.")
-        grid = pd.read_excel(book, name, header=None, dtype=object, na_filter=False).astype(str).astype(TEXT)
+        grid = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+    grid = grid.where(grid.notna(), "").astype(str).astype(TEXT)  # A formula's error is a missing cell.
     grid.index += 1
     grid.attrs["separator"] = ","
     return grid.iloc[layout.skip_rows or 0 :]
@@ -217,20 +218,3 @@ def _has_header(grid: pd.DataFrame) -> bool:
     if not of_numbers.any():
         return not (recurs.sum() > 0 and below.eq(first).sum().max() > 0.1 * len(below) > 1)
     return not (numeric.iloc[0][of_numbers].all() and (of_numbers.iloc[-1] or recurs.iloc[-1] or len(below) < 5))
-
-
-def simplified(name: object) -> str:
-    """A name without the differences that people do not mean: case, spacing and separators."""
-    return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
-
-
-def find_column(name: object, columns: Iterable[Any], role: str = "column") -> Any:
-    """The column of that name, in any letter case."""
-    columns = list(columns)
-    if name in columns:
-        return name
-    matches = [column for column in columns if simplified(column) == simplified(name)]
-    require(len(matches) < 2, f"The {role} {name!r} could be any of {matches}. Write it exactly.")
-    if not matches:
-        raise unknown(role, name, columns)
-    return matches[0]

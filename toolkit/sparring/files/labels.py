@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from sparring.errors import UsageError, require
-from sparring.files.cells import Note, find_column, simplified
+from sparring.files.cells import Note
+from sparring.files.names import find_column, folded, simplified
 
 MAX_CLASSES = 1000
 USUAL_NAMES = ("label", "labels", "target", "class", "y")
@@ -42,10 +43,6 @@ def labelled_rows(frame: pd.DataFrame, column: str, note: Note) -> tuple[pd.Data
     return frame[~missing], names[~missing]
 
 
-def _loosely(name: str) -> str:
-    return " ".join(name.split()).casefold().removesuffix(".")
-
-
 def classes_in(names: pd.Series, note: Note) -> list[str]:
     """The class names: in numerical order if they are numbers, and otherwise alphabetical."""
     spellings: dict[str, str] = {}
@@ -63,23 +60,22 @@ def classes_in(names: pd.Series, note: Note) -> list[str]:
         f"{MAX_CLASSES:,} classes, with two rows each on average. Name a column of classes with --label.",
     )
     for name in counts.index:
-        if (usual := spellings.setdefault(_loosely(name), name)) != name:
+        if (usual := spellings.setdefault(folded(name), name)) != name:
             note(f"The label {name!r} is read as {usual!r}.")
     classes = list(spellings.values())
     require(len(classes) > 1, f"The label {names.name!r} is always {classes[0]!r}. A classifier needs two classes.")
     if numbers.isna().any():
-        return sorted(classes, key=_loosely)
+        return sorted(classes, key=folded)
     return sorted(classes, key=lambda name: float(name.replace(",", ".")))
 
 
 def class_numbers_of(names: pd.Series, classes: Sequence[str]) -> Tensor:
-    """Case, spacing and a final full stop make no other class: UCI's adult.test writes ">50K." for ">50K"."""
-    known = {_loosely(name): number for number, name in enumerate(classes)}
+    known = {folded(name): number for number, name in enumerate(classes)}
     codes, values = pd.factorize(names)
     for code, value in enumerate(values):
-        if _loosely(value) not in known:
+        if folded(value) not in known:
             raise UsageError(
                 f"Row {names.index[codes == code][0]} has the label {value!r}, which is none of the training data's "
                 f"classes ({', '.join(classes[:20])}). Mend it or leave the row out."
             )
-    return torch.tensor([known[_loosely(value)] for value in values])[torch.from_numpy(codes.copy())]
+    return torch.tensor([known[folded(value)] for value in values])[torch.from_numpy(codes.copy())]
