@@ -36,6 +36,20 @@ class NormReLU(nn.BatchNorm2d):
         return torch.addcmul(shift, x, scale).relu_()
 
 
+class PoolTo(nn.Module):
+    """Average pooling to a side. A CPU's adaptive kernel is five times slower in bf16, so it is the last resort."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = x.shape[2:]
+        if height % self.side or width % self.side:
+            return functional.adaptive_avg_pool2d(x, self.side)
+        return functional.avg_pool2d(x, (height // self.side, width // self.side))
+
+
 class PreActBlock(nn.Module):
     """The pre-activation residual block of He et al. (2016)."""
 
@@ -77,7 +91,7 @@ def small_cnn(channels: int, classes: int, side: int) -> nn.Sequential:
         ConvNormReLU(32, 64, 2),
         ConvNormReLU(64, 64, 2),
         ConvNormReLU(64, 128, 1),
-        nn.AdaptiveAvgPool2d(pooled),
+        PoolTo(pooled),
         nn.Flatten(),
         nn.Linear(128 * pooled**2, classes),
     )

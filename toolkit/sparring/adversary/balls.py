@@ -30,6 +30,13 @@ def unit(values: Tensor) -> Tensor:
     return values / total(values.square()).sqrt().clamp(min=TINY)
 
 
+def normal_like(values: Tensor) -> Tensor:
+    """Drawn in memory order: on a CPU, `randn_like` is several times slower for a channels-last tensor."""
+    noise = torch.empty_like(values)
+    noise.as_strided((noise.numel(),), (1,)).normal_()
+    return noise
+
+
 class Ball(ABC):
     """The perturbations δ that are within a budget and within a domain. Sizes are in the unit of ε."""
 
@@ -82,7 +89,7 @@ class LinfBall(Ball):
     _box: tuple[Tensor, Tensor] | None = None
 
     def gaussian(self, sigma: Tensor | float) -> Tensor:
-        return self._stretch(torch.randn_like(self.origin).mul_(per_example(sigma, self.origin)))
+        return self._stretch(normal_like(self.origin).mul_(per_example(sigma, self.origin)))
 
     def uniform(self) -> Tensor:
         return self._stretch(torch.empty_like(self.origin).uniform_(-1, 1).mul_(self.eps))
@@ -114,12 +121,12 @@ class L2Ball(Ball):
         return total(self._masked(torch.ones_like(self.origin))).clamp(min=1)
 
     def gaussian(self, sigma: Tensor | float) -> Tensor:
-        return self._stretch(torch.randn_like(self.origin) * per_example(sigma, self.origin) / self._free().sqrt())
+        return self._stretch(normal_like(self.origin) * per_example(sigma, self.origin) / self._free().sqrt())
 
     def uniform(self) -> Tensor:
         free = self._free()
         radius = self.eps * torch.rand_like(free) ** (1 / free)
-        return self._stretch(unit(self._masked(torch.randn_like(self.origin))) * radius)
+        return self._stretch(unit(self._masked(normal_like(self.origin))) * radius)
 
     def ascend(self, delta: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
         slope = self._stretch(gradient.nan_to_num(0.0, 1e30, -1e30))
