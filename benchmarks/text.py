@@ -13,7 +13,7 @@ flags = options(__doc__, rows=2000, repeats=1)
 device, eps = flags.device, 0.002
 settings = TextSettings(
     data="sst2", model="sentence-transformers/all-MiniLM-L6-v2", train_size=flags.rows + 100, validation_size=100,
-    eps=eps, epochs=100, warmup_epochs=0, freeze_layers=0, schedule="constant",
+    eps=eps, epochs=100, warmup_epochs=0, freeze_layers=0,
 )  # fmt: skip
 task = settings.task_class()(settings)
 plain, loop = copy.deepcopy(task.model).to(device), loop_for(task, device)

@@ -65,7 +65,7 @@ def test_schedules():
         return [learning_rate(step, 2, Settings(data="", lr=1.0, epochs=4, **changes)) for step in range(8)]
 
     assert rates(schedule="step") == pytest.approx([1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01])
-    assert rates(schedule="linear", warmup_epochs=2) == [1, 0.75, 0.5, 0.25] * 2
+    assert rates(schedule="linear", warmup_epochs=2) == [1 - step / 8 for step in range(8)]
     cycle = rates(schedule="one-cycle")
     assert cycle[0] < cycle[1] < cycle[2] > cycle[3] > cycle[7] > 0 and cycle[2] == pytest.approx(1, abs=0.05)
     ramp = Settings(data="", warmup_epochs=1, eps_ramp_epochs=2)

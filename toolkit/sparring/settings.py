@@ -90,7 +90,7 @@ class Settings:
     weight_decay: float = 0.0
     """Weight decay per unit of learning rate."""
     schedule: Literal["constant", "step", "one-cycle", "linear"] = "constant"
-    """The learning rate's course. linear falls to 0 over the warm-up, and again over the remaining epochs."""
+    """The learning rate's course. one-cycle peaks after 30% of the run, and linear falls from --lr to 0."""
     milestones: tuple[float, ...] = (0.5, 0.75)
     """Shares of the run at which the step schedule divides the learning rate by 10."""
     clip_norm: float = 0.0

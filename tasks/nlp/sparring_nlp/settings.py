@@ -28,7 +28,6 @@ class TextSettings(FileFlags, Settings):
     optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
     lr: float = 2e-5
     weight_decay: float = 0.01
-    schedule: Literal["constant", "step", "one-cycle", "linear"] = "linear"
     clip_norm: float = 1.0
 
     eps_unit: Literal["raw", "relative"] = "raw"

@@ -11,7 +11,7 @@ def drops_before(epoch: int, settings: Settings) -> int:
 
 
 def learning_rate(step: int, steps_per_epoch: int, settings: Settings) -> float:
-    total, warmup = settings.epochs * steps_per_epoch, settings.clean_epochs * steps_per_epoch
+    total = settings.epochs * steps_per_epoch
     match settings.schedule:
         case "step":
             return settings.lr / 10 ** drops_before(step // steps_per_epoch, settings)
@@ -19,8 +19,7 @@ def learning_rate(step: int, steps_per_epoch: int, settings: Settings) -> float:
             share = (step + 0.5) / total
             return settings.lr * min(share / ONE_CYCLE_PEAK, (1 - share) / (1 - ONE_CYCLE_PEAK))
         case "linear":
-            start, end = (0, warmup) if step < warmup else (warmup, total)
-            return settings.lr * (end - step) / (end - start)
+            return settings.lr * (1 - step / total)
     return settings.lr
 
 
