@@ -11,12 +11,13 @@ from sparring.studies import Study, figures, recipe, warnings_of
 from sparring_vision import VisionSettings
 
 CPU = {
-    "model": "small-cnn", "train_size": 5000, "validation_size": 200, "test_size": 300, "epochs": 4, "steps": 3,
-    "step_size": 4 / 255, "schedule": "one-cycle", "lr": 0.05, "augment": "none", "curve": False, "device": "cpu",
+    "model": "small-cnn", "train_size": 15_000, "validation_size": 200, "test_size": 500, "epochs": 3, "steps": 3,
+    "step_size": 4 / 255, "schedule": "one-cycle", "lr": 0.1, "augment": "none", "curve": False, "device": "cpu",
 }  # fmt: skip
-ROWS: dict[str, dict[str, Any]] = {
-    method: {"method": method} for method in ("standard", "at", "mma", "trades", "mart", "cat", "a3t", "a3t+")
-} | {"mart with plain CE": {"method": "mart", "method_options": ("boosted=false",)}}
+# The paper's tables lack the last four.
+METHODS = ("standard", "at", "a3t", "a3t+", "cat", "mma", "trades", "mart", "iaat", "villa", "freelb", "n-fgsm")
+ROWS: dict[str, dict[str, Any]] = {method: {"method": method} for method in METHODS}
+ROWS["mart with plain CE"] = {"method": "mart", "method_options": ("boosted=false",)}
 QUOTED = [["Bilateral AT", "92.80", "29.35", "WRN-28-10"], ["Dynamic AT", "85.03", "48.70", "WRN-34-10"]]
 
 
@@ -42,6 +43,5 @@ def study(study: Study) -> None:
 
 
 if __name__ == "__main__":
-    recipe(
-        VisionSettings, study, description=__doc__, paper=VisionSettings.presets["a3t-cifar10"], presets={"cpu": CPU}
-    )
+    paper = VisionSettings.presets["a3t-cifar10"]
+    recipe(VisionSettings, study, description=__doc__, paper=paper, presets={"cpu": CPU})
