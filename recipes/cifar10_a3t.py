@@ -43,5 +43,5 @@ def study(study: Study) -> None:
 
 
 if __name__ == "__main__":
-    paper = VisionSettings.presets["a3t-cifar10"]
+    paper = VisionSettings.presets["a3t-cifar10"] | {"test_size": 10_000}
     recipe(VisionSettings, study, description=__doc__, paper=paper, presets={"cpu": CPU})

@@ -29,7 +29,7 @@ QUOTED = [
 
 
 def study(study: Study) -> None:
-    def table(title: str, runs: "dict[str, list[Run]]", scale: str = study.scale) -> None:
+    def table(title: str, runs: "dict[str, list[Run]]", scale: str = "") -> None:
         rows = [
             [
                 name,
@@ -40,7 +40,7 @@ def study(study: Study) -> None:
             ]
             for name, each in runs.items()
         ]
-        study.table(title, ["", "Clean", "Robust", "Training, s", "Warnings"], rows, scale)
+        study.table(title, ["", "Clean", "Robust", "Training, s", "Warnings"], rows, scale or study.scale)
 
     def train(rows: dict[str, dict[str, Any]]) -> "dict[str, list[Run]]":
         return study.train({name: {"attack": "auto" if small else "autoattack"} | row for name, row in rows.items()})
@@ -51,9 +51,9 @@ def study(study: Study) -> None:
     if study.settings.data != "cifar10":
         return
 
-    shared = {"aroid_affinity": study.folder_of(first["aroid"])}
+    shared = {"aroid_affinity_model": study.folder_of(first["aroid"])}
     awp, swa = {"awp": 0.005}, {"swa": 0.99 if small else 0.999}
-    with_awp = shared | awp | {"aroid_lambda": (0.7, 0.5, 0.4)}
+    with_awp = shared | awp | {"aroid_affinity_weight": (0.7, 0.5, 0.4)}
     baseline = {"augment": "auto"}
     second = train({
         "baseline SWA": baseline | swa, "baseline AWP": baseline | awp, "baseline MART": baseline | {"method": "mart"},
@@ -66,14 +66,14 @@ def study(study: Study) -> None:
     table("Table 3: replayed policies", {"aroid": first["aroid"]} | replay)
 
     # The ablations use a smaller model and a constant λ.
-    base: dict[str, Any] = {"aroid_lambda": (0.3,)} | (shared if small else {"model": "preact-resnet18"})
+    base: dict[str, Any] = {"aroid_affinity_weight": (0.3,)} | (shared if small else {"model": "preact-resnet18"})
     whole = train({"K 5 T 8": base})
-    base |= {} if small else {"aroid_affinity": study.folder_of(whole["K 5 T 8"])}
+    base |= {} if small else {"aroid_affinity_model": study.folder_of(whole["K 5 T 8"])}
     scale = study.scale if small else study.scale.replace(study.settings.model, "preact-resnet18")
     off = {
-        "Vulnerability": {"aroid_vulnerability": 0.0},
-        "Affinity": {"aroid_lambda": (0.0,)},
-        "Diversity": {"aroid_beta": 0.0},
+        "Vulnerability": {"aroid_vulnerability_weight": 0.0},
+        "Affinity": {"aroid_affinity_weight": (0.0,)},
+        "Diversity": {"aroid_diversity_weight": 0.0},
     }
     table("Table 4: objectives", whole | train({f"without {name}": base | row for name, row in off.items()}), scale)  # type: ignore[operator]
     cheaper = {f"K 20 T {count}": base | {"aroid_every": 20, "aroid_trajectories": count} for count in (8, 4)}
@@ -81,5 +81,5 @@ def study(study: Study) -> None:
 
 
 if __name__ == "__main__":
-    paper = VisionSettings.presets["aroid-cifar10"] | {"seeds": (0, 1, 2)}
+    paper = VisionSettings.presets["aroid-cifar10"] | {"seeds": (0, 1, 2), "test_size": 10_000}
     recipe(VisionSettings, study, description=__doc__, paper=paper, presets={"cpu": CPU})

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import tyro
 
-from sparring import FileFlags
+from sparring import FileLayout
 from sparring.cli.parsing import as_command
 from sparring.errors import require
 from sparring.examples import checksum
@@ -63,7 +63,7 @@ def simulated(loans: int) -> pd.DataFrame:
 
 
 def exported(path: Path) -> pd.DataFrame:
-    frame = read_cells(path, FileFlags(), print)
+    frame = read_cells(path, FileLayout(), print)
     frame = typed(frame, None, print, numeric=["YOB", "Year", "Default"])
     return pd.DataFrame({name: frame[find_column(name, frame.columns)] for name in ("ID", *FEATURES, "Default")})
 

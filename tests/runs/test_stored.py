@@ -66,7 +66,7 @@ def test_its_policies_and_affinity_model_serve_new_runs(tmp_path):
         replayed = sparring.train(replace(settings, aroid_policies=str(source), out=tmp_path / "replayed"))
         policy = load_state(replayed.folder / "checkpoint/state.safetensors")["loop"]["augmenter"]["policy"]
         torch.testing.assert_close(policy, load_state(source / "policies/epoch-0002.safetensors"))
-        guided = sparring.train(replace(settings, aroid_affinity=str(source), out=tmp_path / "guided"))
+        guided = sparring.train(replace(settings, aroid_affinity_model=str(source), out=tmp_path / "guided"))
         assert guided.history[-1]["affinity"] and not (guided.folder / "affinity").exists()
 
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from sparring import UsageError
+from sparring import PGD, UsageError, evaluate
 from sparring.methods.names import METHODS
 from sparring_tabular import AdversarialClassifier
 
@@ -94,3 +94,28 @@ def test_every_method_hardens_a_table_model(method):
         AdversarialClassifier(name, **options).fit(x, y).evaluate(x, y, attack="pgd") for name in ("standard", method)
     )
     assert hardened.clean_accuracy > 0.8 and hardened.robust_accuracy > plain.robust_accuracy + 0.05
+
+
+def test_an_attacker_who_can_change_nothing_is_named():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"count": rng.integers(6, size=200), "job": rng.choice(list("abc"), 200)})
+    with pytest.warns(UserWarning, match="not attacked: count"):
+        model = AdversarialClassifier(epochs=2).fit(rows, y := rows["count"] > 2)
+    for eps, expected in (0.2, True), (1.0, False):
+        assert any(caveat.code == "no-attack" for caveat in model.evaluate(rows, y, eps=eps).warnings) == expected
+    with pytest.raises(UsageError, match=r"'job' is mutable.*category_changes"):
+        AdversarialClassifier(mutable=["job"]).fit(rows, y)
+
+
+def test_a_named_attack_is_that_attack_alone_at_the_budget_given():
+    x = np.random.default_rng(0).normal(size=(400, 6))
+    y = (x[:, 0] * x[:, 1] > 0).astype(int)
+    wide = dict.fromkeys(range(6), (None, None))
+    model = AdversarialClassifier("standard", eps=0.8, lr=0.01, ranges=wide, random_state=0).fit(x, y)
+    mean, std = (np.array([getattr(column, name) for column in model.schema_.numeric]) for name in ("mean", "std"))
+    encoded = torch.tensor((x - mean) / std, dtype=torch.float32)
+    expected = evaluate(model.network_, encoded, y, eps=0.8, attack="fgsm")
+    assert model.evaluate(x, y, attack="fgsm").robust_accuracy == expected.robust_accuracy
+    assert expected.robust_accuracy > model.robust_score(x, y)
+    with pytest.raises(UsageError, match="give evaluate the same"):
+        model.evaluate(x, y, attack=PGD(eps=2.0))

@@ -195,3 +195,26 @@ def test_a_file_from_training_to_prediction(tmp_path, command):
     assert "training data has changed" in command(
         f"train tabular --data {path} --lr 0.01 --budgets <B>amount=5 --resume --out", run, status=2
     )
+
+
+@pytest.mark.parametrize(
+    ("separator", "rows", "strays"), [(",", 100, (10, 60)), (",", 100, (90,)), ("\t", 3000, (2100,))]
+)
+def test_a_quotation_mark_that_would_swallow_rows_is_named(separator, rows, strays, tmp_path):
+    lines = [f"{row % 2}{separator}{chr(34) * (row in strays)}some words {row}" for row in range(rows)]
+    (tmp_path / "table.csv").write_text("\n".join([f"fraud{separator}text", *lines, ""]))
+    with pytest.raises(UsageError, match=f"Line {strays[0] + 2} .* quotation mark"):
+        read(tmp_path / "table.csv")
+
+
+def test_thousands_are_neither_decimals_nor_dropped(tmp_path):
+    (tmp_path / "table.tsv").write_text("amount\trate\tfraud\n1.234\t12,5\t10\n950\t3,75\t10,000\n12.500\t0,5\t10.0\n")
+    features, labels = read(tmp_path / "table.tsv")
+    assert (features["amount"].tolist(), labels.tolist()) == ([1234, 950, 12500], ["10", "10,000", "10"])
+
+
+def test_an_empty_row_inside_a_table_gets_a_note(tmp_path, capsys):
+    (tmp_path / "table.csv").write_text("\na,fraud\n1,no\n,\n5,yes\n\n")
+    assert (
+        len(read(tmp_path / "table.csv")[1]) == 2 and "1 empty row(s), the first being row 4" in capsys.readouterr().out
+    )

@@ -116,7 +116,6 @@ def test_a_whole_run(settings, tmp_path):
 def test_text_in_bf16(architecture, tiny_text_model, reviews, tmp_path):
     model = str(tiny_text_model(architecture))
     pd.read_csv(reviews).to_parquet(reviews := tmp_path / "reviews.parquet")
-    settings = TextSettings(
-        data=str(reviews), model=model, out=tmp_path / "run", precision="bf16", lr=3e-3, epochs=8, eps=1e-3
-    )
+    training = {"precision": "bf16", "lr": 3e-3, "epochs": 12, "warmup_epochs": 10, "batch_size": 8, "curve": False}
+    settings = TextSettings(data=str(reviews), model=model, out=tmp_path / "run", eps=1e-3, **training)
     assert sparring.train(settings).metrics["clean_accuracy"] > 0.8

@@ -226,3 +226,27 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(UsageError, match=message):
             evaluate(model, inputs, labels, **{"eps": 0.01, "bounds": (0, 1)} | options)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "after"),
+    [(1, torch.sigmoid), (1, nn.Sigmoid()), (2, nn.Softmax(1)), (2, lambda z: z.softmax(1)[:, 1]), (3, torch.sigmoid)],
+)
+def test_probabilities_that_round_to_one_hide_nothing(outputs, after):
+    model, x = nn.Linear(200, outputs, bias=False), torch.randn(100, 200)
+    model.weight.data = torch.randn(outputs, 200) * 10
+    rivals = nn.Linear(200, max(2, outputs), bias=False)
+    rivals.weight.data = torch.cat([torch.zeros(1, 200), model.weight.data])[-max(2, outputs) :]
+    y = rivals(x).argmax(1)
+    result = evaluate(Wrapped(model, after=after), x, y, eps=0.06)
+    assert torch.equal(result.robust, analytic(rivals, x, y, 0.06)) and 0.1 < result.robust_accuracy < 0.9
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+def test_a_scripted_model_is_put_in_eval_mode_and_one_traced_in_train_mode_is_doubted():
+    model, x, y = images()
+    expected, scripted = evaluate(model, x, y, eps=0.01, attack="fgsm"), torch.jit.script(model.train())
+    assert torch.equal(evaluate(scripted, x, y, eps=0.01, attack="fgsm").robust, expected.robust)
+    assert scripted.training and not scripted.eval().training and "stochastic" not in codes(expected)
+    traced = torch.jit.trace(model.train(), x, check_trace=False)
+    assert "stochastic" in codes(evaluate(traced, x, y, eps=0.01, attack="fgsm"))

@@ -195,7 +195,7 @@ def test_awp_takes_the_gradient_at_the_offset_weights(q):
 
 def test_class_weights_and_mixed_labels(q):
     weights = torch.tensor([0.5, 3.0])
-    q.check(q.criterion(AT(), class_weights=weights)(q.x, q.y), weights[q.y] * q.ce(q.away_from(q.y)))
+    q.check(q.criterion(AT(), class_weight=weights)(q.x, q.y), weights[q.y] * q.ce(q.away_from(q.y)))
     mixture = 0.6 * torch.eye(2)[q.y] + 0.2
     attacked = q.away_from(q.predicted)
     q.check(q.criterion(A3T())(q.x, mixture), -(mixture * q.p(attacked).log()).sum(1))

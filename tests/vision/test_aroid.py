@@ -119,7 +119,7 @@ def test_an_update_changes_the_policy_and_nothing_else(backbone):
 def test_aroid_as_a_run_its_affinity_model_reused_and_its_policies_replayed(tmp_path, monkeypatch):
     settings = VisionSettings(
         data="digits", model="small-cnn", augment="aroid", eps=0.1, steps=1, epochs=3, train_size=140, test_size=10,
-        attack="fgsm", curve=False, aroid_trajectories=2, aroid_lambda=(0.4, 0.2), out=tmp_path / "learned",
+        attack="fgsm", curve=False, aroid_trajectories=2, aroid_affinity_weight=(0.4, 0.2), out=tmp_path / "learned",
     )  # fmt: skip
     weights, update = [], Aroid.update
     monkeypatch.setattr(
@@ -130,7 +130,7 @@ def test_aroid_as_a_run_its_affinity_model_reused_and_its_policies_replayed(tmp_
     assert len(list(learned.folder.glob("policies/epoch-*"))) == 3
     assert (learned.folder / "report.html").read_text().count("AROID&#39;s policy") >= 2
 
-    reused = sparring.train(replace(settings, out=tmp_path / "reused", aroid_affinity=str(learned.folder)))
+    reused = sparring.train(replace(settings, out=tmp_path / "reused", aroid_affinity_model=str(learned.folder)))
     assert (
         not (reused.folder / "affinity").exists() and reused.history[-1]["affinity"] == learned.history[-1]["affinity"]
     )

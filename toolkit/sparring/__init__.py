@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sparring.evaluation.result import Evaluation
     from sparring.evaluation.warnings import Caveat
     from sparring.examples import Examples, TensorExamples
-    from sparring.files.flags import FileFlags
+    from sparring.files.layout import FileLayout
     from sparring.methods import (
         A3T,
         AT,
@@ -54,7 +54,7 @@ else:
             "evaluation.result": ["Evaluation"],
             "evaluation.warnings": ["Caveat"],
             "examples": ["Examples", "TensorExamples"],
-            "files.flags": ["FileFlags"],
+            "files.layout": ["FileLayout"],
             "methods": [
                 "A3T",
                 "AT",
@@ -104,7 +104,7 @@ __all__ = [
     "Domain",
     "Evaluation",
     "Examples",
-    "FileFlags",
+    "FileLayout",
     "FreeLB",
     "Method",
     "Run",

@@ -1,16 +1,15 @@
 """What a modality is: a batch, its domain, and a forward pass that takes δ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sparring.adversary.domain import Domain
-from sparring.errors import UsageError
+from sparring.outputs import logits_reader, plain_logits
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +80,7 @@ class TensorAdapter(Adapter):
         self.bounds = bounds
         self.dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), torch.float32)
         self.channels_last = False
-        self.sigmoid = False  # The model's single output is a probability.
-        self.softmax = False  # Its outputs are probabilities.
+        self.read: Callable[[nn.Module, Tensor], Tensor] = plain_logits
 
     def domain(self, batch: Batch) -> Domain:
         lower, upper = self.bounds or (None, None)
@@ -104,47 +102,21 @@ class TensorAdapter(Adapter):
         """Try a few inputs, to learn what the model returns and which layout it takes. Returns its class count."""
         x = x[:8].detach().to(self.dtype, copy=True).requires_grad_()
         with eval_mode(self), torch.enable_grad():
-            scores = scores_in(self.model(x), len(x))
-            node = scores.grad_fn
-            while node is not None and node.name().startswith(("View", "Reshape", "Squeeze", "Unsqueeze", "Select")):
-                node = node.next_functions[0][0]
-            self.sigmoid = scores.shape[1] == 1 and node is not None and node.name().startswith("Sigmoid")
-            self.softmax = scores.shape[1] > 1 and node is not None and node.name().startswith("Softmax")
+            self.read = logits_reader(self.model, x)
+            classes = self.read(self.model, x).shape[1]
             if x.ndim == 4 and any(isinstance(module, nn.Conv2d) for module in self.model.modules()):
                 try:
                     self.model(x.contiguous(memory_format=torch.channels_last))
                     self.channels_last = True
                 except RuntimeError:  # Models that flatten with `view` only take the default layout.
                     self.channels_last = False
-        return max(2, scores.shape[1])
+        return classes
 
     def _laid_out(self, x: Tensor) -> Tensor:
         return x.contiguous(memory_format=torch.channels_last) if self.channels_last else x
 
     def _logits(self, x: Tensor) -> Tensor:
-        scores = scores_in(self.model(x.to(self.dtype)), len(x)).float()
-        if self.softmax:
-            return scores.clamp(min=1e-38).log()
-        if self.sigmoid:
-            return torch.cat([1 - scores, scores], dim=1).clamp(min=1e-38).log()
-        return torch.cat([torch.zeros_like(scores), scores], dim=1) if scores.shape[1] == 1 else scores
-
-
-def scores_in(output: Any, examples: int) -> Tensor:
-    """The class scores, [examples, outputs], in what a model returned: a tensor, a tuple, or its `logits`."""
-    if isinstance(output, Mapping):
-        output = output.get("logits", next(iter(output.values())) if len(output) == 1 else output)
-    output = getattr(output, "logits", output)
-    if isinstance(output, tuple | list):
-        output = next((part for part in output if isinstance(part, Tensor) and part.ndim > 0), output)
-    if not isinstance(output, Tensor) or not output.is_floating_point():
-        kind = f"a tensor of {output.dtype}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        raise UsageError(f"The model returned {kind}. It must return logits, alone, first in a tuple or as `logits`.")
-    if output.ndim == 2 and len(output) == examples:
-        return output
-    if (examples > 1 and output.shape[:1] != (examples,)) or sum(size > 1 for size in output.shape[1:]) > 1:
-        raise UsageError(f"The model returned shape {tuple(output.shape)}; it must be ({examples}, classes).")
-    return output.reshape(examples, -1)
+        return self.read(self.model, x.to(self.dtype))
 
 
 def rounded_inward(origin: Tensor, exact: Tensor) -> Tensor:
@@ -163,20 +135,24 @@ def device_of(model: nn.Module, default: torch.device | None = None) -> torch.de
 def eval_mode(model: nn.Module) -> Iterator[None]:
     """Run in eval mode, then give every module its own mode back, a frozen BatchNorm included."""
     training = [module for module in model.modules() if module.training]
-    # A module with a `train` of its own may do more than set the flag. The others are spared `Module.__setattr__`,
-    # which would cost a table's training step a tenth of its time.
+    # A module with a `train` of its own may do more than set the flag.
     special = [module for module in training if type(module).train is not nn.Module.train]
     resting = [module for module in model.modules() if not module.training] if special else []
     try:
         for module in special:
             module.eval()
-        for module in training:
-            module.__dict__["training"] = False
+        _set_flags(training, False)
         yield
     finally:
         for module in special:
             module.train()
-        for module in training:
-            module.__dict__["training"] = True
-        for module in resting:
-            module.__dict__["training"] = False
+        _set_flags(training, True)
+        _set_flags(resting, False)
+
+
+def _set_flags(modules: list[nn.Module], training: bool) -> None:
+    for module in modules:
+        if "training" in module.__dict__:  # `Module.__setattr__` would cost a table's step a tenth of its time.
+            module.__dict__["training"] = training
+        else:  # TorchScript keeps the flag elsewhere.
+            module.training = training

@@ -32,6 +32,11 @@ class Examples(ABC):
     def fingerprint(self) -> str:
         """Changes whenever an input, a label or their order does."""
 
+    def digests(self) -> np.ndarray:
+        """A number for each example's input, which equal inputs share within one process."""
+        size = max(1, 2**24 // sum(part.nbytes for part in self.inputs(torch.arange(1)).values()))
+        return np.concatenate([digests_of(self.inputs(rows)) for rows in torch.arange(len(self)).split(size)])
+
     def hold_on(self, device: torch.device) -> None:  # noqa: B027
         """Move the data to the device, if that pays."""
 
@@ -79,6 +84,13 @@ class _Subset(Examples):
 
     def hold_on(self, device: torch.device) -> None:
         self.whole.hold_on(device)
+
+
+def digests_of(inputs: dict[str, Tensor]) -> np.ndarray:
+    parts = [
+        part.cpu().reshape(len(part), -1).contiguous().view(torch.uint8) for part in inputs.values() if part.numel()
+    ]
+    return np.array([hash(row.tobytes()) for row in torch.cat(parts, dim=1).numpy()])
 
 
 def checksum(parts: Iterable[Tensor | bytes]) -> str:

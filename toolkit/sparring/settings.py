@@ -100,7 +100,8 @@ class Settings:
     swa: float = 0.0
     """Decay per step of a running average of the weights, which is then the model; 0 is off, 0.999 is usual."""
     guard: bool = False
-    """If validation robustness falls by half in an epoch, go back to the best weights and use a stronger attack."""
+    """If validation robustness falls by half in an epoch, go back to the best weights and double the attack's steps,
+    to five or more. n-fgsm, freelb and villa then give way to at."""
 
     train_size: int | None = None
     """Examples in a stratified subset of the training data, validation included. None means all."""

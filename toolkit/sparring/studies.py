@@ -16,6 +16,8 @@ from sparring.settings import AttackName, Settings
 if TYPE_CHECKING:
     from sparring.runs.folder import Run
 
+__all__ = ["Results", "Study", "figures", "recipe", "warnings_of"]
+
 
 @dataclass(frozen=True)
 class StudyFlags:
@@ -74,6 +76,7 @@ class Study(Results):
         name = Path(sys.argv[0]).stem + (f"-{preset}" if preset else "")
         super().__init__(settings.out or Path("runs", name), title)
         self.settings, self.flags, self.preset, self.given = settings, flags, preset, given
+        self.tested: set[int] = set()
 
     def train(
         self, rows: Mapping[str, Mapping[str, Any]], *, attacks: Sequence[AttackName] = ()
@@ -93,6 +96,7 @@ class Study(Results):
                     self.settings, **values, seed=seed, out=out, resume=not self.settings.overwrite
                 )
         runs = dict(zip(grid, train_all(list(grid.values()), workers=self.flags.workers, attacks=attacks), strict=True))
+        self.tested |= {run.metrics["examples"] for run in runs.values()}
         return {name: [runs[name, seed] for seed in self.flags.seeds] for name in rows}
 
     def folder_of(self, runs: "Sequence[Run]", inside: str = "") -> Callable[[int], str]:
@@ -101,11 +105,12 @@ class Study(Results):
 
     @property
     def scale(self) -> str:
-        """The setting, for a caption."""
+        """The setting, for a caption of the rows trained so far."""
         settings, count = self.settings, len(self.flags.seeds)
+        tested = " or ".join(f"{size:,}" for size in sorted(self.tested))
         return (
-            f"{settings.model}; {settings.train_size or 'all'} training and {settings.test_size or 'all'} test "
-            f"examples; {settings.epochs} epochs. Percent"
+            f"{settings.model}; {settings.train_size or 'all'} training and {tested} test examples; "
+            f"{settings.epochs} epochs. Percent"
             + (f", mean ± standard deviation of {count} seeds." if count > 1 else "; one seed.")
         )
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from sparring.evaluation.siege import Siege
-    from sparring.files.flags import FileFlags
+    from sparring.files.layout import FileLayout
     from sparring.reports.exhibits import Exhibit
     from sparring.runs.driver import Driver
 
@@ -41,7 +41,7 @@ class Task(ABC, Generic[S]):
     validation: Examples
     tests: dict[str, Examples]
     """By name. The first gives the run's headline figures."""
-    class_weights: Tensor | None = None
+    class_weight: Tensor | None = None
     ranking = False
     """Whether to report average precision, with two classes."""
     positive = 1
@@ -62,7 +62,7 @@ class Task(ABC, Generic[S]):
 
     @classmethod
     @abstractmethod
-    def predict(cls, folder: Path, source: Path, layout: "FileFlags", model: nn.Module | None) -> "pd.DataFrame":
+    def predict(cls, folder: Path, source: Path, layout: "FileLayout", model: nn.Module | None) -> "pd.DataFrame":
         """A row for each input in `source`, in order, with a `prediction` column."""
 
     @abstractmethod

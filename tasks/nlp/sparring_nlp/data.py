@@ -47,6 +47,7 @@ class TextData:
     tests: dict[str, Texts]
     classes: list[str]
     columns: list[str]
+    label: str
 
 
 def open_data(settings: TextSettings, note: Note) -> TextData:
@@ -70,14 +71,16 @@ def open_data(settings: TextSettings, note: Note) -> TextData:
         train = _from_frame(first, columns, label, classes, note)
         tests = {name: _from_frame(frame, columns, label, classes, note) for name, frame in frames.items()}
     if settings.test_data is not None:
-        frame = read_cells(Path(settings.test_data), settings, note)
-        tests = {"test": _from_frame(frame, columns, label, classes, note, numbered=settings.data in GLUE)}
+        tests = {"test": open_test(settings, columns, label, classes, note)}
     elif not tests:
         train, tests["test"] = map(train.only, own_test_rows(train.labels, settings))
-        seen = set(zip(*train.columns, strict=True))
-        if twins := sum(row in seen for row in zip(*tests["test"].columns, strict=True)):
-            note(f"{twins:,} test example(s) also occur in the training data, which flatters the figures.")
-    return TextData(train, tests, classes, columns)
+    return TextData(train, tests, classes, columns, label)
+
+
+def open_test(settings: TextSettings, columns: list[str], label: str, classes: list[str], note: Note) -> Texts:
+    """The file that --test-data names."""
+    frame = read_cells(Path(str(settings.test_data)), settings, note)
+    return _from_frame(frame, columns, label, classes, note, numbered=settings.data in GLUE)
 
 
 def texts_in(frame: pd.DataFrame, columns: list[str], note: Note) -> list[list[str]]:

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Adapter, Batch, scores_in
+from sparring.adapter import Adapter, Batch
 from sparring.adversary import Domain
 from sparring.errors import require
+from sparring.outputs import scores_in
 
 
 def word_embeddings(model: Any) -> Any:

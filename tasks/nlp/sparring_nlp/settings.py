@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from sparring.errors import require
-from sparring.files.flags import FileFlags
+from sparring.files.layout import FileLayout
 from sparring.settings import Amount, Settings
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextSettings(FileFlags, Settings):
+class TextSettings(FileLayout, Settings):
     """Fine-tune a text classifier: first clean, then against perturbed word embeddings with its lower layers frozen."""
 
     data: str

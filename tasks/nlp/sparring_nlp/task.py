@@ -15,14 +15,14 @@ from sparring.evaluation.result import wilson_interval
 from sparring.evaluation.siege import Siege
 from sparring.examples import Examples
 from sparring.files.cells import read_cells
-from sparring.files.flags import FileFlags
+from sparring.files.layout import FileLayout
 from sparring.files.predictions import prediction_table
 from sparring.reports.exhibits import Exhibit
 from sparring.runs.storage import FORMAT_VERSION, read_json, write_json
 from sparring.task import Task, training_rows
 from sparring.training.hardware import full_precision
 from sparring_nlp import models
-from sparring_nlp.data import Texts, advglue, open_data, texts_in
+from sparring_nlp.data import Texts, advglue, open_data, open_test, texts_in
 from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale
 from sparring_nlp.settings import TextSettings
 from sparring_nlp.tokens import Tokenised
@@ -40,14 +40,21 @@ class TextTask(Task[TextSettings]):
         require(
             model is None, "Text models are named by --model: save yours with save_pretrained, and give its folder."
         )
-        data = open_data(settings, self.notes.append)
-        self.classes, self.columns = data.classes, data.columns
         if saved is None:
+            data = open_data(settings, self.notes.append)
+            self.classes, self.columns, self.label, tests = data.classes, data.columns, data.label, data.tests
             self.model, self.tokenizer = models.open_pretrained(settings.model, data.classes)
             self.scale = embedding_scale(self.model)
         else:
             self.model, self.tokenizer = models.open_saved(saved)
-            self.scale = read_json(saved / CARD, "embedding_scale")["embedding_scale"]
+            card = read_json(saved / CARD, "text", "label", "embedding_scale")
+            self.columns, self.label, self.scale = card["text"], card["label"], card["embedding_scale"]
+            self.classes = _classes_of(self.model)
+            tests = (
+                open_data(settings, self.notes.append).tests
+                if settings.test_data is None
+                else {"test": open_test(settings, self.columns, self.label, self.classes, self.notes.append)}
+            )
         longest = min(self.tokenizer.model_max_length, getattr(self.model.config, "max_position_embeddings", 10**9))
         require(
             settings.max_length <= longest or settings.max_length == TextSettings.max_length,
@@ -59,7 +66,7 @@ class TextTask(Task[TextSettings]):
         sizes = {name: getattr(settings, name) for name in ("eps", "step_size", "sigma")}
         self.settings = replace(settings, **{name: size * self.unit for name, size in sizes.items() if size})
 
-        self.tests = {name: self._tokenised(texts, name) for name, texts in data.tests.items()}
+        self.tests = {name: self._tokenised(texts, name) for name, texts in tests.items()}
         if saved is None:
             kept, held = training_rows(data.train.labels, settings)
             self.train, self.validation = (
@@ -95,6 +102,9 @@ class TextTask(Task[TextSettings]):
 
     def set_budget(self, eps: float) -> None:
         super().set_budget(eps * self.unit)
+
+    def identity(self) -> dict[str, Any]:
+        return {"embedding_scale": float(f"{self.scale:.2g}")}
 
     def end_warmup(self) -> None:
         for weight in self.frozen:
@@ -152,7 +162,7 @@ class TextTask(Task[TextSettings]):
         with models.quietly():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
-        card = {"text": self.columns, "max_length": self.max_length, "embedding_scale": self.scale}
+        card = {"text": self.columns, "label": self.label, "max_length": self.max_length, "embedding_scale": self.scale}
         write_json(folder / CARD, {"format_version": FORMAT_VERSION} | card)
 
     def restore(self, folder: Path) -> None:
@@ -165,7 +175,7 @@ class TextTask(Task[TextSettings]):
         return opened
 
     @classmethod
-    def predict(cls, folder: Path, source: Path, layout: FileFlags, model: nn.Module | None) -> "pd.DataFrame":
+    def predict(cls, folder: Path, source: Path, layout: FileLayout, model: nn.Module | None) -> "pd.DataFrame":
         def note(text: str) -> None:
             console.say(f"Note: {text}")
 
@@ -175,8 +185,11 @@ class TextTask(Task[TextSettings]):
         examples = Tokenised(tokenizer, columns, torch.zeros(len(columns[0]), dtype=torch.long), card["max_length"])
         if examples.truncated:
             note(f"{examples.truncated:,} of {len(examples):,} examples are truncated to {card['max_length']} tokens.")
-        classes = [opened.config.id2label[number] for number in range(opened.config.num_labels)]
-        return prediction_table(_logits(EmbeddingAdapter(opened), examples).softmax(1).numpy(), classes)
+        return prediction_table(_logits(EmbeddingAdapter(opened), examples).softmax(1).numpy(), _classes_of(opened))
+
+
+def _classes_of(model: Any) -> list[str]:
+    return [model.config.id2label[number] for number in range(model.config.num_labels)]
 
 
 def _logits(adapter: EmbeddingAdapter | Any, examples: Examples) -> Tensor:

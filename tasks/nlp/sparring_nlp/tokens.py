@@ -56,6 +56,9 @@ class Tokenised(Examples):
         }
         return padded | {"attention_mask": real.long()}
 
+    def digests(self) -> np.ndarray:
+        return np.array([hash(row) for row in zip(*self.columns, strict=True)])
+
     def fingerprint(self) -> str:
         """Of the text, not of its tokens, so that runs of different models are known to share a test set."""
         return checksum([*("\0".join(column).encode(errors="replace") for column in self.columns), self.labels])

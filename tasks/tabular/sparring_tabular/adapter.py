@@ -75,6 +75,11 @@ class RowAdapter(Adapter):
         x = batch.inputs["x"]
         return self.model(x if delta is None else x + delta).float()
 
+    def held_still(self, schema: Schema, eps: float) -> list[str]:
+        """The columns that may move, and cannot, as they are whole numbers with a budget below 1."""
+        stuck = zip(schema.numeric, self.rules.held_still(eps).tolist(), strict=True)
+        return [c.name for c, held in stuck if held and self.threat.can_move(c.name) and not self.threat.move_one_hot]
+
     def decoded(self, batch: Batch, delta: Tensor, eps: float) -> tuple[Tensor, Tensor]:
         """The attacked rows' numbers and category codes, on the CPU."""
         numbers = self.rules.moved_numbers(batch.inputs["numbers"], delta, eps)

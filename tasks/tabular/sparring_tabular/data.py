@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from sparring.errors import UsageError, first_line, require, unknown
 from sparring.files.cells import Note, read_cells
-from sparring.files.flags import FileFlags
 from sparring.files.labels import label_column, labelled_rows
+from sparring.files.layout import FileLayout
 from sparring.files.names import find_column
 from sparring.files.sources import downloading, local_copy
 from sparring_tabular.numbers import typed
@@ -23,6 +24,13 @@ ADULT_TRAINING_ROWS = 32_561
 Labelled = tuple[pd.DataFrame, pd.Series]
 
 
+class Label(NamedTuple):
+    """The training table's column of labels."""
+
+    name: str
+    position: int
+
+
 def open_data(settings: TableSettings, note: Note) -> tuple[Labelled, Labelled | None]:
     """The training table, and the test table if the data set has its own."""
     if settings.data in NAMED:
@@ -34,23 +42,30 @@ def open_data(settings: TableSettings, note: Note) -> tuple[Labelled, Labelled |
         raise unknown("table or file", settings.data, NAMED)
     frame = read_cells(path, settings, note, expected=[settings.label] if settings.label else [])
     features, labels = _labelled(frame, label_column(frame, settings.label, note), note)
+    features.attrs["label_position"] = frame.columns.get_loc(labels.name)
     del frame
     for name in (*settings.ignore, *settings.categorical):
         find_column(name, features.columns)
     return (typed(features, settings.decimal, note, text=[*settings.ignore, *settings.categorical]), labels), None
 
 
-def read_like(schema: Schema, path: Path, layout: FileFlags, note: Note, label: str | None = None) -> Labelled:
-    """A file with the training table's columns, typed as they were there. Without `label`, the labels are empty."""
+def read_like(schema: Schema, label: Label, path: Path, layout: FileLayout, note: Note, *, labelled: bool) -> Labelled:
+    """A file with the training table's columns, typed as they were there. Unless `labelled`, the labels are empty."""
     frame = read_cells(path, layout, note, expected=schema.columns)
-    if list(frame.columns[:1]) == ["column1"] and "column1" not in schema.columns:  # No header: go by position.
-        names = [*schema.columns, label or "label"][: frame.shape[1]]
-        if len(schema.columns) <= frame.shape[1] == len(names):
-            frame.columns = names
-            note(f"{path.name}: its columns are taken to be in the order of the training table.")
-    frame, labels = (
-        _labelled(frame, find_column(label, frame.columns, "label column"), note) if label else (frame, pd.Series())
-    )
+    if frame.attrs.get("headerless"):
+        names = list(schema.columns)
+        if frame.shape[1] != len(names) or labelled:
+            names.insert(label.position, label.name)
+        require(
+            frame.shape[1] == len(names),
+            f"{path} has no header and {frame.shape[1]} columns, where the training table has {len(names)} with its "
+            "label. Add a header.",
+        )
+        frame.columns = names
+        note(f"{path.name}: its columns are taken to be in the order of the training table.")
+    labels = pd.Series()
+    if labelled:
+        frame, labels = _labelled(frame, find_column(label.name, frame.columns, "label column"), note)
     numeric = [schema.locate(column.name, frame) for column in schema.numeric]
     return typed(frame, layout.decimal, note, text=frame.columns.difference(numeric), numeric=numeric), labels
 

@@ -29,8 +29,10 @@ class RowDomain(Domain):
     def select(self, rows: Tensor) -> Self:
         return replace(super().select(rows), numbers=self.numbers[rows], codes=self.codes[rows])
 
-    def movable(self) -> Tensor:
-        return super().movable() | ((self.codes >= 0).any(1) & (self.rules.changes > 0))
+    def movable(self, eps: float) -> Tensor:
+        assert self.mask is not None
+        free = self.mask[:, : self.rules.count] * ~self.rules.held_still(eps)
+        return (free != 0).any(1) | ((self.codes >= 0).any(1) & (self.rules.changes > 0))
 
 
 class _RowBall(Ball):

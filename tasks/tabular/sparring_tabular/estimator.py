@@ -43,6 +43,10 @@ from sparring_tabular.threat import COLUMN_LISTS, ThreatModel, ends_of
 
 LEAST_VALIDATION = 100  # Fewer rows than this choose an epoch by chance, so the last one is kept and all rows train.
 ROWS_AT_ONCE = 2048
+# The parameters that a run's settings also have.
+SHARED = (
+    "eps", "norm", "steps", "step_size", "epochs", "warmup_epochs", "batch_size", "lr", "model", "hidden", "awp", "swa",
+)  # fmt: skip
 
 
 class AdversarialClassifier(ClassifierMixin, BaseEstimator):
@@ -128,25 +132,11 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         require(
             0 <= self.validation_fraction < 1, f"validation_fraction must be in [0, 1), not {self.validation_fraction}."
         )
-        shared = (
-            "eps",
-            "norm",
-            "steps",
-            "step_size",
-            "epochs",
-            "warmup_epochs",
-            "batch_size",
-            "lr",
-            "model",
-            "hidden",
-            "awp",
-            "swa",
-        )
         settings = TableSettings(
             data="",
             method=str(self.method) if own is None else name_of(own),
             seed=int(check_random_state(self.random_state).randint(2**31)),
-            **{name: getattr(self, name) for name in shared},
+            **{name: getattr(self, name) for name in SHARED},
         )
         method, labels = planned_method(settings, own), torch.from_numpy(numbers).long()
         size = min(settings.validation_limit, int(self.validation_fraction * len(labels)))
@@ -163,6 +153,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         with seeded(processes.device, settings.seed, "initial weights"), autograd_on():
             self._set_up(schema, classes, names, threat, positive_class(labels, attacked))
             adapter = RowAdapter(self.network_, Rules(schema, threat, self.eps), threat, names).to(processes.device)
+            if self.eps > 0 and (held_still := adapter.held_still(schema, self.eps)):
+                _warn(f"These whole numbers have a budget below 1, and are not attacked: {', '.join(held_still[:12])}.")
             weights = torch.tensor(compute_class_weight(self.class_weight, classes=classes, y=y))
             loop = Loop(
                 adapter,
@@ -171,7 +163,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
                 method=method,
                 adversary=planned_adversary(settings),
                 processes=processes,
-                class_weights=None if self.class_weight is None else weights / weights[labels].mean(),
+                class_weight=None if self.class_weight is None else weights / weights[labels].mean(),
             )
             selection = Selection(loop, rows.subset(held)) if len(held) else None
             self.history_ = [selection.review(line) if selection else line for line in loop.epochs()]

@@ -47,9 +47,9 @@ def typed(
         cells, required = frame[name].astype(TEXT), simplified(name) in numeric
         if not required and cells.head(10_000).str.fullmatch(r"0\d+").any():
             note(f"The column {name!r} has leading zeros, so it is read as codes and not as numbers.")
-        elif not semicolons and decimal != "," and (plain := _plain(cells)) is not None:
+        elif not semicolons and decimal != "," and not _in_doubt(cells) and (plain := _plain(cells)) is not None:
             frame[name] = plain
-            if decimal is None and plain.dtype.kind == "f" and not cells.head(1000).str.fullmatch(PATTERNS[","]).all():
+            if decimal is None and cells.head(1000).str.contains(".", regex=False).any():
                 found[name] = _Column(cells[:0], ["."])  # It only testifies to the file's decimal mark.
         elif column := _examine(name, cells, required, note):
             found[name] = column
@@ -61,6 +61,12 @@ def typed(
             cells = column.cells.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
             frame[name] = _plain(cells.str.removeprefix("+"))
     return frame
+
+
+def _in_doubt(cells: pd.Series) -> bool:
+    """Whether the points in a column could set off thousands, as in 12.500."""
+    pointed = (first := cells.head(1000))[first.str.contains(".", regex=False, na=False)]
+    return len(pointed) > 0 and bool(pointed.str.fullmatch(PATTERNS[","]).all())
 
 
 def _plain(cells: pd.Series) -> pd.Series | None:
@@ -107,7 +113,7 @@ def _examine(name: str, raw: pd.Series, required: bool, note: Note) -> _Column |
 def _mark(name: str, column: _Column, decimal: str | None, seen: set[str], semicolons: bool) -> str:
     marked = column.cells[column.cells.str.contains("[.,]", na=False)]
     if decimal is not None and decimal not in column.marks:
-        raise UsageError(f"--decimal {decimal} does not fit {marked.iloc[0]!r} in the column {name!r}. Drop the flag.")
+        raise UsageError(f"--decimal {decimal} does not fit {marked.iloc[0]!r} in the column {name!r}. Give the other.")
     if decimal is not None or len(column.marks) == 1 or len(marked) == 0:
         return decimal or column.marks[0]
     if len(seen) == 1:

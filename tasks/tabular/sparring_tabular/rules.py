@@ -107,6 +107,10 @@ class Rules(nn.Module):
         self.rounds = bool((integers & movable).any())
         self.discrete = self.rounds or bool(self.changes or self.relations)
 
+    def held_still(self, eps: float) -> Tensor:
+        """The integer columns whose budget is below 1."""
+        return self.integers & (eps * self.units * (1 + 1e-9) < 1)
+
     def moved_numbers(self, numbers: Tensor, delta: Tensor, eps: float | Tensor) -> Tensor:
         """The numeric cells after δ, in float64 and in their own units, with every rule holding exactly."""
         moves, budgets = delta[:, : self.count].double() * self.stds, eps * self.units

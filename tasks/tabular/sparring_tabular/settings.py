@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from sparring.errors import require
-from sparring.files.flags import FileFlags
+from sparring.files.layout import FileLayout
 from sparring.settings import Amount, Settings
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings(FileFlags, Settings):
+class TableSettings(FileLayout, Settings):
     """Train a classifier of table rows against an attacker who edits them. By default numeric columns move, within
     the range seen in training; whole numbers stay whole, and categories stay as they are."""
 
@@ -45,7 +45,8 @@ class TableSettings(FileFlags, Settings):
     mutable: tuple[str, ...] = ()
     """The only columns that the attacker can change. None given means all."""
     budgets: tuple[str, ...] = ()
-    """Budgets in a column's own units, in place of --eps, as COLUMN=AMOUNT: amount=50."""
+    """Budgets in a column's own units, in place of --eps, as COLUMN=AMOUNT: amount=50. They hold at the final
+    attack's eps, and scale with any other."""
     ranges: tuple[str, ...] = ()
     """Valid ranges, in place of those seen in training, as COLUMN=LOW:HIGH: age=18:100, or amount=0: for no top."""
     integers: tuple[str, ...] = ()

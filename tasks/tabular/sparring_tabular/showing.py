@@ -27,9 +27,7 @@ def describe(adapter: RowAdapter, schema: Schema, eps: float) -> list[str]:
         "Budgets of their own": [f"{name} by {budgets[name]:.6g}" for name, amount in threat.budgets.items() if amount],
         "Immutable": [name for name in schema.used if not threat.can_move(name)],
         "Whole numbers": [] if threat.move_one_hot else whole,
-        "Of those, held still by a budget below 1": []
-        if threat.move_one_hot
-        else [n for n in whole if budgets[n] < 1 - 1e-9],
+        "Of those, held still by a budget below 1": adapter.held_still(schema, eps),
         "Ranges": ranges,
         "May only rise": list(threat.increase_only),
         "May only fall": list(threat.decrease_only),

@@ -1,5 +1,6 @@
 """Tables as a task."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,36 +12,25 @@ from torch import nn
 from sparring import console
 from sparring.errors import UsageError, require
 from sparring.evaluation.siege import Siege
-from sparring.files.flags import FileFlags
 from sparring.files.labels import class_numbers_of, classes_in
+from sparring.files.layout import FileLayout
 from sparring.files.predictions import prediction_table
+from sparring.methods.names import METHODS, make_method
 from sparring.reports.exhibits import Exhibit
 from sparring.runs.storage import FORMAT_VERSION, damaged, read_json, write_json
 from sparring.runs.tensors import load_weights, save_state
 from sparring.task import Task, own_test_rows, training_rows
+from sparring.training.plan import parameters_of, planned_method
 from sparring_tabular import showing
 from sparring_tabular.adapter import RowAdapter, Rows, build_network
-from sparring_tabular.data import open_data, read_like
-from sparring_tabular.estimator import AdversarialClassifier, balanced_weights, positive_class
+from sparring_tabular.data import Label, Labelled, open_data, read_like
+from sparring_tabular.estimator import SHARED, AdversarialClassifier, balanced_weights, positive_class
 from sparring_tabular.rules import Rules
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import TableSettings
 from sparring_tabular.threat import COLUMN_LISTS, ThreatModel
 
-# The estimator's parameters that a run's settings also have.
-SHARED = (
-    "method",
-    "eps",
-    "norm",
-    "steps",
-    "step_size",
-    "epochs",
-    "warmup_epochs",
-    "batch_size",
-    "lr",
-    "model",
-    "hidden",
-)
+CARD_KEYS = ("classes", "positive", "schema", "label", "threat", "budget_eps", "parameters", "method_options")
 
 
 class TableTask(Task[TableSettings]):
@@ -50,47 +40,64 @@ class TableTask(Task[TableSettings]):
     def __init__(self, settings: TableSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
         super().__init__(settings)
         require(model is None, "Tables take --model mlp or linear. For a network of your own, use AdversarialLoss.")
-        note, fitted = self.notes.append, None if saved is None else self.load(saved, None)
+        self.budget_eps = settings.test_eps or settings.eps  # The ε at which the threat model's own budgets hold.
+        if saved is None:
+            self._open_all(None)
+            return
+        fitted = self.load(saved, None)
+        self.label, self.positive = Label(**read_json(saved / "model.json")["label"]), fitted._positive
+        if settings.test_data is None:
+            self._open_all(fitted)
+        else:
+            self._adopt(fitted.schema_, fitted.class_names_, fitted.threat_, fitted.network_)
+            self._test_on(self._own_test())
+
+    def _open_all(self, fitted: AdversarialClassifier | None) -> None:
+        settings, note = self.settings, self.notes.append
         threat = threat_of(settings) if fitted is None else fitted.threat_
         (frame, names), test = open_data(settings, note)
-        self.classes = classes_in(names, note) if fitted is None else fitted.class_names_
-        labels = class_numbers_of(names, self.classes)
+        self.label = Label(str(names.name), frame.attrs.get("label_position", frame.shape[1]))
+        classes = classes_in(names, note) if fitted is None else fitted.class_names_
+        labels = class_numbers_of(names, classes)
         rest, held = torch.arange(len(labels)), None
         if test is None and settings.test_data is None:
             rest, held = own_test_rows(labels, settings)
         fitting, validation = (rest[rows] for rows in training_rows(labels[rest], settings))
-
         if fitted is None:
-            self.schema = Schema.fit(
-                frame, note, rows=fitting, categorical=settings.categorical, ignore=settings.ignore
-            )
-            self.threat_model = threat.resolved(self.schema, self.classes, settings.eps)
-            network: nn.Module = build_network(
-                self.schema.width, settings.hidden if settings.model == "mlp" else (), len(self.classes)
-            )
+            schema = Schema.fit(frame, note, rows=fitting, categorical=settings.categorical, ignore=settings.ignore)
+            network = build_network(schema.width, settings.hidden if settings.model == "mlp" else (), len(classes))
+            self._adopt(schema, classes, threat.resolved(schema, classes, self.budget_eps), network)
         else:
-            self.schema, self.threat_model, network = fitted.schema_, threat, fitted.network_
-        rules = Rules(self.schema, self.threat_model, settings.eps)
-        self.adapter = RowAdapter(network, rules, self.threat_model, self.classes)
+            self._adopt(fitted.schema_, classes, threat, fitted.network_)
         whole = Rows(self.schema, self.schema.read(frame, note), labels)
         del frame
         self.train, self.validation = whole.subset(fitting), whole.subset(validation)
-        if settings.test_data is not None:
-            test = read_like(self.schema, Path(settings.test_data), settings, note, names.name)
-        if test is None:
-            assert held is not None
+        if held is None:
+            self._test_on(test if test and settings.test_data is None else self._own_test())
+        else:
             cells = {name: whole.tensors[name][held] for name in ("numbers", "codes")}
             self.tests = {"test": Rows(self.schema, cells, labels[held])}
-        else:
-            cells = self.schema.read(test[0], lambda text: note(f"In the test data, {text}"))
-            self.tests = {"test": Rows(self.schema, cells, class_numbers_of(test[1], self.classes))}
         self.positive = positive_class(self.train.labels, self.adapter.attacked)
-        self.class_weights = (
-            balanced_weights(self.train.labels, len(self.classes)) if settings.class_weight == "balanced" else None
-        )
+        if settings.class_weight == "balanced":
+            self.class_weight = balanced_weights(self.train.labels, len(classes))
+
+    def _adopt(self, schema: Schema, classes: list[str], threat: ThreatModel, network: nn.Module) -> None:
+        self.schema, self.classes, self.threat_model = schema, classes, threat
+        self.adapter = RowAdapter(network, Rules(schema, threat, self.budget_eps), threat, classes)
+
+    def _own_test(self) -> Labelled:
+        path = Path(str(self.settings.test_data))
+        return read_like(self.schema, self.label, path, self.settings, self.notes.append, labelled=True)
+
+    def _test_on(self, test: Labelled) -> None:
+        cells = self.schema.read(test[0], lambda text: self.notes.append(f"In the test data, {text}"))
+        self.tests = {"test": Rows(self.schema, cells, class_numbers_of(test[1], self.classes))}
 
     def identity(self) -> dict[str, Any]:
-        return self.threat_model.to_dict()
+        """With the budgets as they are at the present ε."""
+        share = self.settings.eps / self.budget_eps if self.budget_eps else 0.0
+        budgets = {name: float(f"{amount * share:.12g}") for name, amount in self.threat_model.budgets.items()}
+        return replace(self.threat_model, budgets=budgets).to_dict()
 
     def threat(self, eps: float) -> list[str]:
         return showing.describe(self.adapter, self.schema, eps)
@@ -99,37 +106,48 @@ class TableTask(Task[TableSettings]):
         return showing.attacked_rows(siege, self.adapter, self.schema, self.classes)
 
     def save(self, folder: Path) -> None:
+        settings = self.settings
+        weighted = None if settings.class_weight == "none" else settings.class_weight
+        changed = settings.method in METHODS and (settings.method_options or settings.clean_weight)
         card = {
             "format_version": FORMAT_VERSION,
             "classes": self.classes,
             "positive": self.positive,
             "schema": self.schema.to_dict(),
-            "threat": self.identity(),
-            "parameters": {name: getattr(self.settings, name) for name in SHARED},
+            "label": self.label._asdict(),
+            "threat": self.threat_model.to_dict(),
+            "budget_eps": self.budget_eps,
+            "parameters": {name: getattr(settings, name) for name in ("method", *SHARED)}
+            | {"class_weight": weighted, "categorical": settings.categorical or None},
+            "method_options": parameters_of(planned_method(settings)) if changed else None,
         }
         write_json(folder / "model.json", card)
         save_state(folder / "model.safetensors", self.adapter.model.state_dict())
 
     @classmethod
     def load(cls, folder: Path, model: nn.Module | None) -> AdversarialClassifier:
-        card = read_json(folder / "model.json", "classes", "positive", "schema", "threat", "parameters")
+        card = read_json(folder / "model.json", *CARD_KEYS)
         try:
             schema, threat = Schema.from_dict(card["schema"]), ThreatModel(**card["threat"])
             estimator = AdversarialClassifier(**card["parameters"], threat=threat, device="cpu")
+            if card["method_options"] and estimator.method in METHODS:
+                estimator.method = make_method(estimator.method, card["method_options"])
         except (KeyError, TypeError) as error:
             raise damaged(folder / "model.json", error) from error
         estimator._set_up(schema, _as_written(card["classes"]), card["classes"], threat, card["positive"])
+        estimator._fitted_eps = card["budget_eps"]
         estimator.feature_names_in_ = np.array(schema.columns, dtype=object)
         load_weights(estimator.network_, folder / "model.safetensors")
         return estimator
 
     @classmethod
-    def predict(cls, folder: Path, source: Path, layout: FileFlags, model: nn.Module | None) -> pd.DataFrame:
+    def predict(cls, folder: Path, source: Path, layout: FileLayout, model: nn.Module | None) -> pd.DataFrame:
         def note(text: str) -> None:
             console.say(f"Note: {text}")
 
-        estimator = cls.load(folder, None)
-        cells = estimator.schema_.read(read_like(estimator.schema_, source, layout, note)[0], note)
+        estimator, label = cls.load(folder, None), Label(**read_json(folder / "model.json")["label"])
+        rows = read_like(estimator.schema_, label, source, layout, note, labelled=False)[0]
+        cells = estimator.schema_.read(rows, note)
         return prediction_table(estimator._probabilities(cells), estimator.class_names_)
 
 

@@ -176,6 +176,11 @@ class ThreatModel:
             not self.category_changes or any(self.can_move(column.name) for column in schema.categorical),
             "The threat model contradicts itself: category_changes is set, but no categorical column can change.",
         )
+        for name in sorted({*self.mutable} & {column.name for column in schema.categorical}):
+            require(
+                self.category_changes or self.move_one_hot,
+                f"The threat model contradicts itself: {name!r} is mutable and categorical, but category_changes is 0.",
+            )
         require(
             eps > 0 or not (budgeted or self.category_changes),
             "eps=0 switches the attacker off, budgets and category changes too. To hold the other columns still, list "

@@ -72,6 +72,12 @@ def open_data(settings: VisionSettings, note: folders.Note, shape: Sequence[int]
     return ImageData(train, test, [IMAGENETTE.get(name, name) for name in classes], tuple(shape))
 
 
+def open_test(folder: Path, classes: Sequence[str], shape: Sequence[int], note: folders.Note) -> Source:
+    """A folder of test images, numbered by the classes of a model that already exists."""
+    codes = {name: code for code, name in IMAGENETTE.items() if (folder / code).is_dir()}
+    return _from_files(*folders.class_files(folder, note, [codes.get(name, name) for name in classes])[:2], shape)
+
+
 def _root(data: str) -> Path:
     if data == "imagenette":
         return local_copy("imagenette") or _download_imagenette()

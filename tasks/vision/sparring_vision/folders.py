@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sparring import console
 from sparring.errors import UsageError, first_line, require
-from sparring.examples import Examples, TensorExamples, checksum
+from sparring.examples import Examples, TensorExamples, checksum, digests_of
 from sparring.files.names import folded
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
@@ -147,14 +147,25 @@ def read_images(paths: Sequence[Path], shape: Sequence[int]) -> Tensor:
 
 
 class StreamedImages(Examples):
-    def __init__(self, paths: Sequence[Path], labels: Tensor, shape: Sequence[int], crc32: str) -> None:
-        self.paths, self.labels, self.shape, self.crc32 = paths, labels, shape, crc32
+    def __init__(self, paths: Sequence[Path], labels: Tensor, shape: Sequence[int], chunks: Iterator[Tensor]) -> None:
+        self.paths, self.labels, self.shape, self.parts = paths, labels, shape, list[np.ndarray]()
+
+        def seen() -> Iterator[Tensor]:
+            for chunk in chunks:
+                self.parts.append(digests_of({"x": chunk / 255}))
+                yield chunk
+            yield labels
+
+        self.crc32 = checksum(seen())
 
     def inputs(self, rows: Tensor) -> dict[str, Tensor]:
         return {"x": read_images([self.paths[row] for row in rows.tolist()], self.shape) / 255}
 
     def fingerprint(self) -> str:
         return self.crc32
+
+    def digests(self) -> np.ndarray:
+        return np.concatenate(self.parts)
 
 
 def folder_examples(paths: Sequence[Path], labels: Tensor, shape: Sequence[int]) -> Examples:
@@ -168,4 +179,4 @@ def folder_examples(paths: Sequence[Path], labels: Tensor, shape: Sequence[int])
 
     if len(paths) * int(np.prod(shape)) <= MEMORY_BYTES:
         return TensorExamples({"x": torch.cat(list(chunks()))}, labels)
-    return StreamedImages(paths, labels, shape, checksum(part for parts in (chunks(), [labels]) for part in parts))
+    return StreamedImages(paths, labels, shape, chunks())

@@ -22,7 +22,7 @@ _AROID: dict[str, Any] = {
     "lr": 0.1,
     "weight_decay": 5e-4,
 }
-_AROID_CIFAR10 = _AROID | {"data": "cifar10", "model": "wrn-34-10", "aroid_lambda": (0.4, 0.2, 0.1)}
+_AROID_CIFAR10 = _AROID | {"data": "cifar10", "model": "wrn-34-10", "aroid_affinity_weight": (0.4, 0.2, 0.1)}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "method": "n-fgsm", "schedule": "one-cycle", "epochs": 15, "batch_size": 256, "lr": 0.2, "swa": 0.99,
@@ -36,14 +36,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lr": 0.1, "weight_decay": 2e-4,
     },
     "aroid-cifar10": _AROID_CIFAR10,
-    "aroid-cifar10-awp": _AROID_CIFAR10 | {"awp": 0.005, "aroid_lambda": (0.7, 0.5, 0.4)},
+    "aroid-cifar10-awp": _AROID_CIFAR10 | {"awp": 0.005, "aroid_affinity_weight": (0.7, 0.5, 0.4)},
     "aroid-svhn": _AROID | {
         "data": "svhn", "model": "preact-resnet18", "lr": 0.01, "step_size": 1 / 255, "eps_ramp_epochs": 5,
-        "aroid_lambda": (0.01,), "aroid_beta": 0.3, "aroid_limits": (0.7, 4.0),
+        "aroid_affinity_weight": (0.01,), "aroid_diversity_weight": 0.3, "aroid_limits": (0.7, 4.0),
     },
     "aroid-imagenette": _AROID | {
         "data": "imagenette", "model": "vit_base_patch16_224.augreg_in1k", "epochs": 40, "milestones": (0.9, 0.95),
-        "weight_decay": 1e-4, "clip_norm": 1.0, "aroid_lambda": (0.3,), "aroid_limits": (0.8, 4.0), "aroid_lr": 0.1,
+        "weight_decay": 1e-4, "clip_norm": 1.0, "aroid_affinity_weight": (0.3,), "aroid_limits": (0.8, 4.0),
+        "aroid_lr": 0.1,
     },
 }  # fmt: skip
 
@@ -78,12 +79,12 @@ class VisionSettings(Settings):
     """K: training steps between two policy updates."""
     aroid_trajectories: int = 8
     """T: augmentations drawn for each image in a policy update."""
-    aroid_vulnerability: float = 1.0
+    aroid_vulnerability_weight: float = 1.0
     """The weight of Vulnerability; 0 switches it off."""
-    aroid_lambda: tuple[float, ...] = (0.3,)
-    """The weight of Affinity; 0 switches it off. Further values take over at each of --milestones."""
-    aroid_beta: float = 0.8
-    """The weight of Diversity; 0 switches it off."""
+    aroid_affinity_weight: tuple[float, ...] = (0.3,)
+    """λ, the weight of Affinity; 0 switches it off. Further values take over at each of --milestones."""
+    aroid_diversity_weight: float = 0.8
+    """β, the weight of Diversity; 0 switches it off."""
     aroid_limits: tuple[float, float] = (0.9, 4.0)
     """Diversity's lower and upper limit, as multiples of the uniform probability."""
     aroid_clamp_affinity: bool = False
@@ -92,7 +93,7 @@ class VisionSettings(Settings):
     """The policy network's learning rate."""
     aroid_warmup_epochs: int | None = None
     """Epochs with no augmentation and no policy update. None means 5, or a third of a shorter run."""
-    aroid_affinity: str | None = None
+    aroid_affinity_model: str | None = None
     """A run folder, or its affinity folder, whose model measures Affinity. None trains one first."""
     aroid_policies: str | None = None
     """An AROID run's folder, whose policies are replayed epoch by epoch with no updates (AROID-T)."""
@@ -100,7 +101,7 @@ class VisionSettings(Settings):
     task_name: ClassVar = "vision"
     presets: ClassVar = PRESETS
     names: ClassVar = ("cifar10", "svhn", "imagenette", "digits", "small-cnn", "preact-resnet18")
-    paths: ClassVar = ("data", "test_data", "aroid_affinity", "aroid_policies")
+    paths: ClassVar = ("data", "test_data", "aroid_affinity_model", "aroid_policies")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,8 +116,8 @@ class VisionSettings(Settings):
             f"--image-size must be from 4 to {MAX_IMAGE_SIZE} pixels, not {self.image_size}.",
         )
         require(
-            self.augment == "aroid" or not (self.aroid_affinity or self.aroid_policies),
-            "--aroid-affinity and --aroid-policies belong to AROID: add --augment aroid.",
+            self.augment == "aroid" or not (self.aroid_affinity_model or self.aroid_policies),
+            "--aroid-affinity-model and --aroid-policies belong to AROID: add --augment aroid.",
         )
         require(self.aroid_every >= 1, "--aroid-every must be 1 or more.")
         require(
@@ -126,8 +127,10 @@ class VisionSettings(Settings):
             0 <= self.aroid_limits[0] <= 1 <= self.aroid_limits[1], "--aroid-limits must lie around 1, as 0.9 4 do."
         )
         require(
-            self.aroid_lambda and min(self.aroid_lambda) >= 0 and len(self.aroid_lambda) <= len(self.milestones) + 1,
-            "--aroid-lambda takes a weight of 0 or more, and at most one more for each of --milestones.",
+            self.aroid_affinity_weight
+            and min(self.aroid_affinity_weight) >= 0
+            and len(self.aroid_affinity_weight) <= len(self.milestones) + 1,
+            "--aroid-affinity-weight takes a weight of 0 or more, and at most one more for each of --milestones.",
         )
         require(self.unaugmented_epochs < self.epochs, "--aroid-warmup-epochs leaves no epoch in which to augment.")
 

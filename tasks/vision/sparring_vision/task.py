@@ -11,7 +11,7 @@ from sparring.adapter import Batch, TensorAdapter
 from sparring.checks import check_budget
 from sparring.errors import UsageError, first_line, require
 from sparring.evaluation.siege import Siege
-from sparring.files.flags import FileFlags
+from sparring.files.layout import FileLayout
 from sparring.networks import own_network
 from sparring.reports.exhibits import Exhibit
 from sparring.runs.driver import Driver
@@ -20,7 +20,7 @@ from sparring.training.augmenter import Augmenter
 from sparring_vision import folders
 from sparring_vision.aroid.augmenter import AroidPlan
 from sparring_vision.augment.baselines import fixed_augmenter
-from sparring_vision.data import open_data
+from sparring_vision.data import open_data, open_test
 from sparring_vision.models import OWN, ImageClassifier, build_model, load_model, save_model
 from sparring_vision.pictures import attacked_images
 from sparring_vision.settings import VisionSettings
@@ -33,6 +33,11 @@ class VisionTask(Task[VisionSettings]):
     def __init__(self, settings: VisionSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
         super().__init__(settings)
         opened = None if saved is None else load_model(saved, model)
+        if opened is not None and settings.test_data is not None:
+            self.classifier, self.classes, self.adapter = opened, list(opened.classes), image_adapter(opened)
+            test = open_test(Path(settings.test_data), self.classes, opened.shape, self.notes.append)
+            self.tests = {"test": test.whole()}
+            return
         data = open_data(settings, self.notes.append, None if opened is None else opened.shape)
         self.classes = data.classes
         check_budget(settings.eps, settings.norm, (0, 1), torch.Size(data.shape).numel())
@@ -71,7 +76,7 @@ class VisionTask(Task[VisionSettings]):
         return load_model(folder, model)
 
     @classmethod
-    def predict(cls, folder: Path, source: Path, layout: FileFlags, model: nn.Module | None) -> "pd.DataFrame":
+    def predict(cls, folder: Path, source: Path, layout: FileLayout, model: nn.Module | None) -> "pd.DataFrame":
         from sparring.files.predictions import prediction_table
 
         classifier, strays = load_model(folder, model), list[Path]()

@@ -51,8 +51,8 @@ class Domain:
         parts = {name: pick(getattr(self, name)) for name in ("mask", "lower", "upper", "scale")}
         return replace(self, origin=self.origin[rows], **parts)  # type: ignore[arg-type]
 
-    def movable(self) -> Tensor:
-        """Whether each example has anything that may move."""
+    def movable(self, eps: float) -> Tensor:
+        """Whether each example has anything that may move, at a budget above 0."""
         if self.mask is None:
             return torch.ones(len(self.origin), dtype=torch.bool, device=self.origin.device)
         return (self.mask != 0).expand(self.origin.shape).reshape(len(self.origin), -1).any(1)

@@ -10,7 +10,7 @@ import sparring
 from sparring.cli.main import COMMANDS
 from sparring.cli.parsing import parse_settings
 from sparring.errors import require
-from sparring.files.flags import FileFlags
+from sparring.files.layout import FileLayout
 from sparring.registry import settings_class, task_names
 from sparring.settings import Amount, AttackName, Settings
 
@@ -48,9 +48,10 @@ class OfRun:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(OfRun):
+class Evaluate(FileLayout, OfRun):
     attack: AttackName = "auto"
-    """The attack. A weaker one adds its figure under `attacks`, and never raises robust_accuracy."""
+    """The attack. On the same examples and budget, a weaker one adds its figure under `attacks`, and never raises
+    robust_accuracy."""
     eps: Amount | None = None
     """The attacker's budget, in the task's unit. None means the run's."""
     norm: Literal["linf", "l2"] | None = None
@@ -58,13 +59,13 @@ class Evaluate(OfRun):
     test_size: int | None = None
     """Examples in a stratified subset of the test data. None means the run's."""
     test_data: str | None = None
-    """Path of other test data. None means the run's."""
+    """Path of other test data, which the flags for files describe. None means the run's."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to run; auto takes a GPU if there is one."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predict(FileFlags, OfRun):
+class Predict(FileLayout, OfRun):
     source: tyro.conf.Positional[Path]
     """A file of rows, an image, or a folder of images."""
     out: Path = Path("predictions.csv")
@@ -114,7 +115,8 @@ def sweep(arguments: list[str]) -> None:
 
 def evaluate(arguments: list[str]) -> None:
     flags = _flags(Evaluate, "evaluate", arguments)
-    sparring.evaluate_run(**vars(flags) | {"model": flags.network()})
+    own = {name: value for name, value in vars(flags).items() if name not in vars(FileLayout())}
+    sparring.evaluate_run(**own | {"model": flags.network()}, layout=flags)
 
 
 def predict(arguments: list[str]) -> None:

@@ -19,7 +19,6 @@ from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
 from sparring.checks import check_budget, check_inputs, class_numbers
 from sparring.errors import UsageError, require
-from sparring.evaluation.attacks import attack_named
 from sparring.evaluation.judge import Judge, Verdicts
 from sparring.evaluation.result import Evaluation, summarise
 from sparring.evaluation.siege import Siege
@@ -61,10 +60,6 @@ def evaluate(
     """
     require(isinstance(model, nn.Module), f"evaluate takes a torch.nn.Module, not a {type(model).__name__}.")
     require(batch_size >= 1, f"batch_size must be 1 or more, not {batch_size}.")
-    attack_named(attack)
-    if isinstance(attack, PGD):
-        same = float(attack.eps) == eps and attack.norm == norm
-        require(same, f"The attack has eps={attack.eps} and norm={attack.norm!r}; give evaluate the same.")
     for budget in (eps, *curve):
         check_budget(budget, norm, bounds)
     bounds = None if bounds is None else (float(bounds[0]), float(bounds[1]))

@@ -110,7 +110,7 @@ def fixed_steps(siege: Siege, adversary: PGD | None = None) -> None:
     """PGD on the cross-entropy, as published tables have it: by default 20 steps of ε/4 from a uniform start."""
     adversary = adversary or PGD(siege.eps, steps=20, step_size=siege.eps / 4, start="uniform")
     adversary = adversary.scaled(siege.eps / float(adversary.eps) if adversary.eps else 0.0)
-    if len(rows := siege.open_rows()):
+    if len(rows := siege.movable.nonzero()[:, 0] if siege.goal else siege.open_rows()):
         domain = siege.domain.select(rows)
         found = climb(
             siege.probe(rows, siege.cross_entropy),
@@ -120,6 +120,7 @@ def fixed_steps(siege: Siege, adversary: PGD | None = None) -> None:
             steps=adversary.steps,
             step_size=float(adversary.stride),
             start=adversary.begin(domain.ball(siege.eps, siege.norm)),
+            goal=siege.goal,
         )
         siege.record(rows, found)
 
@@ -135,7 +136,13 @@ def deepen(siege: Siege) -> None:
         siege.record(rows, found)
 
 
-ATTACKS: dict[str, Callable[[Siege], object]] = {
+def validation(siege: Siege) -> None:
+    """On the margin: cross-entropy would favour the epochs that mask their gradients."""
+    _climb(siege, siege.open_rows(), 10, hopeless=HOPELESS)
+
+
+Attack = Callable[[Siege], object]
+ATTACKS: dict[str, Attack] = {
     "auto": auto,
     "pgd": fixed_steps,
     "fgsm": lambda siege: fixed_steps(siege, FGSM(siege.eps)),
@@ -143,11 +150,11 @@ ATTACKS: dict[str, Callable[[Siege], object]] = {
 }
 
 
-def attack_named(attack: str | PGD) -> tuple[str, Callable[[Siege], object]]:
+def attack_named(attack: str | PGD | Attack) -> tuple[str, Attack]:
     if isinstance(attack, PGD):
         return "fgsm" if isinstance(attack, FGSM) else "pgd", partial(fixed_steps, adversary=attack)
-    if attack == "validation":  # On the margin: cross-entropy would favour the epochs that mask their gradients.
-        return attack, lambda siege: _climb(siege, siege.open_rows(), 10, hopeless=HOPELESS)
-    if attack not in ATTACKS:
+    if attack is validation:
+        return "validation", validation
+    if not isinstance(attack, str) or attack not in ATTACKS:
         raise unknown("attack", attack, ATTACKS)
     return attack, ATTACKS[attack]

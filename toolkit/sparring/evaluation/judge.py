@@ -11,8 +11,8 @@ from sparring.adversary.balls import Norm
 from sparring.adversary.pgd import PGD
 from sparring.checks import check_labels
 from sparring.console import progress
-from sparring.errors import UsageError
-from sparring.evaluation.attacks import attack_named, deepen
+from sparring.errors import UsageError, require
+from sparring.evaluation.attacks import Attack, attack_named, deepen
 from sparring.evaluation.siege import Siege
 from sparring.examples import Examples
 from sparring.training.hardware import full_precision
@@ -35,9 +35,10 @@ class Verdicts:
     robust: Tensor
     lead: Tensor  # z₁ − z₀ when clean and when attacked, [examples, 2].
     standing: Tensor  # After each attack in turn, [examples, attacks].
+    movable: Tensor  # The threat model allows some change.
     flat: Tensor  # Attacked by gradients, all of which were zero.
     searched_out: Tensor  # Broken by the gradient-free search alone, in a continuous domain.
-    unsteady: Tensor  # A second clean pass gave other logits.
+    unsteady: Tensor  # A second clean pass, in a smaller batch, gave other logits.
     curve: Tensor  # Standing at each budget of the curve, [examples, budgets].
     attacks: tuple[str, ...] = ()
     classes: int = 0
@@ -68,13 +69,20 @@ class Judge:
         keep: is handed each batch with its worst perturbations and their logits.
     """
 
-    attacks: Sequence[str | PGD]
+    attacks: Sequence[str | PGD | Attack]
     eps: float
     norm: Norm
     seed: int = 0
     ranking: bool = False
     curve: Sequence[float] = ()
     keep: Callable[[Siege], None] | None = None
+
+    def __post_init__(self) -> None:
+        for attack in self.attacks:
+            attack_named(attack)
+            if isinstance(attack, PGD):
+                same = float(attack.eps) == self.eps and attack.norm == self.norm
+                require(same, f"The attack has eps={attack.eps} and norm={attack.norm!r}; give evaluate the same.")
 
     def batches(self, adapter: Adapter, batches: Iterable[Batch], advance: Callable[[int], None]) -> list[Verdicts]:
         parts = []
@@ -117,18 +125,23 @@ class Judge:
         check_labels(batch.labels, clean.shape[1])
         siege = Siege(adapter, batch, clean, self.eps, self.norm)
         attacked, names, standing = siege.standing & siege.movable, [], [siege.standing.clone()]
+        ranked = self.ranking and clean.shape[1] == 2
+        if ranked and "auto" not in self.attacks:  # A figure named for a weak attack gets no help from another.
+            siege.goal = torch.inf
         for name, attack in map(attack_named, self.attacks):
             attack(siege)
             names.append(name)
             standing.append(siege.standing.clone())
-        if self.ranking and clean.shape[1] == 2:
+        if ranked and "auto" in self.attacks:
             deepen(siege)
             standing[-1] = siege.standing
         if self.keep:
             self.keep(siege)
         unsteady = torch.zeros_like(attacked)
         if names and names != ["validation"]:
-            unsteady = (adapter(batch) - clean).nan_to_num(0, 0, 0).abs().amax(1) > 1e-3 * siege.spread + 1e-6
+            some = slice(max(2, len(batch) // 2))
+            change = (adapter(batch.select(some)) - clean[some]).nan_to_num(0, 0, 0).abs().amax(1)
+            unsteady[some] = change > 1e-3 * siege.spread[some] + 1e-5 * (1 + clean[some].abs().amax(1))
         columns = {
             "index": batch.index,
             "labels": batch.labels,
@@ -137,6 +150,7 @@ class Judge:
             "robust": siege.standing,
             "lead": torch.stack([logits[:, 1] - logits[:, 0] for logits in (clean, siege.logits)], dim=1),
             "standing": torch.stack(standing, dim=1)[:, 1:],
+            "movable": siege.movable,
             "flat": attacked & ~siege.sloped & bool({"auto", "pgd", "fgsm"} & set(names)),
             "searched_out": siege.searched_out & siege.domain.continuous,
             "unsteady": unsteady,

@@ -23,7 +23,8 @@ class Evaluation:
         clean_interval: the 95% Wilson interval for the sampling of the test set, as is `robust_interval`.
         attacks: the accuracy left after each attack, in the order in which they ran.
         clean_metrics: balanced accuracy and Matthews correlation; with two classes, also the recall, precision and F1
-            of class 1, and where ranking was attacked, its average precision. `robust_metrics` has them under attack.
+            of `positive_class`, and for tables, its average precision. `robust_metrics` has them under attack.
+        positive_class: its name, or None with more than two classes.
         per_class: for each class, its `name`, `examples`, `clean_accuracy` and `robust_accuracy`.
         curve: for each budget asked for, its `eps`, `robust_accuracy` and the number of `examples` behind that.
         robust: whether each example withstood every attack.
@@ -41,6 +42,7 @@ class Evaluation:
     warnings: list[Caveat]
     clean_metrics: dict[str, float]
     robust_metrics: dict[str, float]
+    positive_class: str | None
     per_class: list[dict[str, Any]] = field(repr=False)
     curve: list[dict[str, float]] = field(repr=False)
     robust: Tensor = field(repr=False)
@@ -128,9 +130,10 @@ def summarise(
         attacks={
             name: int(left) / count for name, left in zip(verdicts.attacks, verdicts.standing.sum(0), strict=True)
         },
-        warnings=caveats(verdicts, names),
+        warnings=caveats(verdicts, names, judge.eps),
         clean_metrics=class_metrics(labels, verdicts.clean, classes, positive, clean_lead),
         robust_metrics=class_metrics(labels, attacked, classes, positive, attacked_lead),
+        positive_class=names[positive] if classes == 2 else None,
         per_class=[
             {"name": names[k], "examples": size, "clean_accuracy": right[k] / size, "robust_accuracy": robust[k] / size}
             for k, size in enumerate(sizes)

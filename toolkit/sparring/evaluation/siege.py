@@ -23,10 +23,11 @@ class Siege:
         self.clean, self.logits = clean, clean.clone()
         self.delta = torch.zeros_like(self.domain.origin, dtype=torch.float32)
         self.standing = clean.argmax(1) == self.labels
-        self.movable = self.domain.movable() & bool(eps > 0)
+        self.movable = self.domain.movable(eps) & bool(eps > 0)
         self.spread = clean.std(1).clamp(min=1e-12)
         self.gap = torch.maximum(margin(clean, self.labels).abs(), 1e-6 * self.spread)
         self.score = margin(clean, self.labels) / self.gap
+        self.goal = 0.0  # The score at which `pgd` and `fgsm` stop.
         self.sloped = torch.zeros_like(self.standing)  # Some gradient was not zero.
         self.searched_out = torch.zeros_like(self.standing)  # Broken by the gradient-free search alone.
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sparring.evaluation.judge import Verdicts
 
 ENOUGH_EXAMPLES = 100
+OFTEN_SEEN = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def is_collapsed(predictions: Tensor, labels: Tensor) -> bool:
     return len(labels.unique()) > 1 and bool((predictions != favourite).sum() <= 0.05 * (labels != favourite).sum())
 
 
-def caveats(verdicts: "Verdicts", names: list[str]) -> list[Caveat]:
+def caveats(verdicts: "Verdicts", names: list[str], eps: float) -> list[Caveat]:
     found, count = [], len(verdicts.labels)
     correct = int((verdicts.clean == verdicts.labels).sum())
     if collapsed := is_collapsed(verdicts.clean, verdicts.labels):
@@ -40,13 +41,19 @@ def caveats(verdicts: "Verdicts", names: list[str]) -> list[Caveat]:
             "or a clean-loss weight."
         )
         found.append(Caveat("collapsed", message))
+    if eps > 0 and not verdicts.movable.any():
+        message = (
+            "The threat model lets nothing in these examples change, so the robust figure is only the clean one. "
+            "Allow some change: a whole number needs a budget of 1 or more, and a category needs category_changes."
+        )
+        found.append(Caveat("no-attack", message))
     if sign := _masking(verdicts, correct, collapsed):
         advice = "Its gradients mislead attacks, so an attack built for this model may do better than this figure."
         found.append(Caveat("gradient-masking", f"{sign} {advice}"))
     if verdicts.unsteady.any():
         message = (
-            "The model answers differently each time, even in eval mode. These attacks assume a fixed model, and one "
-            "that averages over the randomness may do better. Remove the randomness, or fix its seed."
+            "The model answers differently each time, or in other company, even in eval mode. These attacks assume a "
+            "fixed answer for each input, so another may do better. Remove the randomness or the batch statistics."
         )
         found.append(Caveat("stochastic", message))
     if count < ENOUGH_EXAMPLES:
@@ -58,6 +65,14 @@ def caveats(verdicts: "Verdicts", names: list[str]) -> list[Caveat]:
         message = "FGSM and PGD often overstate robustness. Quote this beside a figure from the attack 'auto'."
         found.append(Caveat("weak-attack", message))
     return found
+
+
+def seen_in_training(share: float) -> list[Caveat]:
+    message = (
+        f"{share:.0%} of the test examples also occur in the training data. That flatters both figures, unless new "
+        "data will repeat as often. Remove the duplicates, or give --test-data."
+    )
+    return [Caveat("seen-in-training", message)] if share >= OFTEN_SEEN else []
 
 
 def _masking(verdicts: "Verdicts", correct: int, collapsed: bool) -> str | None:

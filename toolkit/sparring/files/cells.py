@@ -11,10 +11,11 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from sparring.errors import UsageError, first_line, require, unknown
-from sparring.files.flags import FileFlags
+from sparring.files.layout import FileLayout
 from sparring.files.names import simplified
 
 MAX_COLUMNS = 10_000
@@ -24,7 +25,7 @@ TEXT = pd.StringDtype("pyarrow")
 Note = Callable[[str], None]
 
 
-def read_cells(path: Path, layout: FileFlags, note: Note, expected: Sequence[str] = ()) -> pd.DataFrame:
+def read_cells(path: Path, layout: FileLayout, note: Note, expected: Sequence[str] = ()) -> pd.DataFrame:
     """CSV, TSV, JSON Lines, Parquet or xlsx. The index is each row's number in the file, for messages.
 
     `expected` names columns that the file should have, which settles what a header is.
@@ -58,7 +59,7 @@ def read_cells(path: Path, layout: FileFlags, note: Note, expected: Sequence[str
     return frame
 
 
-def _json_lines(path: Path, layout: FileFlags) -> pd.DataFrame:
+def _json_lines(path: Path, layout: FileLayout) -> pd.DataFrame:
     records = {}
     with path.open(encoding=_codec(layout)) as lines:
         for number, line in enumerate(lines, start=1):
@@ -70,7 +71,7 @@ def _json_lines(path: Path, layout: FileFlags) -> pd.DataFrame:
     return pd.DataFrame(list(records.values()), index=list(records), dtype=object).infer_objects()
 
 
-def _sheet(path: Path, layout: FileFlags, note: Note) -> pd.DataFrame:
+def _sheet(path: Path, layout: FileLayout, note: Note) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         name = layout.sheet or book.sheet_names[0]
         if name not in book.sheet_names:
@@ -84,11 +85,11 @@ def _sheet(path: Path, layout: FileFlags, note: Note) -> pd.DataFrame:
     return grid.iloc[layout.skip_rows or 0 :]
 
 
-def _codec(layout: FileFlags) -> str:
+def _codec(layout: FileLayout) -> str:
     return "utf-8-sig" if layout.encoding.lower().replace("-", "") == "utf8" else layout.encoding
 
 
-def _delimited(path: Path, layout: FileFlags, note: Note, expected: Sequence[str]) -> pd.DataFrame:
+def _delimited(path: Path, layout: FileLayout, note: Note, expected: Sequence[str]) -> pd.DataFrame:
     with path.open(encoding=_codec(layout)) as file:
         lines = list(itertools.islice(file, SNIFFED_LINES))
     if "\0" in "".join(lines[:5]):
@@ -131,6 +132,8 @@ def _delimited(path: Path, layout: FileFlags, note: Note, expected: Sequence[str
         if "UTF8" in str(error):
             raise UnicodeError from error
         raise
+    if quote and (ragged or any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns)):
+        _check_quotes(path, layout, separator, start)
     if ragged:
         raise UsageError(
             f"Row {ragged[0].number} of {path} has {ragged[0].actual_columns} cells where the table has {width}: "
@@ -143,7 +146,28 @@ def _delimited(path: Path, layout: FileFlags, note: Note, expected: Sequence[str
     return grid
 
 
-def _sniff(lines: list[str], path: Path, layout: FileFlags) -> tuple[str, str | bool, int]:
+def _check_quotes(path: Path, layout: FileLayout, separator: str, start: int) -> None:
+    """A quotation mark that is never closed swallows the rows below it, and Arrow says nothing."""
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        with path.open(encoding=_codec(layout), newline="") as file:
+            records, done = csv.reader(itertools.islice(file, start, None), delimiter=separator, strict=True), 0
+            while True:
+                try:
+                    if next(records, None) is None:
+                        return
+                except csv.Error:
+                    if records.line_num > done + 1:  # Within one line, nothing is lost.
+                        raise UsageError(
+                            f"Line {start + done + 1} of {path} opens a quotation mark that its cell does not close. "
+                            "Remove it, or double it and put quotes around the cell."
+                        ) from None
+                done = records.line_num
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _sniff(lines: list[str], path: Path, layout: FileLayout) -> tuple[str, str | bool, int]:
     """The separator, the quote character, and how many of the lines that are not blank stand above the table."""
     import duckdb
 
@@ -177,13 +201,16 @@ def _sniff(lines: list[str], path: Path, layout: FileFlags) -> tuple[str, str | 
 
 
 def _with_header(
-    grid: pd.DataFrame, path: Path, layout: FileFlags, note: Note, expected: Sequence[str]
+    grid: pd.DataFrame, path: Path, layout: FileLayout, note: Note, expected: Sequence[str]
 ) -> pd.DataFrame:
     for column in grid:
         grid[column] = grid[column].str.strip()
     filled = grid.ne("").astype(bool)
     grid, counts = grid.loc[:, filled.any()], filled.sum(axis=1)
     if not counts.all():
+        inside = counts.index[(counts == 0) & counts.cummax().eq(counts.max()) & (counts[::-1].cummax()[::-1] > 0)]
+        if len(inside):
+            note(f"{path.name}: left out {len(inside):,} empty row(s), the first being row {inside[0]}.")
         grid, counts = grid[counts > 0], counts[counts > 0]
     require(len(grid) > 0, f"{path} has no rows of data.")
     if layout.skip_rows is None:  # A spreadsheet pads its title to the table's width, so no sniffer sees it.
@@ -195,6 +222,7 @@ def _with_header(
     named = {*map(simplified, expected)} & {*map(simplified, grid.iloc[0])}
     if not (named or _has_header(grid.head(1000)) if layout.header is None else layout.header):
         note(f"{path.name} has no header, so its columns are column1 to column{grid.shape[1]}; see --header.")
+        grid.attrs["headerless"] = True
         return grid.set_axis([f"column{number + 1}" for number in range(grid.shape[1])], axis=1)
     names = [" ".join(name.split()) or f"Unnamed: {number}" for number, name in enumerate(grid.iloc[0])]
     if twice := next((name for name, count in pd.Series(names).value_counts().items() if count > 1), None):

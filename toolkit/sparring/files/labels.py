@@ -26,9 +26,9 @@ def label_column(frame: pd.DataFrame, name: str | None, note: Note) -> str:
 
 
 def label_names(cells: pd.Series) -> pd.Series:
-    """Labels as text, with 1.0 the same as 1, and the empty text where there is none."""
+    """Labels as text, with 1.0 the same as 1 (but not 1,000), and the empty text where there is none."""
     codes, values = pd.factorize(cells)
-    names = [re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", str(value).strip()) for value in values]
+    names = [re.sub(r"^([-+]?\d+)[.,](?!000$)0+$", r"\1", str(value).strip()) for value in values]
     return pd.Series(np.array([*names, ""], dtype=object)[codes], index=cells.index, name=cells.name, dtype=object)
 
 

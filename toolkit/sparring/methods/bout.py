@@ -33,13 +33,13 @@ class Bout:
         learn: Forward,
         probe: Forward,
         radii: Radii,
-        class_weights: Tensor | None,
+        class_weight: Tensor | None,
     ) -> None:
         self.adversary = adversary
         self.labels = batch.labels
         self.targets = batch.labels if batch.mixture is None else batch.mixture
         self._adapter, self._batch, self._learn, self._probe = adapter, batch, learn, probe
-        self._radii, self._class_weights = radii, class_weights
+        self._radii, self._class_weights = radii, class_weight
         self._stored: Tensor | None = None
         self._clean: Tensor | None = None
         self._latest: Tensor | None = None

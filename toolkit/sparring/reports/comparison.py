@@ -38,6 +38,11 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
             else []
         )
 
+    def threat(metrics: dict[str, Any]) -> str:
+        if "relative_eps" in metrics:
+            return f"{budget_of(metrics)} ({metrics['relative_eps']:.2g} of the embedding scale)"
+        return budget_of(metrics) + (" with rules of its own" if metrics["threat"]["identity"] else "")
+
     def strongest(metrics: dict[str, Any]) -> str:
         return next(name for name in ("autoattack", "auto", "pgd", "fgsm") if name in metrics["attacks"])
 
@@ -45,7 +50,7 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
         *differ(
             "threat models",
             lambda metrics: (metrics["eps"], metrics["norm"], metrics["threat"]["identity"]),
-            lambda metrics: budget_of(metrics) + (" with rules of its own" if metrics["threat"]["identity"] else ""),
+            threat,
         ),
         *differ(
             "test sets",

@@ -1,31 +1,51 @@
-"""A run's final figures: the attack on its test sets, and how the result joins what metrics.json already knows."""
+"""A run's final figures: the attack on its test sets."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sparring import console
-from sparring.evaluation.cost import Cost
+from sparring.evaluation.cost import WHOLE_SET_SECONDS, Cost
 from sparring.evaluation.judge import Judge
-from sparring.evaluation.result import describe, summarise
+from sparring.evaluation.result import summarise
 from sparring.evaluation.siege import Siege
+from sparring.evaluation.warnings import seen_in_training
 from sparring.examples import Examples, at_most
 from sparring.reports.exhibits import Exhibit
-from sparring.reports.pages import write_report
-from sparring.runs.folder import Run
-from sparring.runs.storage import read_json, write_json
 from sparring.task import Task
 from sparring.training.processes import Processes
 
 CURVE = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # Multiples of ε.
 
 
+def planned_test_size(task: Task[Any]) -> int | None:
+    """How many test examples to attack, or None for all. A run keeps this, so that later attacks meet the same ones."""
+    whole = next(iter(task.tests.values()))
+    size = task.settings.test_size or Cost.of(task.adapter, whole, task.settings).test_size(len(whole))
+    if task.settings.test_size is None and size < len(whole):
+        task.notes.append(
+            f"Attacking all {len(whole):,} test examples would take hours here, so {size:,} are used; see --test-size."
+        )
+    return task.settings.test_size or (size if size < len(whole) else None)
+
+
 def assess(
-    task: Task[Any], weights: dict[str, dict[str, Tensor]], epoch_of: dict[str, int], processes: Processes
+    task: Task[Any],
+    weights: dict[str, dict[str, Tensor]],
+    epoch_of: dict[str, int],
+    processes: Processes,
+    *,
+    test_size: int | None,
+    seen_share: float,
 ) -> tuple[dict[str, Any], list[Exhibit]]:
-    """The content of metrics.json for the best and the last weights, and pictures of the attack on the best."""
+    """The content of metrics.json for the best and the last weights, and pictures of the attack on the best.
+
+    Args:
+        seen_share: of the test examples, those that also occur in the training data.
+    """
     settings, notes = task.settings, []
 
     def note(text: str) -> None:
@@ -35,12 +55,9 @@ def assess(
     (main_name, whole), *others = task.tests.items()
     task.adapter.load_state_dict(weights["best"])
     cost = Cost.of(task.adapter, whole, settings)
-    size = settings.test_size or cost.test_size(len(whole))
-    if settings.test_size is None and size < len(whole):
-        note(
-            f"Attacking all {len(whole):,} test examples would take hours here, so {size:,} are used; see --test-size."
-        )
-    test = at_most(whole, size, settings.data_seed)
+    test = at_most(whole, test_size, settings.data_seed)
+    if cost.seconds * len(test) > WHOLE_SET_SECONDS:
+        console.say(f"Attacking {len(test):,} examples may take hours here; --test-size takes fewer.")
 
     # Plain PGD goes first, so that its figure can be set beside published ones, and beside that of `auto`.
     attacks = ["pgd", "auto"] if settings.attack == "auto" else [settings.attack]
@@ -53,20 +70,20 @@ def assess(
     with_curve = settings.curve and settings.eps and settings.attack != "autoattack"
     curved = replace(judge, curve=[share * settings.eps for share in CURVE if with_curve])
     sample = at_most(test, cost.curve_size, settings.data_seed)
-    metrics = measure(curved if sample is test else judge, test, "Attacking the best model") | {
-        "epoch": epoch_of["best"]
-    }
+    metrics = measure(curved if sample is test else judge, test, "Attacking the best model")
+    metrics["epoch"] = epoch_of["best"]
     if curved.curve and sample is not test:
         metrics["curve"] = measure(curved, sample, "Attacking at other budgets")["curve"]
-    metrics["test_set"] = {"name": main_name, "available": len(whole), "crc32": test.fingerprint()}
+    metrics["test_set"] = {
+        "name": main_name,
+        "source": Path(settings.test_data or settings.data).name,
+        "available": len(whole),
+        "crc32": test.fingerprint(),
+    }
+    metrics["warnings"] += map(asdict, seen_in_training(seen_share))
     metrics["threat"] = {"description": task.threat(settings.eps), "identity": task.identity()}
-    metrics["positive_class"] = task.classes[task.positive] if len(task.classes) == 2 else None
     metrics["other_tests"] = {
-        name: measure(
-            judge,
-            at_most(examples, settings.test_size or cost.test_size(len(examples)), settings.data_seed),
-            f"Attacking {name}",
-        )
+        name: measure(judge, at_most(examples, test_size, settings.data_seed), f"Attacking {name}")
         for name, examples in others
     }
     metrics |= task.extra_figures(note)
@@ -87,66 +104,3 @@ def _exhibits(task: Task[Any], test: Examples, count: int, judge: Judge, process
         showing = replace(judge, attacks=attacks, ranking=False, keep=sieges.append)
         showing.batches(task.adapter, [test.batch(rows).to(processes.device)], lambda count: None)
     return task.exhibits(sieges[0]) if sieges else []
-
-
-def publish(
-    run: Run, metrics: dict[str, Any], *, attack: list[Exhibit], training: list[Exhibit] | None = None
-) -> dict[str, Any]:
-    """Write the figures, the pictures and the report."""
-    console.say(f"Best epoch ({metrics['epoch']}):\n{describe(metrics)}")
-    if (last := metrics["last"])["epoch"] != metrics["epoch"]:
-        console.say(
-            f"Last epoch ({last['epoch']}): clean {last['clean_accuracy']:.1%}, robust {last['robust_accuracy']:.1%}"
-        )
-    for name, other in metrics["other_tests"].items():
-        console.say(f"{name}: clean {other['clean_accuracy']:.1%}, robust {other['robust_accuracy']:.1%}")
-    shown = ("matthews", "balanced_accuracy", "recall", "f1", "average_precision")
-    if metrics["positive_class"] is not None:
-        clean, robust = metrics["clean_metrics"], metrics["robust_metrics"]
-        pairs = [f"{name.replace('_', ' ')} {clean[name]:.3f} → {robust[name]:.3f}" for name in shown if name in clean]
-        console.say(f"Clean → attacked, with {metrics['positive_class']!r} as the positive class: {', '.join(pairs)}")
-    for name, figures in metrics.get("advglue", {}).items():
-        console.say(
-            f"AdvGLUE {name}, which is real adversarial text: {figures['accuracy']:.1%} of {figures['examples']}"
-        )
-
-    merged = merge(run.metrics, metrics) if run.finished else metrics | {"earlier": []}
-    if merged["robust_accuracy"] < metrics["robust_accuracy"]:
-        console.say(
-            f"metrics.json keeps {merged['robust_accuracy']:.1%}, which an earlier attack on these examples found."
-        )
-    path = run.folder / "exhibits.json"
-    pictures = (
-        read_json(path) if training is None and path.exists() else {"training": [asdict(p) for p in training or []]}
-    )
-    write_json(path, pictures | {"attack": [asdict(exhibit) for exhibit in attack]})
-    write_json(run.folder / "metrics.json", merged)
-    console.say(f"Report: {write_report([run])}")
-    return merged
-
-
-def question_of(metrics: dict[str, Any]) -> tuple[Any, ...]:
-    """What a figure answers. Two figures may be compared or merged only if this is the same."""
-    return metrics["eps"], metrics["norm"], metrics["threat"]["identity"], metrics["test_set"]["crc32"]
-
-
-def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """The new evaluation becomes the headline, but a weaker attack never raises a figure, and none is lost."""
-    earlier = [*old.get("earlier", []), {key: value for key, value in old.items() if key != "earlier"}]
-    for known in [each for each in earlier if question_of(each) == question_of(new)]:
-        earlier.remove(known)
-        merged = _tighter(known, new) | {"last": _tighter(known["last"], new["last"])}
-        merged["curve"] = merged["curve"] or known["curve"] or new["curve"]
-        # A doubt about the model outlives the attack that raised it; one about a weak attack does not.
-        warnings = {warning["code"]: warning for warning in [*known["warnings"], *new["warnings"]]}
-        if {"auto", "autoattack"} & set(merged["attacks"]):
-            warnings.pop("weak-attack", None)
-        new = merged | {"warnings": list(warnings.values())}
-    return new | {"earlier": earlier}
-
-
-def _tighter(known: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    attacks = {name: min(figure, known["attacks"].get(name, 1)) for name, figure in new["attacks"].items()}
-    return (new if new["robust_accuracy"] < known["robust_accuracy"] else known) | {
-        "attacks": known["attacks"] | attacks
-    }

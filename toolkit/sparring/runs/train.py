@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -22,9 +23,10 @@ from sparring.methods.names import name_of
 from sparring.reports.charts import radii_exhibit
 from sparring.reports.pages import write_report
 from sparring.runs import claim
-from sparring.runs.assess import assess, publish
+from sparring.runs.assess import assess, planned_test_size
 from sparring.runs.driver import Driver
 from sparring.runs.folder import Run, command_for, stored
+from sparring.runs.publish import publish
 from sparring.runs.storage import FORMAT_VERSION, whole_folder, write_bytes, write_json
 from sparring.settings import Settings
 from sparring.task import Task
@@ -98,6 +100,9 @@ def _config(task: Task[Any], given: Settings, method: Method, processes: Process
     settings, adversary = task.settings, planned_adversary(task.settings)
     splits = {"training": task.train, "validation": task.validation} | task.tests
     installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    seen = np.isin(next(iter(task.tests.values())).digests(), task.train.digests())
+    if seen.any():
+        task.notes.append(f"{seen.sum():,} of {len(seen):,} test examples also occur in the training data.")
     return {
         "format_version": FORMAT_VERSION,
         "task": settings.task_name,
@@ -112,6 +117,8 @@ def _config(task: Task[Any], given: Settings, method: Method, processes: Process
             "device": processes.device.type,
             "processes": processes.count,
             "threat": task.identity(),
+            "test_size": planned_test_size(task),
+            "seen_share": float(seen.mean()),
         },
         "classes": task.classes,
         "data": {name: {"examples": len(split), "crc32": split.fingerprint()} for name, split in splits.items()},
@@ -159,7 +166,7 @@ def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) 
         adversary=planned_adversary(task.settings),
         processes=processes,
         augmenter=task.augmenter(driver),
-        class_weights=task.class_weights,
+        class_weight=task.class_weight,
         end_warmup=task.end_warmup,
     )
     selection = Selection(loop, task.validation)
@@ -193,7 +200,10 @@ def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) 
     epoch_of = {"best": selection.best["epoch"], "last": task.settings.epochs}
     if task.settings.test_eps is not None:
         task.set_budget(task.settings.test_eps)
-    metrics, exhibits = assess(task, weights, epoch_of, processes)
+    resolved = processes.from_main(lambda: run.config["resolved"])
+    metrics, exhibits = assess(
+        task, weights, epoch_of, processes, test_size=resolved["test_size"], seen_share=resolved["seen_share"]
+    )
     processes.from_main(lambda: publish(run, metrics, attack=exhibits, training=pictures))
 
 

@@ -1,7 +1,8 @@
 """What can be done with a finished run: load its model, predict with it, and attack it again."""
 
+import shlex
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import nn
 
+from sparring import console
 from sparring.adversary.balls import Norm
 from sparring.errors import require
-from sparring.files.flags import FileFlags
+from sparring.files.layout import FileLayout
 from sparring.runs.folder import Run
-from sparring.settings import AttackName
+from sparring.settings import AttackName, flag_of, format_amount
 from sparring.training.processes import Processes
 from sparring.training.seeds import seeded
 
@@ -42,14 +44,20 @@ def predict(
     source: str | PathLike[str],
     *,
     checkpoint: Checkpoint = "best",
-    layout: FileFlags | None = None,
+    layout: FileLayout | None = None,
     model: nn.Module | None = None,
 ) -> "pd.DataFrame":
     """A `prediction` and the class probabilities for each row of a file, or each image of a folder, in order."""
     opened = Run(Path(run))
     folder = opened.model_folder(checkpoint)
     require(Path(source).exists(), f"There is no file or folder {source}. Check the path.")
-    return opened.settings.task_class().predict(folder, Path(source), layout or FileFlags(), model)
+    return opened.settings.task_class().predict(folder, Path(source), _layout_of_new_file(layout, opened), model)
+
+
+def _layout_of_new_file(layout: FileLayout | None, run: Run) -> FileLayout:
+    """Of the training file's flags only the decimal mark carries over, as it says what the numbers mean."""
+    given = FileLayout(**{option.name: getattr(layout or FileLayout(), option.name) for option in fields(FileLayout)})
+    return replace(given, decimal=given.decimal or getattr(run.settings, "decimal", None))
 
 
 def evaluate_run(
@@ -59,23 +67,34 @@ def evaluate_run(
     eps: float | None = None,
     norm: Norm | None = None,
     test_size: int | None = None,
-    test_data: str | None = None,
+    test_data: str | PathLike[str] | None = None,
+    layout: FileLayout | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     model: nn.Module | None = None,
 ) -> dict[str, Any]:
     """Attack a run's best and last models, update its metrics.json and report, and return the new metrics.
 
-    Whatever is None stays as the run had it.
+    Whatever is None stays as the run had it. `layout` is that of `test_data`.
     """
     from sparring.evaluation.reference import check_autoattack
-    from sparring.runs.assess import assess, publish
+    from sparring.runs.assess import assess, planned_test_size
     from sparring.runs.claim import locked
+    from sparring.runs.publish import publish
     from sparring.training.selection import weights_of
 
     opened, processes = Run(Path(run)), Processes.launched(device)
     before, config = opened.metrics, opened.config
-    changes = {"attack": attack, "norm": norm, "test_size": test_size, "test_data": test_data}
-    settings = replace(opened.settings, **{name: value for name, value in changes.items() if value is not None})  # type: ignore[arg-type]
+    asked = {"attack": attack, "norm": norm, "test_size": test_size, "test_data": test_data and str(test_data)}
+    changes: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
+    flags = changes | ({} if eps is None else {"eps": format_amount(eps)})
+    if test_data is not None and isinstance(opened.settings, FileLayout):
+        changes |= vars(_layout_of_new_file(layout, opened))
+        flags |= {name: changes[name] for name, usual in vars(FileLayout()).items() if changes[name] != usual}
+    settings = replace(opened.settings, **changes)
+    require(
+        test_data is None or Path(test_data).resolve() not in (Path(settings.data), Path(settings.data, "train")),
+        f"{test_data} is what {opened.folder} was trained on, and would flatter it. Name other data, or drop the flag.",
+    )
     with ExitStack() as stack:
         processes.from_main(lambda: stack.enter_context(locked(opened.folder)))
         stack.enter_context(seeded(processes.device, "evaluate"))
@@ -96,5 +115,14 @@ def evaluate_run(
             task.restore(opened.model_folder("last"))
             weights["last"] = weights_of(task.adapter)
         task.adapter.to(processes.device)
-        metrics, exhibits = assess(task, weights, epoch_of, processes)
+        size, seen = test_size or config["resolved"]["test_size"], config["resolved"]["seen_share"]
+        if test_data is not None:
+            size, seen = size or planned_test_size(task), 0.0
+        notes = [note for note in task.notes if note not in config["notes"]]
+        for note in notes:
+            console.say(f"Note: {note}")
+        metrics, exhibits = assess(task, weights, epoch_of, processes, test_size=size, seen_share=seen)
+        words = [str(word) for name, value in flags.items() for word in (flag_of(name), value)]
+        metrics["command"] = shlex.join(["sparring", "evaluate", str(opened.folder), *words])
+        metrics["notes"] += notes
         return processes.from_main(lambda: publish(opened, metrics, attack=exhibits))

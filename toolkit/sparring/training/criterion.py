@@ -32,7 +32,7 @@ class AdversarialLoss:
         bounds: the least and greatest valid input value, or None.
         precision: "auto" takes bf16 where the hardware makes it faster.
         awp: adversarial weight perturbation's γ; 0 is off.
-        class_weights: one weight per class for the loss. The mean is over examples, not over their weights.
+        class_weight: one weight per class for the loss. The mean is over examples, not over their weights.
         graphs: on CUDA, record the attack's passes and replay them. Switch it off for a model whose eval-mode
             forward pass changes from call to call by Python-side state.
         compile: also fuse those passes with `torch.compile`.
@@ -47,7 +47,7 @@ class AdversarialLoss:
         bounds: tuple[float, float] | None = None,
         precision: Literal["auto", "fp32", "bf16"] = "auto",
         awp: float = 0.0,
-        class_weights: Tensor | None = None,
+        class_weight: Tensor | None = None,
         graphs: bool = True,
         compile: bool = False,
     ) -> None:
@@ -63,7 +63,7 @@ class AdversarialLoss:
             self._adapter,
             precision=precision,
             awp=awp,
-            class_weights=class_weights,
+            class_weight=class_weight,
             graphs=graphs,
             compile=compile,
             learner=self._learner,

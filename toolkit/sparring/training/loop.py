@@ -51,7 +51,7 @@ class Loop:
         adversary: PGD,
         processes: Processes,
         augmenter: Augmenter | None = None,
-        class_weights: Tensor | None = None,
+        class_weight: Tensor | None = None,
         end_warmup: Callable[[], None] = lambda: None,
     ) -> None:
         self.adapter, self.examples, self.settings, self.processes = adapter, examples, settings, processes
@@ -64,7 +64,7 @@ class Loop:
             adapter,
             precision=settings.precision,
             awp=settings.awp,
-            class_weights=class_weights,
+            class_weight=class_weight,
             compile=settings.compile,
             share=processes.gather if processes.count > 1 else None,
         )

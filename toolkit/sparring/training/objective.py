@@ -31,7 +31,7 @@ class Objective:
         *,
         precision: str,
         awp: float = 0.0,
-        class_weights: Tensor | None = None,
+        class_weight: Tensor | None = None,
         graphs: bool = True,
         compile: bool = False,
         learner: Adapter | None = None,
@@ -39,7 +39,7 @@ class Objective:
     ) -> None:
         require(awp >= 0, f"awp must be 0 or more, not {awp}.")
         self.adapter, self.learner, self.awp, self.share = adapter, learner or adapter, awp, share
-        self.class_weights = None if class_weights is None else class_weights.to(adapter.device, torch.float32)
+        self.class_weight = None if class_weight is None else class_weight.to(adapter.device, torch.float32)
         self.bf16 = wants_bf16(precision, adapter, adapter.device)
         self.radii = Radii()
         self.logits: Tensor | None = None  # What the last batch was trained on.
@@ -55,7 +55,7 @@ class Objective:
             learn=self._learn,
             probe=self._probe,
             radii=self.radii,
-            class_weights=self.class_weights,
+            class_weight=self.class_weight,
         )
         try:
             self._attacking = True

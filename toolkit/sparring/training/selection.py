@@ -5,11 +5,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from sparring.evaluation.attacks import validation
 from sparring.evaluation.cost import Cost
 from sparring.evaluation.judge import Judge, NonFiniteLogits
 from sparring.evaluation.warnings import is_collapsed
 from sparring.examples import Examples
-from sparring.methods.basic import A3T, AT, Standard
+from sparring.methods.basic import AT, NFGSM, Standard
+from sparring.methods.free import FreeLB
 from sparring.training.loop import Diverged, Loop
 
 GUARD_FLOOR = 0.1  # Below this robust accuracy, a fall by half is noise.
@@ -21,9 +23,9 @@ class Selection:
     A warm-up epoch is never best, nor is a collapsed one if any other exists. The later of two equals wins.
     """
 
-    def __init__(self, loop: Loop, validation: Examples) -> None:
-        self.loop, self.validation = loop, validation
-        self.batch_size = Cost.of(loop.adapter, validation, loop.settings).batch_size
+    def __init__(self, loop: Loop, examples: Examples) -> None:
+        self.loop, self.examples = loop, examples
+        self.batch_size = Cost.of(loop.adapter, examples, loop.settings).batch_size
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, Any] | None = None
         self.best_weights: dict[str, Tensor] = {}
@@ -32,10 +34,10 @@ class Selection:
         """Validate the epoch that has just ended, and return its line of history."""
         loop, settings = self.loop, self.loop.settings
         candidate, adversarial = loop.candidate(), not isinstance(loop.method, Standard)
-        attacks = ["validation"] if adversarial and not figures["warmup"] else []
+        attacks = [validation] if adversarial and not figures["warmup"] else []
         judge = Judge(attacks=attacks, eps=settings.eps, norm=settings.norm)
         try:
-            verdicts = judge.examples(candidate, self.validation, loop.processes, self.batch_size)
+            verdicts = judge.examples(candidate, self.examples, loop.processes, self.batch_size)
         except NonFiniteLogits:
             raise Diverged(figures["epoch"]) from None
         line = figures | {
@@ -64,7 +66,7 @@ class Selection:
 
     def _strengthen(self) -> None:
         loop = self.loop
-        if not isinstance(loop.method, A3T):
+        if isinstance(loop.method, NFGSM | FreeLB):  # Their steps are their own, and cannot be added to.
             loop.method = AT(clean_weight=loop.method.clean_weight)
         loop.adversary = replace(
             loop.adversary, steps=max(5, 2 * loop.adversary.steps), step_size=None, start="uniform"

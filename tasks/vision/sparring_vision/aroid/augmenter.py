@@ -61,7 +61,9 @@ class AroidPlan:
             flip=self.card["flip"],
             pretrained=False if self.replayed or settings.pretrained is False else None,
         )
-        self.affinity = None if settings.aroid_affinity is None else self._open_affinity(Path(settings.aroid_affinity))
+        self.affinity = (
+            None if settings.aroid_affinity_model is None else self._open_affinity(Path(settings.aroid_affinity_model))
+        )
 
     def _open_policies(self, given: Path) -> Path:
         folder = given / "policies" if (given / "policies").is_dir() else given
@@ -86,13 +88,16 @@ class AroidPlan:
         folder = next(
             (each for each in (given / "affinity", given / "model", given) if (each / "model.json").is_file()), None
         )
-        require(folder, f"{given} holds no model. Give --aroid-affinity a vision run's folder, or its affinity folder.")
+        require(
+            folder,
+            f"{given} holds no model. Give --aroid-affinity-model a vision run's folder, or its affinity folder.",
+        )
         assert folder is not None
         model = load_model(folder, copy.deepcopy(self.classifier.network))
         require(
             (model.shape, model.classes) == (self.classifier.shape, self.classifier.classes),
             f"The affinity model in {folder} is for the image size {model.shape} and {len(model.classes)} classes, "
-            "which are not this run's. Leave out --aroid-affinity to train one.",
+            "which are not this run's. Leave out --aroid-affinity-model to train one.",
         )
         return model
 
@@ -101,7 +106,7 @@ class AroidPlan:
         self.policy.to(processes.device)
         if self.replayed:
             return _Replaying(self, train, driver)
-        if self.affinity is None and any(settings.aroid_lambda):
+        if self.affinity is None and any(settings.aroid_affinity_weight):
             self.affinity = self._trained_affinity(train, driver, adapt)
         aroid = Aroid(
             self.classifier,
@@ -110,9 +115,9 @@ class AroidPlan:
             eps=settings.eps,
             norm=settings.norm,
             trajectories=settings.aroid_trajectories,
-            vulnerability_weight=settings.aroid_vulnerability,
-            affinity_weight=settings.aroid_lambda[0],
-            diversity_weight=settings.aroid_beta,
+            vulnerability_weight=settings.aroid_vulnerability_weight,
+            affinity_weight=settings.aroid_affinity_weight[0],
+            diversity_weight=settings.aroid_diversity_weight,
             limits=settings.aroid_limits,
             clamp_affinity=settings.aroid_clamp_affinity,
             lr=settings.aroid_lr,
@@ -208,7 +213,7 @@ class _Learning(_Following):
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
-        weights = self.plan.settings.aroid_lambda
+        weights = self.plan.settings.aroid_affinity_weight
         self.aroid.affinity_weight = weights[min(drops_before(epoch, self.plan.settings), len(weights) - 1)]
 
     def before_step(self, step: int, fresh_batch: Callable[[], Batch]) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileFlags:
+class FileLayout:
     encoding: str = "utf-8"
     """A text file's encoding, such as cp1252 or utf-16."""
     separator: str | None = None

@@ -1,0 +1,127 @@
+"""Attacking a finished run again, or on other data, never flatters it and never misreads."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.base import clone
+
+import sparring
+from sparring import TRADES, UsageError
+from sparring.evaluation import cost
+from sparring.reports.comparison import mismatches
+from sparring.runs.publish import merge
+from sparring_nlp import TextSettings
+from sparring_tabular import TableSettings
+from sparring_vision import VisionSettings
+
+QUICK = {"method": "standard", "epochs": 5, "lr": 0.02, "curve": False, "device": "cpu"}
+
+
+def table(rows=600, seed=0):
+    frame = pd.DataFrame(np.random.default_rng(seed).normal(0, 100, (rows, 3)).round(2), columns=["amount", "b", "c"])
+    return frame.assign(label=(frame["amount"] > frame["b"]).astype(int))
+
+
+@pytest.fixture
+def trained(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table().to_csv("rows.csv", index=False)
+    return lambda out="run", **more: sparring.train(TableSettings(**{"data": "rows.csv"} | QUICK | more, out=out))
+
+
+def test_a_weak_attack_meets_the_subset_that_the_strong_one_met(trained, monkeypatch):
+    monkeypatch.setattr(cost, "WHOLE_SET_SECONDS", 0.05)
+    monkeypatch.setattr(cost, "SUBSET_SECONDS", 0.01)
+    run = trained()
+    before, after = run.metrics, sparring.evaluate_run(run, attack="fgsm")
+    assert (after["examples"], after["robust_accuracy"], after["earlier"]) == (100, before["robust_accuracy"], [])
+    assert before["test_set"]["available"] == 120 and set(after["attacks"]) == {"pgd", "auto", "fgsm"}
+
+
+@pytest.mark.parametrize(("attack", "figure", "curve"), [("autoattack", 0.3, []), ("auto", 0.6, ["strong"])])
+def test_nothing_of_a_weak_attack_outlives_its_warning(attack, figure, curve):
+    def evaluation(attack, figure, other, curve, warnings):
+        def figures(value):
+            return {"robust_accuracy": value, "attacks": {attack: value}}
+
+        question = {"eps": 1, "norm": "linf", "threat": {"identity": {}}, "test_set": {"crc32": ""}}
+        rest = {"last": figures(figure), "other_tests": {"b": figures(other)}, "curve": curve, "warnings": warnings}
+        return question | figures(figure) | rest
+
+    weak = evaluation("fgsm", 0.6, 0.7, ["weak"], [{"code": "weak-attack"}])
+    strong = evaluation(attack, figure, 0.4, curve, [])
+    for merged in merge(weak, strong), merge(strong, weak):
+        assert (merged["curve"], merged["other_tests"]["b"]["robust_accuracy"], merged["warnings"]) == (curve, 0.4, [])
+
+
+def test_budgets_hold_at_the_final_attack_and_a_comparison_knows_when_they_differ(trained):
+    runs = [trained(f"run{eps}", eps=eps, test_eps=0.2, budgets=["amount=50"]) for eps in (0.1, 0.4)]
+    assert runs[0].metrics["robust_accuracy"] == runs[1].metrics["robust_accuracy"] and not mismatches(runs)
+    moves = sparring.load(runs[0]).attack(rows := table().drop(columns="label"), table()["label"]) - rows
+    assert moves["amount"].abs().max() == pytest.approx(50)
+    assert sparring.evaluate_run(other := trained(eps=0.1, budgets=["amount=50"]), eps=0.2)["eps"] == 0.2
+    assert "threat models differ" in mismatches([runs[0], other])[0]
+    assert "sparring evaluate run --attack auto --eps 0.2" in (other.folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_test_examples_that_were_trained_on_are_counted_or_refused(trained):
+    pd.concat([table().head(100), table(100, seed=1)]).to_csv("half.csv", index=False)
+    run = trained(test_data="half.csv", validation_size=1)
+    assert run.config["resolved"]["seen_share"] == pytest.approx(0.5, abs=0.006)
+    assert [warning["code"] for warning in run.metrics["warnings"]] == ["seen-in-training"]
+    with pytest.raises(UsageError, match="was trained on"):
+        sparring.evaluate_run(run, test_data="rows.csv")
+
+
+def test_another_file_has_its_own_layout_and_needs_no_training_data(trained, tmp_path, command):
+    (tmp_path / "titled.csv").write_text("Report\nMarch\n" + table().to_csv(index=False))
+    run = trained(data="titled.csv", skip_rows=2)
+    (tmp_path / "titled.csv").unlink()
+    table(200, seed=1).to_csv("new.csv", index=False, encoding="utf-16")
+    command("evaluate run --test-data new.csv --encoding utf-16")
+    assert (run.metrics["examples"], run.metrics["test_set"]["source"]) == (200, "new.csv")
+    assert run.metrics["clean_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("position", [0, 1, 3])
+def test_a_file_with_no_header_is_predicted_with_or_without_its_label(position, trained):
+    rows = table()
+    rows.insert(position, "label", labels := rows.pop("label"))
+    rows.to_csv("with.csv", index=False, header=False)
+    rows.drop(columns="label").to_csv("without.csv", index=False, header=False)
+    run = trained(data="with.csv", label=f"column{position + 1}")
+    for name in ("with.csv", "without.csv"):
+        assert (sparring.predict(run, name)["prediction"].astype(int) == labels).mean() > 0.9
+
+
+def test_a_loaded_estimator_would_train_as_the_run_did(trained):
+    run = trained(method="trades", method_options=["beta=2"], swa=0.9, class_weight="balanced", epochs=1)
+    again = clone(sparring.load(run))
+    assert (again.method, again.swa, again.class_weight) == (TRADES(beta=2), 0.9, "balanced")
+
+
+def test_other_images_are_numbered_by_the_models_classes(tmp_path):
+    rng = np.random.default_rng(0)
+    for folder, level in {"train/cat": 40, "train/dog": 210, "new/Dog": 210}.items():
+        (tmp_path / folder).mkdir(parents=True)
+        for number in range(40):
+            pixels = level + rng.integers(-20, 20, (8, 8, 3))
+            Image.fromarray(pixels.astype("uint8")).save(tmp_path / folder / f"{number}.png")
+    settings = VisionSettings(data=tmp_path / "train", model="small-cnn", batch_size=8, out=tmp_path / "run", **QUICK)
+    run = sparring.train(settings)
+    shutil.rmtree(tmp_path / "train")
+    (dogs,) = sparring.evaluate_run(run, test_data=tmp_path / "new", attack="fgsm")["per_class"]
+    assert (dogs["name"], dogs["clean_accuracy"]) == ("dog", 1)
+
+
+def test_other_text_is_numbered_by_the_models_classes(tiny_text_model, reviews, tmp_path):
+    own = shutil.copy(reviews, tmp_path / "own.csv")
+    quick = QUICK | {"lr": 3e-3, "epochs": 16, "batch_size": 16, "attack": "fgsm"}
+    run = sparring.train(TextSettings(data=own, model=tiny_text_model(), out=tmp_path / "run", **quick))
+    own.unlink()
+    pd.read_csv(reviews).query("label == 'like'").to_csv(tmp_path / "new.csv", index=False)
+    (likes,) = sparring.evaluate_run(run, test_data=tmp_path / "new.csv", attack="fgsm")["per_class"]
+    assert likes["name"] == "like" and min(likes["clean_accuracy"], run.metrics["earlier"][0]["clean_accuracy"]) > 0.8

@@ -1,0 +1,81 @@
+"""How an evaluation is shown, and how it joins what metrics.json already knows."""
+
+from dataclasses import asdict
+from typing import Any
+
+from sparring import console
+from sparring.evaluation.result import describe
+from sparring.reports.exhibits import Exhibit
+from sparring.reports.pages import write_report
+from sparring.runs.folder import Run
+from sparring.runs.storage import read_json, write_json
+
+
+def publish(
+    run: Run, metrics: dict[str, Any], *, attack: list[Exhibit], training: list[Exhibit] | None = None
+) -> dict[str, Any]:
+    """Write the figures, the pictures and the report."""
+    console.say(f"Best epoch ({metrics['epoch']}):\n{describe(metrics)}")
+    if (last := metrics["last"])["epoch"] != metrics["epoch"]:
+        console.say(
+            f"Last epoch ({last['epoch']}): clean {last['clean_accuracy']:.1%}, robust {last['robust_accuracy']:.1%}"
+        )
+    for name, other in metrics["other_tests"].items():
+        console.say(f"{name}: clean {other['clean_accuracy']:.1%}, robust {other['robust_accuracy']:.1%}")
+    shown = ("matthews", "balanced_accuracy", "recall", "f1", "average_precision")
+    if metrics["positive_class"] is not None:
+        clean, robust = metrics["clean_metrics"], metrics["robust_metrics"]
+        pairs = [f"{name.replace('_', ' ')} {clean[name]:.3f} → {robust[name]:.3f}" for name in shown if name in clean]
+        console.say(f"Clean → attacked, with {metrics['positive_class']!r} as the positive class: {', '.join(pairs)}")
+    for name, figures in metrics.get("advglue", {}).items():
+        console.say(
+            f"AdvGLUE {name}, which is real adversarial text: {figures['accuracy']:.1%} of {figures['examples']}"
+        )
+
+    merged = merge(run.metrics, metrics) if run.finished else metrics | {"earlier": []}
+    if merged["robust_accuracy"] < metrics["robust_accuracy"]:
+        console.say(
+            f"metrics.json keeps {merged['robust_accuracy']:.1%}, which an earlier attack on these examples found."
+        )
+    path = run.folder / "exhibits.json"
+    pictures = (
+        read_json(path) if training is None and path.exists() else {"training": [asdict(p) for p in training or []]}
+    )
+    write_json(path, pictures | {"attack": [asdict(exhibit) for exhibit in attack]})
+    write_json(run.folder / "metrics.json", merged)
+    console.say(f"Report: {write_report([run])}")
+    return merged
+
+
+def question_of(metrics: dict[str, Any]) -> tuple[Any, ...]:
+    """What a figure answers. Two figures may be compared or merged only if this is the same."""
+    return metrics["eps"], metrics["norm"], metrics["threat"]["identity"], metrics["test_set"]["crc32"]
+
+
+def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The new evaluation becomes the headline, but a weaker attack never raises a figure, and none is lost."""
+    earlier = [*old.get("earlier", []), {key: value for key, value in old.items() if key != "earlier"}]
+    for known in [each for each in earlier if question_of(each) == question_of(new)]:
+        earlier.remove(known)
+        merged = _tighter(known, new) | {"last": _tighter(known["last"], new["last"])}
+        curves = (each["curve"] for each in (new, known) if _is_strong(each) == _is_strong(merged))
+        merged["curve"] = next(filter(None, curves), [])
+        merged["other_tests"] = {
+            name: _tighter(known["other_tests"].get(name, other), other) for name, other in new["other_tests"].items()
+        }
+        # A doubt about the model outlives the attack that raised it; one about a weak attack does not.
+        warnings = {warning["code"]: warning for warning in [*known["warnings"], *new["warnings"]]}
+        if _is_strong(merged):
+            warnings.pop("weak-attack", None)
+        new = merged | {"warnings": list(warnings.values())}
+    return new | {"earlier": earlier}
+
+
+def _is_strong(figures: dict[str, Any]) -> bool:
+    return bool({"auto", "autoattack"} & set(figures["attacks"]))
+
+
+def _tighter(known: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    attacks = {name: min(figure, known["attacks"].get(name, 1)) for name, figure in new["attacks"].items()}
+    lowest = min(known, new, key=lambda each: (each["robust_accuracy"], not _is_strong(each)))
+    return lowest | {"attacks": known["attacks"] | attacks}
