@@ -12,7 +12,7 @@ from sparring_vision import Aroid, PolicyNetwork, UniformPolicy, build_model
 from sparring_vision.aroid.space import MAGNITUDES
 from timing import contest, options
 
-flags = options(__doc__, batch_size=0, repeats=2)
+flags = options(__doc__, batch_size=0, repeats=3)
 device, gpu = flags.device, flags.device.type == "cuda"
 images, labels = (part.to(device) for part in cifar10("test", 1024))
 STILL = {"angle": 0.0, "translate": [0, 0], "scale": 1.0, "shear": [0.0, 0.0]}
@@ -53,9 +53,9 @@ for batch in images, (images * 255).round().byte():
         "Sparring": lambda batch=batch: UniformPolicy()(batch),
         "torchvision, per image": lambda batch=batch: torch.stack([one_image(image) for image in batch]),
     }
-    contest(contenders, device, repeats=3 if gpu else 9, warmup=2)
+    contest(contenders, device, repeats=3 if gpu else 25, warmup=2)
 
-x, y = (part[: flags.batch_size or (128 if gpu else 8)] for part in (images, labels))
+x, y = (part[: flags.batch_size or (128 if gpu else 16)] for part in (images, labels))
 
 
 def ten_steps(learning):

@@ -1,6 +1,8 @@
 """One adversarial epoch of the MLP on Adult"""
 
+import contextlib
 import copy
+import io
 import logging
 
 import torch
@@ -13,7 +15,7 @@ from sparring import evaluate
 from sparring_tabular import TableSettings
 from timing import contest, options, report_rate
 
-flags = options(__doc__, repeats=3)
+flags = options(__doc__, repeats=7)
 device, eps, steps, size = flags.device, 0.2, 5, 128
 logging.disable(logging.WARNING)
 
@@ -53,7 +55,12 @@ def art_epoch(name):
         trainer.attack.set_params(batch_size=size, verbose=False)
         trainer.trainer = AdversarialTrainer(classifier, trainer.attack, ratio=1.0)
     arrays = x.cpu().numpy(), torch.eye(2)[y.cpu()].numpy()
-    return lambda: trainer.fit(*arrays)
+
+    def epoch():
+        with contextlib.redirect_stderr(io.StringIO()):  # Its progress bars.
+            trainer.fit(*arrays)
+
+    return epoch
 
 
 ours, constrained = loop_for(task, device).epochs(), loop_for(valid, device).epochs()

@@ -6,6 +6,7 @@ import gc
 import re
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -66,14 +67,17 @@ def peak_megabytes(work, device):
 
 def contest(contenders, device, *, repeats, calls=1, warmup=1):
     """The median seconds per call of each contender. The first is the one that the others are compared with."""
-    memory = {
-        name: peak_megabytes(lambda work=work: [work() for _ in range(warmup)], device)
-        for name, work in contenders.items()
-    }
-    times = {name: [] for name in contenders}
-    for _ in range(repeats):
-        for name, work in contenders.items():
-            times[name].append(seconds(lambda work=work: [work() for _ in range(calls)], device) / calls)
+    times, memory = {name: [] for name in contenders}, {}
+
+    def timed(name, calls):
+        times[name].append(seconds(lambda: [contenders[name]() for _ in range(calls)], device) / calls)
+
+    for name in contenders:  # Memory is measured in the warm-up, or else in the first repeat.
+        memory[name] = peak_megabytes(partial(timed, name, warmup or calls), device)
+        del times[name][: bool(warmup)]
+    for _ in range(repeats - (not warmup)):
+        for name in contenders:
+            timed(name, calls)
     medians = {name: statistics.median(each) for name, each in times.items()}
     print("| | Median ms | Range | Time against the first | Peak MB |\n| --- | --- | --- | --- | --- |")
     for name, median in medians.items():

@@ -37,7 +37,8 @@ def describe(adapter: RowAdapter, schema: Schema, eps: float) -> list[str]:
     if threat.move_one_hot:
         lines = ["The attacker moves every encoded value by ε, one-hot values too, so the results are not valid rows."]
     else:
-        lines = [f"The attacker moves {len(moving)} numeric column(s) by ε standard deviations, within their ranges."]
+        by_eps = f"The attacker moves {len(moving)} numeric column(s) by ε standard deviations, within their ranges."
+        lines = [by_eps] if moving else []
         if schema.categorical:
             lines.append(
                 f"Up to {threat.category_changes} categorical cell(s) may change."

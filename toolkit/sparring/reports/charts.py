@@ -62,6 +62,10 @@ def tradeoff_chart(groups: dict[str, list[tuple[float, float]]], ylabel: str = "
             axes.scatter(*zip(*points, strict=True), label=name, s=55, marker="osD^v"[number // 10 % 5], alpha=0.85)
         axes.set(xlabel="clean accuracy", ylabel=ylabel, title="Up and to the right is better")
         axes.margins(0.12)
+        for low, high, limit in (*axes.get_xlim(), axes.set_xlim), (*axes.get_ylim(), axes.set_ylim):
+            if (lacking := 0.05 - (high - low)) > 0:  # Or a difference that is noise would fill the chart.
+                top = min(high + lacking / 2, max(high, 1.0))
+                limit(top - 0.05, top)
         percent_axis(axes.xaxis)
         percent_axis(axes.yaxis)
         drawn.legend(loc="outside right upper")

@@ -43,8 +43,9 @@ def render(template: str, **values: Any) -> str:
 
 def _one(run: Run) -> dict[str, Any]:
     metrics, history, pictures = run.metrics, run.history, run.folder / "exhibits.json"
+    path = run.folder.resolve()
     return {
-        "name": run.folder.resolve().name,
+        "name": f"{path.parent.name}/{path.name}" if path.name.startswith("seed") else path.name,
         "config": run.config,
         "data": Path(run.config["settings"]["data"]).name,
         "metrics": metrics,

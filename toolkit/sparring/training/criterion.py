@@ -97,7 +97,7 @@ class AdversarialLoss:
         with autograd_on():
             classes = self._adapter.inspect(x)
         check_labels(labels, classes)
-        for finding in ("channels_last", "sigmoid", "softmax"):
+        for finding in ("channels_last", "read"):
             setattr(self._learner, finding, getattr(self._adapter, finding))
         radii, self._objective, self._device = self._objective.radii, self._make(), x.device
         self._objective.radii = radii

@@ -33,8 +33,9 @@ def _span(length: int, start: Tensor, size: Tensor | int) -> Tensor:
 
 
 def box(images: Tensor, top: Tensor, left: Tensor, height: Tensor | int, width: Tensor | int) -> Tensor:
-    """True inside each image's rectangle, [examples, 1, height, width]."""
-    return _span(images.shape[2], top, height)[:, None, :, None] & _span(images.shape[3], left, width)[:, None, None, :]
+    """1 inside each image's rectangle and 0 outside, [examples, 1, height, width], in the images' dtype."""
+    rows, columns = _span(images.shape[2], top, height), _span(images.shape[3], left, width)
+    return rows.to(images.dtype)[:, None, :, None] * columns.to(images.dtype)[:, None, None, :]
 
 
 def _take(images: Tensor, sources: Tensor, inside: Tensor) -> Tensor:
@@ -94,10 +95,10 @@ def erase_(images: Tensor, area: Tensor) -> Tensor:
     aspect = between(images, low, high).exp()
     rows, columns = (pixels * aspect).sqrt().round().long(), (pixels / aspect).sqrt().round().long()
     blank = box(images, up_to(images, height - rows), up_to(images, width - columns), rows, columns)
-    return images.mul_((~blank).to(images.dtype))
+    return images.mul_(blank.neg_().add_(1))
 
 
 def cutout(images: Tensor, side: int) -> Tensor:
     """A zero square with a uniform centre, clipped at the border (DeVries and Taylor, 2017)."""
     top, left = (up_to(images, length - 1) - side // 2 for length in images.shape[2:])
-    return images.masked_fill(box(images, top, left, side, side), 0)
+    return images * (1 - box(images, top, left, side, side))
