@@ -11,7 +11,7 @@ from sparring.studies import Study, figures, recipe, warnings_of
 from sparring_vision import VisionSettings
 
 CPU = {
-    "model": "small-cnn", "train_size": 15_000, "validation_size": 200, "test_size": 500, "epochs": 3, "steps": 3,
+    "model": "small-cnn", "train_size": 10_000, "validation_size": 200, "test_size": 500, "epochs": 3, "steps": 3,
     "step_size": 4 / 255, "schedule": "one-cycle", "lr": 0.1, "augment": "none", "curve": False, "device": "cpu",
 }  # fmt: skip
 # The paper's tables lack the last four.

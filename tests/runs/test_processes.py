@@ -125,7 +125,7 @@ def test_two_launchers_resume_aroid_after_one_is_killed(launch, tmp_path):
 OWN_LOOPS = """
 import sys, torch, sparring
 from sparring_tabular import TableSettings
-settings = {"method": "at", "sigma": 0, "epochs": 2, "batch_size": 51, "attack": "fgsm", "out": sys.argv[1]}
+settings = {"method": "at", "sigma": 0, "epochs": 2, "batch_size": 53, "attack": "fgsm", "out": sys.argv[1]}
 sparring.train(TableSettings(data="breast-cancer", **settings))
 
 rank, _ = torch.distributed.get_rank(), torch.manual_seed(0)
@@ -145,7 +145,7 @@ def test_two_processes_compute_what_one_does(launch, tmp_path, command):
     (tmp_path / "own.py").write_text(OWN_LOOPS)
     assert launch(tmp_path / "own.py", str(tmp_path / "two"))[0].wait(200) == 0
     command(
-        "train tabular --data breast-cancer --method at --sigma 0 --epochs 2 --batch-size 51 --attack fgsm --out",
+        "train tabular --data breast-cancer --method at --sigma 0 --epochs 2 --batch-size 53 --attack fgsm --out",
         tmp_path / "one",
     )
     one, two = (sparring.load(tmp_path / name, checkpoint="last").network_.state_dict() for name in ("one", "two"))

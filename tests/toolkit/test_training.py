@@ -1,6 +1,7 @@
 """The loop: schedules, accumulation, clipping, bad steps, and the choice of the best epoch."""
 
 import copy
+import itertools
 from types import SimpleNamespace
 
 import pytest
@@ -54,6 +55,16 @@ def test_two_accumulated_halves_give_the_whole_batchs_adversarial_gradient():
         [line["train_loss"] for line in halves.epochs()]
     )
     torch.testing.assert_close(whole.adapter.state_dict(), halves.adapter.state_dict())
+
+
+@pytest.mark.parametrize("pieces", [(1, 2), (2, 1)])
+def test_a_run_resumes_with_its_batches_cut_into_other_pieces(pieces):
+    first, second = (make_loop(batch_size=9, epochs=4, accumulate=count) for count in pieces)
+    assert {len(first.sizes), len(second.sizes)} == {2, 3}
+    list(itertools.islice(first.epochs(), 3))
+    second.load_state_dict(first.state_dict())
+    (last,) = second.epochs()
+    assert "skipped_examples" not in last and second.step == second.total_steps
 
 
 def test_warmup_epochs_are_clean():

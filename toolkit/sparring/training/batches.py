@@ -1,4 +1,4 @@
-"""Which examples each step takes: a function of the seed and the epoch, whatever the number of processes."""
+"""Which examples each step takes: a function of the seed and the epoch."""
 
 import torch
 from torch import Tensor

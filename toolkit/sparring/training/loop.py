@@ -181,10 +181,13 @@ class Loop:
 
     def state_dict(self) -> dict[str, Any]:
         counters = {"epoch": self.epoch, "step": self.step, "totals": self.totals, "bad_steps": self.bad_steps}
+        counters["steps_per_epoch"] = len(self.sizes)
         return counters | {name: part.state_dict() for name, part in self._parts().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.epoch, self.step = state["epoch"], state["step"]
+        # Another number of processes may cut an epoch into one batch more, or one fewer.
+        self.epoch, steps = state["epoch"], len(self.sizes)
+        self.step = self.epoch * steps + min(state["step"] - self.epoch * state.get("steps_per_epoch", steps), steps)
         self.totals, self.bad_steps = state["totals"].to(self.device), state["bad_steps"].to(self.device)
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
