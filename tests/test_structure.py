@@ -34,10 +34,10 @@ def test_imports_run_one_way(package):
 
 def test_the_adversary_and_the_methods_need_only_torch():
     toolkit = ROOT / "toolkit/sparring"
-    names = imported_by(*(toolkit / name for name in ("adversary", "methods", "adapter.py", "errors.py")))
+    names = imported_by(*(toolkit / name for name in ("adversary", "methods", "adapter.py", "errors.py", "outputs.py")))
     ours = {name.split(".")[1] for name in names if name.startswith("sparring.")}
     assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch", "sparring"}
-    assert ours == {"adversary", "methods", "adapter", "errors"}
+    assert ours == {"adversary", "methods", "adapter", "errors", "outputs"}
     assert not any(
         name.startswith(("sparring.adapter", "sparring.methods")) for name in imported_by(toolkit / "adversary")
     )
