@@ -12,14 +12,9 @@ SETTINGS = {
     "validation_size": 500, "epochs": 80, "steps": 5, "test_size": 2000, "curve": False, "seeds": (0, 1, 2),
 }  # fmt: skip
 CPU = {
-    "train_size": 1200,
-    "validation_size": 200,
-    "epochs": 20,
-    "steps": 3,
-    "test_size": 500,
-    "device": "cpu",
-    "seeds": (0,),
-}
+    "train_size": 1200, "validation_size": 200, "epochs": 50, "batch_size": 32, "lr": 0.05, "steps": 3,
+    "step_size": 4 / 255, "test_size": 1000, "device": "cpu", "seeds": (0,),
+}  # fmt: skip
 
 
 def study(study: Study) -> None:
