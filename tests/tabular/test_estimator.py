@@ -119,3 +119,20 @@ def test_a_named_attack_is_that_attack_alone_at_the_budget_given():
     assert expected.robust_accuracy > model.robust_score(x, y)
     with pytest.raises(UsageError, match="give evaluate the same"):
         model.evaluate(x, y, attack=PGD(eps=2.0))
+
+
+def test_the_attacker_follows_parameters_set_after_fitting():
+    frame, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    options = {"method": "standard", "model": "linear", "epochs": 5, "lr": 0.05, "random_state": 0}
+    model = AdversarialClassifier(**options, eps=0.05).fit(frame, y)
+    weak = model.robust_score(frame, y)
+    for stronger in {"eps": 0.5}, {"eps": 0.05, "budgets": {"worst radius": 20, "worst area": 2000}}:
+        expected = AdversarialClassifier(**options, **stronger, validation_fraction=0).fit(frame, y)
+        assert model.set_params(**stronger).robust_score(frame, y) == expected.robust_score(frame, y) < weak - 0.1
+    assert model.set_params(budgets=None).robust_score(frame, y) == weak
+
+
+def test_amounts_written_as_text_are_named_as_such():
+    frame, y = load_wine(return_X_y=True, as_frame=True)
+    with pytest.warns(UserWarning, match="'proline' is left out: it holds numbers written as text. Convert"):
+        AdversarialClassifier(epochs=1).fit(frame.assign(proline=frame["proline"].map("${:,.2f}".format)), y)

@@ -218,3 +218,31 @@ def test_an_empty_row_inside_a_table_gets_a_note(tmp_path, capsys):
     assert (
         len(read(tmp_path / "table.csv")[1]) == 2 and "1 empty row(s), the first being row 4" in capsys.readouterr().out
     )
+
+
+def test_percentages_are_what_a_spreadsheet_holds(tmp_path):
+    (path := tmp_path / "table.csv").write_text("fee;fraud\n4,5 %;no\n0;yes\n;no\n-120%;yes\n")
+    np.testing.assert_allclose(read(path)[0]["fee"], [0.045, 0, np.nan, -1.2])
+    path.write_text("fee,fraud\n4%,no\n0.05,yes\n7%,no\n")
+    with pytest.raises(UsageError, match=r"row 3 has '0\.05' with no % sign"):
+        read(path)
+
+
+def test_predictions_replace_only_predictions(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "table.csv", "other.csv":
+        pd.concat([TABLE] * 4).to_csv(name, index=False)
+    command("train tabular --data table.csv --epochs 1 --attack fgsm --no-curve --budgets amount=50 --out run")
+    for _ in range(2):
+        command("predict run table.csv")
+    assert "does not hold earlier predictions" in command("predict run table.csv --out other.csv", status=2)
+    assert pd.read_csv("other.csv").shape == (48, 4)
+    assert "part of one. Give run" in command("predict run/model table.csv", status=2)
+    assert "amount ±50" in " ".join(command("report run").split())
+
+
+def test_rules_that_would_be_lost_are_refused(command, tmp_path):
+    line = "train tabular --data breast-cancer"
+    assert "--increase-only is given twice" in command(line, "--increase-only", "a", "--increase_only=b", status=2)
+    (tmp_path / "threat.toml").write_text("[budgets]\namount = 1\ncategory_changes = 1\n")
+    assert "Move it above" in command(line, "--threat", tmp_path / "threat.toml", status=2)

@@ -250,3 +250,42 @@ def test_a_scripted_model_is_put_in_eval_mode_and_one_traced_in_train_mode_is_do
     assert scripted.training and not scripted.eval().training and "stochastic" not in codes(expected)
     traced = torch.jit.trace(model.train(), x, check_trace=False)
     assert "stochastic" in codes(evaluate(traced, x, y, eps=0.01, attack="fgsm"))
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda z: z.sigmoid().clamp(1e-6, 1 - 1e-6),
+        lambda z: (z.sigmoid() + (2 * z).sigmoid()) / 2,
+        lambda z: torch.stack([z.sigmoid(), (3 * z).sigmoid()]).mean(0),
+        lambda z: 1 - (-z).sigmoid(),
+        lambda z: z.sigmoid() * z,
+        lambda z: z.sigmoid() - 0.5,
+    ],
+    ids=["clamped", "averaged", "stacked", "complement", "swish, a logit", "centred, a logit"],
+)
+def test_one_output_that_is_worked_on_after_a_sigmoid(after):
+    model, x, y = linear(2)
+    result = evaluate(Wrapped(model, after=lambda z: after(z[:, 1:] - z[:, :1])), x, y, eps=0.02)
+    assert torch.equal(result.robust, analytic(model, x, y, 0.02)) and 0.1 < result.robust_accuracy < 0.9
+
+
+@pytest.mark.parametrize("after", [lambda z: z, lambda z: z.softmax(1)], ids=["logits", "probabilities"])
+def test_a_model_that_edits_its_input_in_place(after):
+    model, x, y = images()
+    expected = evaluate(Wrapped(model, before=lambda x: x * 0.99), x, y, eps=0.01, bounds=(0, 1))
+    result = evaluate(Wrapped(model, before=lambda x: x.mul_(0.99), after=after), x, y, eps=0.01, bounds=(0, 1))
+    assert torch.equal(result.robust, expected.robust) and (result.adversarial - x).abs().max() <= 0.01
+
+
+@pytest.mark.parametrize("bounds", [(0, 255), None])
+def test_a_budget_for_another_scale_of_pixels_is_flagged(bounds):
+    model, x, y = images(20)
+    for eps, flagged in (8 / 255, True), (8, False):
+        result = evaluate(Wrapped(model, before=lambda x: x / 255), x * 255, y, eps=eps, bounds=bounds, attack="fgsm")
+        assert ("tiny-budget" in codes(result)) == flagged
+
+
+def test_a_curve_is_a_list_of_budgets():
+    with pytest.raises(UsageError, match="list of budgets"):
+        evaluate(*linear(), eps=0.1, curve=True)

@@ -176,3 +176,17 @@ def test_a_timm_vit_takes_small_images(tmp_path, command):
         f"train vision {QUICK} --data digits --train-size 30 --test-size 4 --model test_vit --out", tmp_path / "run"
     )
     assert sparring.load(tmp_path / "run")(torch.rand(2, 1, 8, 8)).shape == (2, 10)
+
+
+@pytest.mark.parametrize(
+    ("names", "split"),
+    [(("seg_train", "seg_test"), True), (("Training Set", "valset"), True), (("monday", "friday"), False)],
+)
+def test_split_folders_under_other_names(names, split, tmp_path):
+    for name in names:
+        for kind in "cat", "dog":
+            (tmp_path / name / kind).mkdir(parents=True)
+    notes = []
+    found = folders.split_folders(tmp_path, notes.append)
+    assert found == (tuple(tmp_path / name for name in names) if split else (tmp_path, None))
+    assert ("the same folders (cat, dog)" in "".join(notes)) != split

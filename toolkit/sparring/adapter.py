@@ -1,7 +1,7 @@
 """What a modality is: a batch, its domain, and a forward pass that takes δ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.adversary.domain import Domain
-from sparring.outputs import logits_reader, plain_logits
+from sparring.outputs import Reader, logits_reader, plain_logits
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class TensorAdapter(Adapter):
         self.bounds = bounds
         self.dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), torch.float32)
         self.channels_last = False
-        self.read: Callable[[nn.Module, Tensor], Tensor] = plain_logits
+        self.read: Reader = plain_logits
 
     def domain(self, batch: Batch) -> Domain:
         lower, upper = self.bounds or (None, None)
@@ -106,7 +106,7 @@ class TensorAdapter(Adapter):
             classes = self.read(self.model, x).shape[1]
             if x.ndim == 4 and any(isinstance(module, nn.Conv2d) for module in self.model.modules()):
                 try:
-                    self.model(x.contiguous(memory_format=torch.channels_last))
+                    self.model(x.clone(memory_format=torch.channels_last))
                     self.channels_last = True
                 except RuntimeError:  # Models that flatten with `view` only take the default layout.
                     self.channels_last = False

@@ -1,6 +1,7 @@
 """Logits, from whatever a model returns."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,6 +9,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from sparring.errors import UsageError
+
+Reader = Callable[[nn.Module, Tensor], Tensor]
+RESHAPING = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice")
+AVERAGING = ("Clamp", "Mean", "Sum", "Stack", "Cat", "AddBackward", "MulBackward", "DivBackward", "Rsub", "ToCopy")
 
 
 def scores_in(output: Any, examples: int) -> Tensor:
@@ -59,15 +64,36 @@ def _before_squashing(model: nn.Module, x: Tensor) -> Tensor:
     return _two_or_more((seen.last.reshape(len(x), -1) if fits else scores_in(output, len(x))).float())
 
 
-def logits_reader(model: nn.Module, x: Tensor) -> Callable[[nn.Module, Tensor], Tensor]:
+def _on_a_copy(read: Reader, model: nn.Module, x: Tensor) -> Tensor:
+    return read(model, x.clone())
+
+
+def _made_of_probabilities(node: Any) -> bool:
+    """Whether a node of the autograd graph only clamps or averages what sigmoids and softmaxes gave."""
+    if node.name().startswith(("Sigmoid", "Softmax")):
+        return True
+    return node.name().startswith(RESHAPING + AVERAGING) and all(
+        _made_of_probabilities(source) for source, _ in node.next_functions if source is not None
+    )
+
+
+def logits_reader(model: nn.Module, x: Tensor) -> Reader:
     """The way to get logits, [examples, two or more], from this model. `x` is a few inputs that require a gradient."""
-    scores = scores_in(model(x), len(x))
+    scores = scores_in(model(given := x.clone()), len(x))
+    read = _reader_of(scores, model, x)
+    return partial(_on_a_copy, read) if given._version else read  # Some models normalise their input in place.
+
+
+def _reader_of(scores: Tensor, model: nn.Module, x: Tensor) -> Reader:
     node = scores.grad_fn
-    while node is not None and node.name().startswith(("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice")):
+    while node is not None and node.name().startswith(RESHAPING):
         node = node.next_functions[0][0]
-    if node is None or not node.name().startswith(("Sigmoid", "Softmax")):
+    if node is None:
         return plain_logits
-    inner, outer = _before_squashing(model, x), _log_probabilities(model, x)
+    if not node.name().startswith(("Sigmoid", "Softmax")):
+        chance = scores.shape[1] == 1 and scores.min() >= 0 and scores.max() <= 1 and _made_of_probabilities(node)
+        return _log_probabilities if chance else plain_logits
+    inner, outer = _before_squashing(model, x.clone()), _log_probabilities(model, x.clone())
     # With several outputs a sigmoid scores each class alone. Compiled code hides its inner values.
     chances = inner.sigmoid() if scores.shape[1] > 1 and node.name().startswith("Sigmoid") else inner.softmax(1)
     same = inner.shape == outer.shape and torch.allclose(chances, outer.exp(), atol=1e-4)

@@ -47,6 +47,7 @@ ROWS_AT_ONCE = 2048
 SHARED = (
     "eps", "norm", "steps", "step_size", "epochs", "warmup_epochs", "batch_size", "lr", "model", "hidden", "awp", "swa",
 )  # fmt: skip
+THREAT_PARTS = (*COLUMN_LISTS, "budgets", "ranges", "category_changes", "relations", "attacked_class")
 
 
 class AdversarialClassifier(ClassifierMixin, BaseEstimator):
@@ -68,7 +69,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
         history_: a dict of figures for each epoch.
         network_: the torch module, from encoded rows to logits.
-        threat_: the `ThreatModel` in force.
+        threat_: the `ThreatModel` of training.
     """
 
     def __init__(
@@ -184,8 +185,17 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[best]
 
     def evaluate(self, X: Any, y: Any, *, eps: float | None = None, attack: str | PGD = "auto") -> Evaluation:
-        """Clean and robust figures, with intervals and warnings. `adversarial` holds what `attack` returns."""
-        frame, schema, eps = self._matched(X), self.schema_, self._fitted_eps if eps is None else eps
+        """Clean and robust figures, with intervals and warnings. `adversarial` holds what `attack` returns.
+
+        The attacker follows the present parameters, so `set_params` tries another one on the same fitted model.
+        """
+        frame, schema = self._matched(X), self.schema_
+        budget_eps, threat, positive = self._fitted_eps, self.threat_, self._positive
+        if self._attacker() != self._fitted_attacker:
+            budget_eps = budget_eps if self.eps == self._fitted_attacker[0] else self.eps
+            threat = self._threat().resolved(schema, self.class_names_, budget_eps)
+            positive = positive if threat.attacked_class is None else self.class_names_.index(threat.attacked_class)
+        eps = budget_eps if eps is None else eps
         check_budget(eps, self.norm, None)
         names = label_names(pd.Series(column_or_1d(y)))
         check_consistent_length(frame, names)
@@ -195,16 +205,15 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         # The rows come back in their own dtypes, so the attack keeps to what those can hold.
         whole, single = limits_of(frame, schema)
         spans = {
-            column.name: ends_of(self.threat_.ranges.get(column.name, (column.low, column.high)))
-            for column in schema.numeric
+            column.name: ends_of(threat.ranges.get(column.name, (column.low, column.high))) for column in schema.numeric
         }
         ranges = {
             name: (min(max(spans[name][0], low), high), max(min(spans[name][1], high), low))
             for name, (low, high) in whole.items()
         }
-        threat = self.threat_.plus(integers=list(whole), ranges=ranges)
+        threat = threat.plus(integers=list(whole), ranges=ranges)
         processes = Processes(pick_device(self.device))
-        rules = Rules(schema, threat, self._fitted_eps, single)
+        rules = Rules(schema, threat, budget_eps, single)
         adapter = RowAdapter(copy.deepcopy(self.network_), rules, threat, self.class_names_).to(processes.device)
         cells, decoded = schema.read(frame, _warn), []
 
@@ -214,7 +223,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         judge = Judge(attacks=[attack], eps=eps, norm=self.norm, ranking=True, keep=keep)
         with autograd_on():
             verdicts = judge.examples(adapter, Rows(schema, cells, labels), processes, ROWS_AT_ONCE)
-        result = summarise(verdicts, judge, names=self.class_names_, positive=self._positive)
+        result = summarise(verdicts, judge, names=self.class_names_, positive=positive)
         if threat.move_one_hot:
             return result
         rows = with_cells(frame, schema, cells, *(torch.cat(parts) for parts in zip(*decoded, strict=True)))
@@ -224,9 +233,9 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
 
     def attack(self, X: Any, y: Any, *, eps: float | None = None) -> Any:
         """The worst valid version of each row that the attack finds, with the index, columns and dtypes of `X`."""
-        check_is_fitted(self)
-        require(not self.threat_.move_one_hot, "With move_one_hot the attack's results are not rows. Use `evaluate`.")
-        return self.evaluate(X, y, eps=eps).adversarial
+        rows = self.evaluate(X, y, eps=eps).adversarial
+        require(rows is not None, "With move_one_hot the attack's results are not rows. Use `evaluate`.")
+        return rows
 
     def robust_score(self, X: Any, y: Any, *, eps: float | None = None) -> float:
         """The accuracy under attack: an upper bound. Doubts about the model are raised as warnings."""
@@ -238,14 +247,17 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
 
     def _threat(self) -> ThreatModel:
         base = self.threat if isinstance(self.threat, ThreatModel | None) else ThreatModel.read(self.threat)
-        names = (*COLUMN_LISTS, "budgets", "ranges", "category_changes", "relations", "attacked_class")
-        return (base or ThreatModel()).plus(**{name: getattr(self, name) for name in names})
+        return (base or ThreatModel()).plus(**{name: getattr(self, name) for name in THREAT_PARTS})
+
+    def _attacker(self) -> tuple[float, str]:
+        return self.eps, repr([getattr(self, name) for name in ("threat", *THREAT_PARTS)])
 
     def _set_up(
         self, schema: Schema, classes: np.ndarray, names: list[str], threat: ThreatModel, positive: int
     ) -> None:
         self.schema_, self.classes_, self.class_names_, self.threat_ = schema, classes, names, threat
         self.n_features_in_, self._fitted_eps, self._positive = len(schema.columns), self.eps, positive
+        self._fitted_attacker = self._attacker()
         self.network_ = build_network(schema.width, self.hidden if self.model == "mlp" else (), len(classes)).eval()
 
     def _matched(self, X: Any) -> pd.DataFrame:

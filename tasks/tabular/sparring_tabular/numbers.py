@@ -25,6 +25,7 @@ PATTERNS = {
 class _Column:
     cells: pd.Series  # Without signs and spaces; missing cells are NA.
     marks: list[str]  # The decimal marks under which every cell is a number.
+    percent: bool = False
 
 
 def typed(
@@ -46,7 +47,7 @@ def typed(
             continue
         cells, required = frame[name].astype(TEXT), simplified(name) in numeric
         if not required and cells.head(10_000).str.fullmatch(r"0\d+").any():
-            note(f"The column {name!r} has leading zeros, so it is read as codes and not as numbers.")
+            note(f"The column {name!r} has leading zeros, so it is read as codes. If it holds numbers, drop the zeros.")
         elif not semicolons and decimal != "," and not _in_doubt(cells) and (plain := _plain(cells)) is not None:
             frame[name] = plain
             if decimal is None and cells.head(1000).str.contains(".", regex=False).any():
@@ -60,6 +61,8 @@ def typed(
             mark = _mark(name, column, decimal, seen, semicolons)
             cells = column.cells.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
             frame[name] = _plain(cells.str.removeprefix("+"))
+            if column.percent:  # As a spreadsheet holds it, so that an xlsx file and its CSV agree.
+                frame[name] /= 100
     return frame
 
 
@@ -95,9 +98,17 @@ def _examine(name: str, raw: pd.Series, required: bool, note: Note) -> _Column |
         signs = sorted(raw.str.extract(f"([{SIGNS}])", expand=False).dropna().unique())
         if len(signs) > 1:
             raise UsageError(f"The column {name!r} mixes the units {' and '.join(signs)}. Convert it to one.")
-        if signs:
+        if signs == ["%"]:
+            bare = present[~raw[present.index].str.contains("%") & present.str.contains("[1-9]")]
+            if len(bare):
+                raise UsageError(
+                    f"The column {name!r} holds percentages, but row {bare.index[0]} has {bare.iloc[0]!r} with no % "
+                    "sign, which could be a share or a percentage. Write the sign in every cell, or in none."
+                )
+            note(f"The column {name!r} holds percentages, and is read as shares: 4% is 0.04, in budgets too.")
+        elif signs:
             note(f"The column {name!r} is read as numbers, without the sign {signs[0]}.")
-        return _Column(cells, marks)
+        return _Column(cells, marks, percent=signs == ["%"])
     numbers = fits["."] | fits[","]
     # A few levels such as 0, 1, 2 and "3+" are categories, however many of the cells are numbers.
     if not required and (numbers.mean() <= MOSTLY or (present.nunique() <= 10 and (~numbers).sum() > 2)):

@@ -18,11 +18,13 @@ from sparring.errors import UsageError, require
 from sparring.files.cells import MAX_COLUMNS, Note
 from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
+from sparring_tabular.numbers import SIGNS
 
 MAX_CATEGORIES = 2000
 MAX_WIDTH = 20_000
 IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|index|row ?(no|number)?)$|[a-z]I[dD]$|^Unnamed: 0$")
 NO_CATEGORY = ("", "?")
+NUMBERS_AS_TEXT = "it holds numbers written as text"
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ class Schema:
         for name in (name for name in frame.columns if name not in ignored):
             cells = (frame[name] if rows is None else frame[name].iloc[rows.numpy()]).infer_objects()
             if name not in forced and (reason := _unusable(name, cells)):
-                note(f"The column {name!r} is left out: {reason}. Name it as categorical to use it all the same.")
+                fix = "Convert it to numbers" if reason == NUMBERS_AS_TEXT else "Name it as categorical"
+                note(f"The column {name!r} is left out: {reason}. {fix} to use it all the same.")
             elif _holds_numbers(cells) and name not in forced:
                 numeric.append(_numeric(name, cells))
             else:
@@ -148,6 +151,8 @@ def _unusable(name: str, cells: pd.Series) -> str | None:
         return "it is empty"
     texts = texts[~texts.isin(NO_CATEGORY)]
     if texts.nunique() > max(20, 0.5 * len(texts)):
+        if not IDENTIFIER.search(name) and texts.str.fullmatch(rf"[-+(]?[{SIGNS}]?(?!0\d)[\d., ]+[{SIGNS})]?").all():
+            return NUMBERS_AS_TEXT
         return "it looks like " + ("free text" if texts.str.count(" ").mean() >= 2 else "an identifier")
     return None
 

@@ -32,7 +32,7 @@ class TableSettings(FileLayout, Settings):
     class_weight: Literal["none", "balanced"] = "none"
     """balanced weights each class's loss by the inverse of its frequency."""
     label: str | None = None
-    """The column of labels. None means the one named label, target or class, or else the last."""
+    """The column of labels. None means the one named label, labels, target, class or y, or else the last."""
     ignore: tuple[str, ...] = ()
     """Columns that the model must not see."""
     categorical: tuple[str, ...] = ()

@@ -87,6 +87,11 @@ class ThreatModel:
         for key in values:
             if key.replace("-", "_") not in known:
                 raise unknown(f"key in {path}", key, known)
+            below = [name for name in values[key] if name in known] if isinstance(values[key], dict) else []
+            for name in below:
+                raise UsageError(
+                    f"In {path}, {name} stands below [{key}], so TOML reads it as a column. Move it above that line."
+                )
         return cls(**{key.replace("-", "_"): value for key, value in values.items()})
 
     def plus(self, **more: Any) -> "ThreatModel":

@@ -21,6 +21,7 @@ SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".
 MAX_PIXELS = 150_000_000
 MEMORY_BYTES = 1 << 30  # Decoded images beyond this stream from disk.
 CHUNK = 256
+SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?=(set|data)?(?![a-z]))")
 Note = Callable[[str], None]
 
 
@@ -51,9 +52,26 @@ def note_strays(strays: list[Path], note: Note) -> None:
         note(f"Left out {len(strays):,} file(s) that are not images in a known format, or in no class: {names}.")
 
 
+def _shared_subfolders(folders: list[Path]) -> list[str]:
+    """The names that several folders all have below them, if there are two or more."""
+    below = [names for folder in folders if (names := {path.name for path in subfolders(folder)})]
+    shared = sorted(set.intersection(*below)) if len(below) > 1 else []
+    return shared if len(shared) > 1 else []
+
+
 def split_folders(root: Path, note: Note) -> tuple[Path, Path | None]:
     """The folder to train on, and the one to test on if there is one."""
     found = {path.name.casefold(): path for path in subfolders(root)}
+    if inner := _shared_subfolders(list(found.values())):  # Names such as seg_train and "Test set" count only then.
+        roles = {match[0]: path for name, path in found.items() if (match := SPLIT_WORD.search(name))}
+        if len(roles) > 1 and {"train", "training"} & {*roles}:
+            found = roles | {name: path for name, path in found.items() if path not in roles.values()}
+        elif not {"train", "training"} & {*found}:
+            note(
+                f"The classes are {', '.join(path.name for path in found.values())}, though they hold the same "
+                f"folders ({', '.join(inner[:5])}). If those are the classes, name the folder above them with --data, "
+                "and the test set's with --test-data."
+            )
     train = found.get("train") or found.get("training")
     if train is None or not subfolders(train):  # Among vehicles, "train" is a class.
         return root, None

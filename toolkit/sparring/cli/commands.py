@@ -69,7 +69,7 @@ class Predict(FileLayout, OfRun):
     source: tyro.conf.Positional[Path]
     """A file of rows, an image, or a folder of images."""
     out: Path = Path("predictions.csv")
-    """The CSV file to write."""
+    """The CSV file to write. It may replace earlier predictions, and no other file."""
     checkpoint: Literal["best", "last"] = "best"
     """Which of the run's two models to use."""
 
@@ -125,8 +125,9 @@ def predict(arguments: list[str]) -> None:
         flags.out.suffix.lower() == ".csv", f"Predictions are written as CSV, so --out {flags.out} should end in .csv."
     )
     require(flags.out.resolve() != flags.source.resolve(), "--out would replace the input. Choose another file.")
-    from sparring.files.predictions import write_csv
+    from sparring.files.predictions import check_replaceable, write_csv
 
+    check_replaceable(flags.out)
     table = sparring.predict(flags.run, flags.source, checkpoint=flags.checkpoint, layout=flags, model=flags.network())
     write_csv(table, flags.out)
     print(f"Wrote {len(table):,} prediction(s) to {flags.out}")

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import field, fields, is_dataclass, make_dataclass
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 
 import tyro
 
-from sparring.errors import UsageError, unknown
-from sparring.settings import Settings
+from sparring.errors import UsageError, require, unknown
+from sparring.settings import Settings, flag_of
 
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
@@ -72,12 +72,18 @@ def parse_settings(
     if preset is not None and preset not in presets:
         raise unknown("preset", preset, presets)
     values = {**(defaults or {}), **presets.get(preset, {})}
+    typed = [word[2:].partition("=")[0].replace("-", "_") for word in arguments if word.startswith("--")]
 
     # One flat class of every flag, with no checks of its own: nesting would make the order of flags matter.
     specs: list[Any] = []
     for source in (kind, extra):
         hints = get_type_hints(source, include_extras=True)
         for option in fields(source):  # type: ignore[arg-type]
+            flag = flag_of(option.name)
+            require(
+                typed.count(option.name) < 2 or get_origin(hints[option.name]) is not tuple,
+                f"{flag} is given twice, and the second list would replace the first. Write {flag} FIRST SECOND.",
+            )
             hint = Annotated[hints[option.name], tyro.conf.arg(help=_help(source, option.name))]  # type: ignore[valid-type,name-defined]
             specs.append((option.name, hint, field(default=values.get(option.name, option.default))))
     if presets:

@@ -4,6 +4,7 @@ import copy
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from sparring.errors import UsageError, require
 from sparring.evaluation.judge import Judge, Verdicts
 from sparring.evaluation.result import Evaluation, summarise
 from sparring.evaluation.siege import Siege
+from sparring.evaluation.warnings import Caveat, tiny_budget
 from sparring.settings import AttackName
 from sparring.training.seeds import seeded
 
@@ -60,11 +62,13 @@ def evaluate(
     """
     require(isinstance(model, nn.Module), f"evaluate takes a torch.nn.Module, not a {type(model).__name__}.")
     require(batch_size >= 1, f"batch_size must be 1 or more, not {batch_size}.")
+    require(not isinstance(curve, int | float), f"curve takes a list of budgets, such as [0.01, 0.1]; not {curve}.")
     for budget in (eps, *curve):
         check_budget(budget, norm, bounds)
     bounds = None if bounds is None else (float(bounds[0]), float(bounds[1]))
 
     kept: list[Tensor] = []
+    doubts: list[Caveat] = []
     with autograd_on(), as_found(model) as usable:
         adapter = TensorAdapter(usable, bounds)
         pairs, total = _pairs(x, y, batch_size, bounds)
@@ -81,6 +85,8 @@ def evaluate(
                     check_budget(eps, norm, bounds, inputs[0].numel())
                     adapter.inspect(batch.inputs["x"])
                     home.append(inputs.device)
+                    if bounds or inputs.ndim == 4:
+                        doubts.extend(tiny_budget(eps, bounds[1] if bounds else float(inputs.detach().max())))
                 yield from (batch.select(slice(at, at + batch_size)) for at in range(0, len(batch), batch_size))
                 first += len(batch)
 
@@ -99,7 +105,8 @@ def evaluate(
         with console.progress("Attacking", total, quiet=not shown) as advance:
             parts = judge.batches(adapter, batches(), advance)
     require(parts, "There are no examples to evaluate.")
-    return summarise(Verdicts.joined(parts), judge, adversarial=torch.cat(kept) if kept else None)
+    result = summarise(Verdicts.joined(parts), judge, adversarial=torch.cat(kept) if kept else None)
+    return replace(result, warnings=doubts + result.warnings)
 
 
 def _pairs(

@@ -67,10 +67,19 @@ def caveats(verdicts: "Verdicts", names: list[str], eps: float) -> list[Caveat]:
     return found
 
 
+def tiny_budget(eps: float, peak: float) -> list[Caveat]:
+    """For pixels that run to `peak`, under a budget that was meant for pixels that run to 1."""
+    message = (
+        f"The inputs run to {peak:g}, so ε = {eps:.3g} is less than one grey level. ε is in the input's own units: "
+        f"for {eps * 255:.3g} grey levels, write eps={eps * 255:.3g}."
+    )
+    return [Caveat("tiny-budget", message)] if 0 < eps < 1 and 100 <= peak <= 255 else []
+
+
 def seen_in_training(share: float) -> list[Caveat]:
     message = (
         f"{share:.0%} of the test examples also occur in the training data. That flatters both figures, unless new "
-        "data will repeat as often. Remove the duplicates, or give --test-data."
+        "data will repeat as often. Remove the duplicates, or test on data that training has not seen."
     )
     return [Caveat("seen-in-training", message)] if share >= OFTEN_SEEN else []
 

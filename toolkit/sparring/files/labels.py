@@ -63,7 +63,11 @@ def classes_in(names: pd.Series, note: Note) -> list[str]:
         if (usual := spellings.setdefault(folded(name), name)) != name:
             note(f"The label {name!r} is read as {usual!r}.")
     classes = list(spellings.values())
-    require(len(classes) > 1, f"The label {names.name!r} is always {classes[0]!r}. A classifier needs two classes.")
+    require(
+        len(classes) > 1,
+        f"The label {names.name!r} is always {classes[0]!r}. A classifier needs two classes. Rows with an empty label "
+        "are left out: if those are the other class, write its name in them.",
+    )
     if numbers.isna().any():
         return sorted(classes, key=folded)
     return sorted(classes, key=lambda name: float(name.replace(",", ".")))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from sparring.errors import require
 from sparring.runs.storage import write_bytes
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -22,6 +23,16 @@ def prediction_table(probabilities: np.ndarray, classes: Sequence[object]) -> pd
 def _inert(cell: object) -> object:
     """A leading apostrophe makes a spreadsheet show the text, where it would otherwise run it."""
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+
+
+def check_replaceable(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            header = file.readline(200)
+        require(
+            not header or re.match(rb'(file,)?prediction,"?probability_', header),
+            f"{path} exists, and does not hold earlier predictions. Choose another --out, or remove it.",
+        )
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

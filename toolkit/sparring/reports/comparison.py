@@ -19,7 +19,11 @@ def names_of(runs: Sequence[Run]) -> list[str]:
 
 
 def budget_of(metrics: dict[str, Any]) -> str:
-    return f"{NORM_NAMES[metrics['norm']]} ε = {short_amount(metrics['eps'])}"
+    """With the budgets that stand in for ε, since two runs at different ε may share those."""
+    own = [f", {name} ±{amount:g}" for name, amount in metrics["threat"]["identity"].get("budgets", {}).items()]
+    return (
+        f"{NORM_NAMES[metrics['norm']]} ε = {short_amount(metrics['eps'])}{''.join(own[:3])}{', ...' * (len(own) > 3)}"
+    )
 
 
 def mismatches(runs: Sequence[Run]) -> list[str]:

@@ -30,6 +30,8 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         require(self.folder.is_dir(), f"There is no run folder {self.folder}. Check the path.")
+        inside = self.folder.name in ("model", "last") and Run(self.folder.parent).started
+        require(not inside, f"{self.folder} is not a run folder, but part of one. Give {self.folder.parent}.")
         require(self.started, f"{self.folder} is not a run folder: it has no config.json.")
         return read_json(self.folder / "config.json", "format_version", "task", "settings", "resolved", "data")
 
