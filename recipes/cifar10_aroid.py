@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sparring import Run
 
 CPU = {
-    "model": "small-cnn", "train_size": 1700, "validation_size": 200, "test_size": 200, "epochs": 6, "steps": 2,
+    "model": "small-cnn", "train_size": 1200, "validation_size": 200, "test_size": 200, "epochs": 6, "steps": 2,
     "schedule": "one-cycle", "lr": 0.05, "batch_size": 64, "curve": False, "device": "cpu", "seeds": (0,),
 }  # fmt: skip
 RIVALS = ("auto", "cutout", "cutmix", "autoaugment", "trivialaugment", "idbh", "uniform")
