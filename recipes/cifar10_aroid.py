@@ -55,9 +55,10 @@ def study(study: Study) -> None:
     awp, swa = {"awp": 0.005}, {"swa": 0.99 if small else 0.999}
     with_awp = shared | awp | {"aroid_affinity_weight": (0.7, 0.5, 0.4)}
     baseline = {"augment": "auto"}
+    mart = baseline | {"method": "mart"} | ({"lr": 0.02} if small else {})  # A higher rate can collapse the small CNN.
     second = train({
-        "baseline SWA": baseline | swa, "baseline AWP": baseline | awp, "baseline MART": baseline | {"method": "mart"},
-        "baseline MART AWP": baseline | awp | {"method": "mart"},
+        "baseline SWA": baseline | swa, "baseline AWP": baseline | awp, "baseline MART": mart,
+        "baseline MART AWP": mart | awp,
         "aroid SWA": shared | swa, "aroid AWP": with_awp, "aroid AWP SWA": with_awp | swa,
     })  # fmt: skip
     table("Table 2: with AWP and SWA", {name: first[name] for name in ("baseline", "aroid")} | second)
