@@ -29,9 +29,12 @@ def study(study: Study) -> None:
     }
     (clean, robust), *curve = ([statistics.mean(axis) for axis in zip(*each, strict=True)] for each in points.values())
     cleans, robusts = np.array(sorted(curve)).T
-    level = np.interp(clean, cleans, robusts, left=np.nan, right=np.nan)
-    verdict = f"At A3T's clean accuracy of {clean:.1%}, AT's curve gives {level:.1%} robust, and A3T has {robust:.1%}."
-    study.picture("The trade-off", tradeoff_chart(points), "A3T is outside AT's range." if np.isnan(level) else verdict)
+    nearest = np.clip(clean, cleans[0], cleans[-1])
+    verdict = (
+        f"A3T has {clean:.1%} clean and {robust:.1%} robust. The nearest point of AT's curve has {nearest:.1%} clean "
+        f"and {np.interp(nearest, cleans, robusts):.1%} robust."
+    )
+    study.picture("The trade-off", tradeoff_chart(points), verdict)
     table = [
         [f"{name}/255", figures(each, "clean_accuracy"), figures(each, "robust_accuracy")]
         for name, each in runs.items()
