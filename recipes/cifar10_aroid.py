@@ -33,14 +33,21 @@ def study(study: Study) -> None:
         rows = [
             [
                 name,
-                figures(each, "clean_accuracy"),
-                figures(each, "robust_accuracy"),
+                *(
+                    f"{figures(each, key)} / {figures(each, 'last', key)}"
+                    for key in ("clean_accuracy", "robust_accuracy")
+                ),
                 f"{statistics.mean(sum(line['seconds'] for line in run.history) for run in each):.0f}",
                 warnings_of(each),
             ]
             for name, each in runs.items()
         ]
-        study.table(title, ["", "Clean", "Robust", "Training, s", "Warnings"], rows, scale or study.scale)
+        study.table(
+            title,
+            ["", "Clean, best / last", "Robust, best / last", "Training, s", "Warnings"],
+            rows,
+            scale or study.scale,
+        )
 
     def train(rows: dict[str, dict[str, Any]]) -> "dict[str, list[Run]]":
         return study.train({name: {"attack": "auto" if small else "autoattack"} | row for name, row in rows.items()})
