@@ -7,7 +7,7 @@ python recipes/cifar10_a3t.py --preset cpu           that study at small scale, 
 
 from typing import Any
 
-from sparring.studies import Study, figures, recipe, warnings_of
+from sparring.studies import Study, best_and_last, recipe, warnings_of
 from sparring_vision import VisionSettings
 
 CPU = {
@@ -32,11 +32,7 @@ def study(study: Study) -> None:
         "Tables 2 and 3",
         ["Method", *(f"{name}, best / last" for name in paths), "Warnings"],
         [
-            [
-                name,
-                *(f"{figures(each, *path)} / {figures(each, 'last', *path)}" for path in paths.values()),
-                warnings_of(each),
-            ]
+            [name, *(best_and_last(each, *path) for path in paths.values()), warnings_of(each)]
             for name, each in runs.items()
         ],
         study.scale,

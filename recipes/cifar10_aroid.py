@@ -9,7 +9,7 @@ python recipes/cifar10_aroid.py --preset cpu            that study at small scal
 import statistics
 from typing import TYPE_CHECKING, Any
 
-from sparring.studies import Study, figures, recipe, warnings_of
+from sparring.studies import Study, best_and_last, recipe, warnings_of
 from sparring_vision import VisionSettings
 
 if TYPE_CHECKING:
@@ -33,10 +33,8 @@ def study(study: Study) -> None:
         rows = [
             [
                 name,
-                *(
-                    f"{figures(each, key)} / {figures(each, 'last', key)}"
-                    for key in ("clean_accuracy", "robust_accuracy")
-                ),
+                best_and_last(each, "clean_accuracy"),
+                best_and_last(each, "robust_accuracy"),
                 f"{statistics.mean(sum(line['seconds'] for line in run.history) for run in each):.0f}",
                 warnings_of(each),
             ]

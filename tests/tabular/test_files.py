@@ -241,8 +241,17 @@ def test_predictions_replace_only_predictions(command, tmp_path, monkeypatch):
     assert "amount ±50" in " ".join(command("report run").split())
 
 
-def test_rules_that_would_be_lost_are_refused(command, tmp_path):
+def test_a_model_refuses_another_currency(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, sign in {"euros": "€", "dollars": "$", "bare": ""}.items():
+        rows = "".join(f"{sign}{amount}.50,{'yes' if amount > 20 else 'no'}\n" for amount in range(40))
+        (tmp_path / f"{name}.csv").write_text("amount,fraud\n" + rows, encoding="utf-8")
+    command("train tabular --data euros.csv --epochs 1 --no-curve --out run")
+    pd.testing.assert_frame_equal(sparring.predict("run", "bare.csv"), sparring.predict("run", "euros.csv"))
+    for line in ("predict run dollars.csv", "evaluate run --test-data dollars.csv"):
+        assert "'amount' is in $, but the model was trained on €" in command(line, status=2)
+
+
+def test_a_list_that_would_be_lost_is_refused(command):
     line = "train tabular --data breast-cancer"
     assert "--increase-only is given twice" in command(line, "--increase-only", "a", "--increase_only=b", status=2)
-    (tmp_path / "threat.toml").write_text("[budgets]\namount = 1\ncategory_changes = 1\n")
-    assert "Move it above" in command(line, "--threat", tmp_path / "threat.toml", status=2)

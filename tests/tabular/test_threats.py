@@ -173,3 +173,27 @@ def test_a_toml_file(tmp_path):
     path.write_text('imutable = ["age"]')
     with pytest.raises(UsageError, match="Did you mean 'immutable'"):
         ThreatModel.read(path)
+
+
+@pytest.mark.parametrize("table", ["budgets", "ranges"])
+@pytest.mark.parametrize(
+    "rule", ["category_changes = 1", "category-changes = 1", 'increase-only = ["paid"]', "immutable = [0, 1]"]
+)
+def test_a_rule_that_toml_puts_among_the_columns_is_named(table, rule, tmp_path):
+    (tmp_path / "threat.toml").write_text(f"[{table}]\n{rule}\n")
+    with pytest.raises(UsageError, match=rf"move it above \[{table}\]"):
+        AdversarialClassifier(threat=tmp_path / "threat.toml").fit(*payments(0))
+
+
+def test_a_column_may_have_the_name_of_a_rule(tmp_path):
+    (tmp_path / "threat.toml").write_text("[budgets]\nrelations = 2\n")
+    frame, labels = payments(0)
+    model = AdversarialClassifier(threat=tmp_path / "threat.toml", epochs=1)
+    assert model.fit(frame.rename(columns={"count": "relations"}), labels).threat_.budgets == {"relations": 2}
+
+
+def test_rows_of_an_attacker_who_moves_one_hot_values_are_refused_before_any_attack(monkeypatch):
+    model = AdversarialClassifier(epochs=1).fit(*payments(0)).set_params(threat=ThreatModel(move_one_hot=True))
+    monkeypatch.delattr(AdversarialClassifier, "evaluate")
+    with pytest.raises(UsageError, match="not rows"):
+        model.attack(*payments(1))

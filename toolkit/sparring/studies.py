@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sparring.cli.parsing import as_command, parse_settings
+from sparring.cli.parsing import as_command, given_flags, parse_settings
 from sparring.reports.exhibits import Exhibit
 from sparring.runs.storage import write_bytes
 from sparring.settings import AttackName, Settings
@@ -16,7 +16,7 @@ from sparring.settings import AttackName, Settings
 if TYPE_CHECKING:
     from sparring.runs.folder import Run
 
-__all__ = ["Results", "Study", "figures", "recipe", "warnings_of"]
+__all__ = ["Results", "Study", "best_and_last", "figures", "recipe", "warnings_of"]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Results:
 class Study(Results):
     """Attributes:
     settings: what every row starts from.
-    given: the flags that the user typed, without their dashes.
+    given: the names of the settings that the user gave as flags, such as `train_size`.
     """
 
     def __init__(self, settings: Any, flags: StudyFlags, preset: str | None, title: str, given: set[str]) -> None:
@@ -125,6 +125,11 @@ def figures(runs: "Sequence[Run]", *path: str) -> str:
     return "" if {} in values else spread(values)
 
 
+def best_and_last(runs: "Sequence[Run]", *path: str) -> str:
+    """The same entry for the best epoch and for the last, as `best / last`."""
+    return f"{figures(runs, *path)} / {figures(runs, 'last', *path)}"
+
+
 def warnings_of(runs: "Sequence[Run]") -> str:
     return ", ".join(sorted({warning["code"] for run in runs for warning in run.metrics["warnings"]}))
 
@@ -146,7 +151,7 @@ def recipe(
         from sparring.runs.train import train
         from sparring.training.processes import Processes
 
-        given = {word[2:].partition("=")[0] for word in arguments if word.startswith("--")}
+        given = set(given_flags(arguments))
         if not flags.study and (preset != "cpu" or "method" in given):
             train(settings)
             return

@@ -190,11 +190,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         The attacker follows the present parameters, so `set_params` tries another one on the same fitted model.
         """
         frame, schema = self._matched(X), self.schema_
-        budget_eps, threat, positive = self._fitted_eps, self.threat_, self._positive
-        if self._attacker() != self._fitted_attacker:
-            budget_eps = budget_eps if self.eps == self._fitted_attacker[0] else self.eps
-            threat = self._threat().resolved(schema, self.class_names_, budget_eps)
-            positive = positive if threat.attacked_class is None else self.class_names_.index(threat.attacked_class)
+        threat, budget_eps = self._present_threat()
+        positive = self._positive if threat.attacked_class is None else self.class_names_.index(threat.attacked_class)
         eps = budget_eps if eps is None else eps
         check_budget(eps, self.norm, None)
         names = label_names(pd.Series(column_or_1d(y)))
@@ -233,9 +230,10 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
 
     def attack(self, X: Any, y: Any, *, eps: float | None = None) -> Any:
         """The worst valid version of each row that the attack finds, with the index, columns and dtypes of `X`."""
-        rows = self.evaluate(X, y, eps=eps).adversarial
-        require(rows is not None, "With move_one_hot the attack's results are not rows. Use `evaluate`.")
-        return rows
+        check_is_fitted(self)
+        threat, _ = self._present_threat()
+        require(not threat.move_one_hot, "With move_one_hot the attack's results are not rows. Use `evaluate`.")
+        return self.evaluate(X, y, eps=eps).adversarial
 
     def robust_score(self, X: Any, y: Any, *, eps: float | None = None) -> float:
         """The accuracy under attack: an upper bound. Doubts about the model are raised as warnings."""
@@ -248,6 +246,13 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
     def _threat(self) -> ThreatModel:
         base = self.threat if isinstance(self.threat, ThreatModel | None) else ThreatModel.read(self.threat)
         return (base or ThreatModel()).plus(**{name: getattr(self, name) for name in THREAT_PARTS})
+
+    def _present_threat(self) -> tuple[ThreatModel, float]:
+        """The threat model after any `set_params`, and the ε at which its budgets hold."""
+        if self._attacker() == self._fitted_attacker:
+            return self.threat_, self._fitted_eps
+        budget_eps = self._fitted_eps if self.eps == self._fitted_attacker[0] else self.eps
+        return self._threat().resolved(self.schema_, self.class_names_, budget_eps), budget_eps
 
     def _attacker(self) -> tuple[float, str]:
         return self.eps, repr([getattr(self, name) for name in ("threat", *THREAT_PARTS)])

@@ -25,13 +25,13 @@ PATTERNS = {
 class _Column:
     cells: pd.Series  # Without signs and spaces; missing cells are NA.
     marks: list[str]  # The decimal marks under which every cell is a number.
-    percent: bool = False
+    unit: str = ""  # One of SIGNS, or none.
 
 
 def typed(
     frame: pd.DataFrame, decimal: str | None, note: Note, *, text: Collection[str] = (), numeric: Collection[str] = ()
 ) -> pd.DataFrame:
-    """The frame with numbers in place of the columns of text that hold them.
+    """The frame with numbers in place of the columns of text that hold them, and their signs in `attrs["units"]`.
 
     Args:
         text: columns that stay as they are.
@@ -61,8 +61,9 @@ def typed(
             mark = _mark(name, column, decimal, seen, semicolons)
             cells = column.cells.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
             frame[name] = _plain(cells.str.removeprefix("+"))
-            if column.percent:  # As a spreadsheet holds it, so that an xlsx file and its CSV agree.
+            if column.unit == "%":  # As a spreadsheet holds it, so that an xlsx file and its CSV agree.
                 frame[name] /= 100
+    frame.attrs["units"] = {name: column.unit for name, column in found.items() if column.unit}
     return frame
 
 
@@ -108,7 +109,7 @@ def _examine(name: str, raw: pd.Series, required: bool, note: Note) -> _Column |
             note(f"The column {name!r} holds percentages, and is read as shares: 4% is 0.04, in budgets too.")
         elif signs:
             note(f"The column {name!r} is read as numbers, without the sign {signs[0]}.")
-        return _Column(cells, marks, percent=signs == ["%"])
+        return _Column(cells, marks, "".join(signs))
     numbers = fits["."] | fits[","]
     # A few levels such as 0, 1, 2 and "3+" are categories, however many of the cells are numbers.
     if not required and (numbers.mean() <= MOSTLY or (present.nunique() <= 10 and (~numbers).sum() > 2)):

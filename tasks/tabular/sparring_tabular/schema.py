@@ -37,6 +37,7 @@ class Numeric:
     high: float
     integer: bool
     gaps: bool
+    unit: str = ""  # The sign that the training file wrote in its cells, such as € or %.
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Schema:
                 fix = "Convert it to numbers" if reason == NUMBERS_AS_TEXT else "Name it as categorical"
                 note(f"The column {name!r} is left out: {reason}. {fix} to use it all the same.")
             elif _holds_numbers(cells) and name not in forced:
-                numeric.append(_numeric(name, cells))
+                numeric.append(_numeric(name, cells, frame.attrs.get("units", {}).get(name, "")))
             else:
                 coded.append(_categorical(name, cells, note))
         schema = cls(numeric, coded, list(frame.columns))
@@ -98,7 +99,13 @@ class Schema:
         """`numbers`, float64 with NaN where missing, and `codes`, -1 where missing or unknown. Columns go by name."""
         numbers, gaps = np.empty((len(frame), len(self.numeric))), {}
         for position, column in enumerate(self.numeric):
-            numbers[:, position] = values = _floats(column.name, frame[self.locate(column.name, frame)])
+            name = self.locate(column.name, frame)
+            unit = frame.attrs.get("units", {}).get(name)
+            require(
+                not unit or column.unit in ("", unit),
+                f"The column {name!r} is in {unit}, but the model was trained on {column.unit}. Convert it.",
+            )
+            numbers[:, position] = values = _floats(column.name, frame[name])
             gaps[column.name] = int(np.isnan(values).sum())
         codes, unseen = np.empty((len(frame), len(self.categorical)), np.int64), {}
         for position, block in enumerate(self.categorical):
@@ -172,7 +179,7 @@ def _floats(name: str, cells: pd.Series) -> np.ndarray:
     return values
 
 
-def _numeric(name: str, cells: pd.Series) -> Numeric:
+def _numeric(name: str, cells: pd.Series, unit: str) -> Numeric:
     values = _floats(name, cells)
     present = values[~np.isnan(values)]
     gaps = len(present) < len(values)
@@ -188,6 +195,7 @@ def _numeric(name: str, cells: pd.Series) -> Numeric:
         high,
         integer,
         gaps,
+        unit,
     )
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from sparring.errors import UsageError, first_line, require, unknown
 from sparring.files.labels import label_names
-from sparring.files.names import find_column, folded
+from sparring.files.names import find_column, folded, simplified
 from sparring_tabular.schema import Schema
 
 COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_only")
@@ -58,15 +58,14 @@ class ThreatModel:
         for name in ("budgets", "ranges"):
             require(isinstance(getattr(self, name), Mapping), f"{name} must give a value for each of some columns.")
         for column, amount in self.budgets.items():
-            require(
-                isinstance(amount, Real) and 0 <= amount < math.inf,
-                f"The budget of {column!r} must be a number, 0 or more, not {amount!r}.",
-            )
+            if not (isinstance(amount, Real) and 0 <= amount < math.inf):
+                _refuse_a_rule(column, "budgets")
+                raise UsageError(f"The budget of {column!r} must be a number, 0 or more, not {amount!r}.")
         for column, ends in self.ranges.items():
-            sound = (
-                isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(end, Real | None) for end in ends)
-            )
-            require(sound, f"The range of {column!r} must be [low, high], not {ends!r}.")
+            pair = isinstance(ends, tuple | list) and len(ends) == 2
+            if not (pair and all(isinstance(end, Real | None) for end in ends)):
+                _refuse_a_rule(column, "ranges")
+                raise UsageError(f"The range of {column!r} must be [low, high], not {ends!r}.")
             low, high = ends_of(ends)
             require(low <= high, f"The range of {column!r} is empty: {low:g} is above {high:g}.")
         changes = self.category_changes
@@ -87,11 +86,6 @@ class ThreatModel:
         for key in values:
             if key.replace("-", "_") not in known:
                 raise unknown(f"key in {path}", key, known)
-            below = [name for name in values[key] if name in known] if isinstance(values[key], dict) else []
-            for name in below:
-                raise UsageError(
-                    f"In {path}, {name} stands below [{key}], so TOML reads it as a column. Move it above that line."
-                )
         return cls(**{key.replace("-", "_"): value for key, value in values.items()})
 
     def plus(self, **more: Any) -> "ThreatModel":
@@ -126,6 +120,8 @@ class ThreatModel:
         def column(name: Any, role: str) -> str:
             if isinstance(name, Integral) and str(name) not in schema.columns and 0 <= int(name) < len(schema.columns):
                 name = schema.columns[int(name)]
+            if role in ("budgets", "ranges") and simplified(str(name)) not in map(simplified, schema.columns):
+                _refuse_a_rule(name, role)
             found = find_column(str(name), schema.columns, f"column in {role}")
             require(
                 role in ("immutable", "mutable") or found in numeric,
@@ -194,6 +190,14 @@ class ThreatModel:
         if self.move_one_hot:
             clash = sorted({*self.to_dict()} - {"move_one_hot", "immutable", "mutable", "attacked_class"})
             require(not clash, f"move_one_hot ignores what makes a row valid, so it contradicts {', '.join(clash)}.")
+
+
+def _refuse_a_rule(name: Any, table: str) -> None:
+    """For an entry that cannot be a column's. TOML puts every later line of a file into the table above it."""
+    require(
+        str(name).replace("-", "_") not in [option.name for option in fields(ThreatModel)],
+        f"{name} is a rule, but stands among the columns of {table}. In a TOML file, move it above [{table}].",
+    )
 
 
 def ends_of(ends: Sequence[float | None]) -> tuple[float, float]:

@@ -72,7 +72,7 @@ def parse_settings(
     if preset is not None and preset not in presets:
         raise unknown("preset", preset, presets)
     values = {**(defaults or {}), **presets.get(preset, {})}
-    typed = [word[2:].partition("=")[0].replace("-", "_") for word in arguments if word.startswith("--")]
+    given = given_flags(arguments)
 
     # One flat class of every flag, with no checks of its own: nesting would make the order of flags matter.
     specs: list[Any] = []
@@ -81,7 +81,7 @@ def parse_settings(
         for option in fields(source):  # type: ignore[arg-type]
             flag = flag_of(option.name)
             require(
-                typed.count(option.name) < 2 or get_origin(hints[option.name]) is not tuple,
+                given.count(option.name) < 2 or get_origin(hints[option.name]) is not tuple,
                 f"{flag} is given twice, and the second list would replace the first. Write {flag} FIRST SECOND.",
             )
             hint = Annotated[hints[option.name], tyro.conf.arg(help=_help(source, option.name))]  # type: ignore[valid-type,name-defined]
@@ -96,6 +96,11 @@ def parse_settings(
         return source(**{option.name: getattr(parsed, option.name) for option in fields(source)})
 
     return build(kind), build(extra), preset
+
+
+def given_flags(arguments: Sequence[str]) -> list[str]:
+    """The flags on a command line, by their settings' names: `train_size` for --train-size."""
+    return [word[2:].partition("=")[0].replace("-", "_") for word in arguments if word.startswith("--")]
 
 
 def _help(source: type, name: str) -> str:
