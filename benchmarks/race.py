@@ -9,7 +9,7 @@ from sparring_vision import VisionSettings, build_model
 from sparring_vision.augment.baselines import fixed_augmenter
 from timing import options, seconds
 
-flags = options(__doc__, epochs=5, fast_epochs="5 8 12", batch_size=256, images=2000, train_size=50_000)
+flags = options(__doc__, epochs=3, fast_epochs="3 4", batch_size=128, images=1000, train_size=15_000)
 device = flags.device
 common = {"data": "cifar10", "model": "small-cnn", "train_size": flags.train_size}
 task = VisionSettings.task_class()(settings := VisionSettings(**common))

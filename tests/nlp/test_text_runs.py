@@ -72,6 +72,12 @@ def test_a_hub_data_set_keeps_its_class_names_and_skips_a_secret_test_split(monk
     assert (data.classes, data.train.labels.tolist(), list(data.tests)) == (["z", "a"], [0, 1, 1], ["validation"])
 
 
+def test_a_file_of_labels_alone_is_refused(tmp_path):
+    (tmp_path / "labels.csv").write_text("label\nlike\ndislike\n")
+    with pytest.raises(sparring.UsageError, match="only one column"):
+        open_data(TextSettings(data=str(tmp_path / "labels.csv")), print)
+
+
 def test_a_file_from_training_to_prediction(tiny_text_model, reviews, tmp_path, command):
     model, run = tiny_text_model("deberta-v2"), tmp_path / "run"
     line = f"train nlp --data {reviews} --model {model} --lr 0.01 --epochs 12 --eps 0.02 --eps-unit relative"

@@ -70,6 +70,15 @@ def test_parquet_and_a_workbook_with_a_title(tmp_path):
     check(tmp_path / "table.xlsx")
 
 
+def test_an_error_says_which_sheet_was_read(command, tmp_path):
+    with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
+        pd.DataFrame({"About": ["Exported on Monday"]}).to_excel(book, sheet_name="Cover", index=False)
+        TABLE.to_excel(book, sheet_name="Rows", index=False)
+    said = command("train tabular --label fraud --data", tmp_path / "table.xlsx", status=2)
+    assert "Unknown label column" in said and "the first of 2 sheets, 'Cover'; --sheet" in said
+    check(tmp_path / "table.xlsx", sheet="Rows")
+
+
 def test_a_formulas_error_is_a_missing_cell(tmp_path):
     TABLE.assign(amount=TABLE["amount"].astype(object).fillna("#DIV/0!")).to_excel(tmp_path / "table.xlsx", index=False)
     check(tmp_path / "table.xlsx")
@@ -90,7 +99,7 @@ def test_another_spelling_is_no_other_class_or_category(spelling):
     assert schema.read(names.to_frame(), print)["codes"][:, 0].tolist() == [1, 0, 1, 1]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_another_encoding_needs_its_flag(encoding, tmp_path):
     (tmp_path / "table.csv").write_bytes(CSV.encode(encoding))
     with pytest.raises(UsageError, match="--encoding"):
@@ -106,11 +115,12 @@ def test_another_encoding_needs_its_flag(encoding, tmp_path):
         ("count,fraud\n" + '"1,200",no\n3,yes\n' * 3, "--decimal"),
         (CSV.replace("count", "amount"), "two columns named 'amount'"),
         (CSV.replace("7.25", "€7.25").replace("80.0", "$80"), "mixes the units"),
+        (CSV.replace("Köln", "Köln\0"), "NUL characters"),
         ("a,fraud\n", "no rows"),
         ("", "empty"),
         (",".join(f"c{n}" for n in range(10_001)) + "\n" + "1," * 10_000 + "1\n", "limit is 10,000"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_in_doubt_is_named(text, message, tmp_path):
     (tmp_path / "table.csv").write_text(text)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from torch import Tensor, nn
 
 from sparring.adapter import Adapter
-from sparring.errors import require
+from sparring.errors import UsageError, require
 from sparring.examples import Examples, stratified_split
 from sparring.runs.tensors import load_weights
 from sparring.settings import Settings
@@ -94,6 +94,19 @@ class Task(ABC, Generic[S]):
     def extra_figures(self, note: Callable[[str], None]) -> dict[str, Any]:
         """Further entries for metrics.json, measured on the adapter's present weights."""
         return {}
+
+
+def open_task(settings: Settings, **options: Any) -> Task[Any]:
+    """The settings' task. An error carries the notes so far, since a wrong sheet or header is often its cause."""
+    kind = settings.task_class()
+    task: Any = kind.__new__(kind)
+    try:
+        task.__init__(settings, **options)
+    except UsageError as error:
+        for note in getattr(task, "notes", ()):
+            error.add_note(f"Note: {note}")
+        raise
+    return task
 
 
 def training_rows(labels: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:

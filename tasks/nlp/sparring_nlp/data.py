@@ -122,6 +122,7 @@ def _from_frame(
 
 
 def _guess_columns(frame: pd.DataFrame, note: Note) -> list[str]:
+    require(frame.shape[1] > 0, "The data has only one column. It needs one of text, and one of labels.")
     columns = [name for name in frame if simplified(name) == "text"] or list(frame.columns)
     if len(columns) > 1:
         columns = [name for name in columns if frame[name].head(200).astype(str).str.count(" ").mean() >= 2]

@@ -37,7 +37,7 @@ def as_command() -> Iterator[None]:
         yield
     except UsageError as error:
         if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(f"Error: {error}", file=sys.stderr)
+            print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         raise SystemExit(2) from None
     except BrokenPipeError:
         raise SystemExit(128 + signal.SIGPIPE) from None

@@ -92,8 +92,10 @@ def _codec(layout: FileLayout) -> str:
 def _delimited(path: Path, layout: FileLayout, note: Note, expected: Sequence[str]) -> pd.DataFrame:
     with path.open(encoding=_codec(layout)) as file:
         lines = list(itertools.islice(file, SNIFFED_LINES))
-    if "\0" in "".join(lines[:5]):
-        raise UnicodeError
+    require(
+        "\0" not in "".join(lines[:5]),
+        f"{path} holds NUL characters. If it is Excel's 'Unicode Text', give --encoding utf-16; otherwise remove them.",
+    )
     require(any(line.strip() for line in lines), f"{path} is empty.")
     start = layout.skip_rows or next(number for number, line in enumerate(lines) if line.strip())
     quote: str | bool

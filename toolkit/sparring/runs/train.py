@@ -29,7 +29,7 @@ from sparring.runs.folder import Run, command_for, stored
 from sparring.runs.publish import publish
 from sparring.runs.storage import FORMAT_VERSION, whole_folder, write_bytes, write_json
 from sparring.settings import Settings
-from sparring.task import Task
+from sparring.task import Task, open_task
 from sparring.training.hardware import wants_bf16
 from sparring.training.loop import Loop
 from sparring.training.plan import parameters_of, planned_adversary, planned_method
@@ -64,7 +64,7 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
         held = processes.from_main(take_folder)
         finished = processes.from_main(lambda: settings.resume and run.finished)
         if not finished or not settings.is_name("data"):
-            task = settings.task_class()(settings, model=model)
+            task = open_task(settings, model=model)
             task.adapter.to(processes.device)
             planned = planned_method(task.settings, method)
             config = _config(task, settings, planned, processes)

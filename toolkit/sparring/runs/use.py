@@ -80,6 +80,7 @@ def evaluate_run(
     from sparring.runs.assess import assess, planned_test_size
     from sparring.runs.claim import locked
     from sparring.runs.publish import publish
+    from sparring.task import open_task
     from sparring.training.selection import weights_of
 
     opened, processes = Run(Path(run)), Processes.launched(device)
@@ -98,7 +99,7 @@ def evaluate_run(
     with ExitStack() as stack:
         processes.from_main(lambda: stack.enter_context(locked(opened.folder)))
         stack.enter_context(seeded(processes.device, "evaluate"))
-        task = settings.task_class()(settings, saved=opened.model_folder("best"), model=model)
+        task = open_task(settings, saved=opened.model_folder("best"), model=model)
         if (budget := settings.test_eps if eps is None else eps) is not None:
             task.set_budget(budget)
         for name, test in task.tests.items():
