@@ -43,15 +43,15 @@ def progress(title: str, total: int | None, *, done: int = 0, quiet: bool = Fals
             task = bar.add_task(title, total=total, completed=done)
             yield lambda count: bar.advance(task, count)
     else:
-        started = spoke = time.monotonic()
-        new = 0
+        spoke, told = time.monotonic(), done
 
         def advance(count: int) -> None:
-            nonlocal new, spoke
-            new += count
-            if time.monotonic() - spoke >= SECONDS_BETWEEN_LINES:
-                spoke = time.monotonic()
-                left = timedelta(seconds=round((spoke - started) / new * ((total or 0) - done - new)))
-                say(f"{title}: {done + new:,} of {total:,}, {left} left" if total else f"{title}: {new:,}")
+            nonlocal done, spoke, told
+            done += count
+            if done > told and (elapsed := time.monotonic() - spoke) >= SECONDS_BETWEEN_LINES:
+                # At the pace since the last line: the clean steps of a warm-up say nothing about adversarial ones.
+                left = timedelta(seconds=round(elapsed / (done - told) * ((total or 0) - done)))
+                say(f"{title}: {done:,} of {total:,}, {left} left" if total else f"{title}: {done:,}")
+                spoke, told = time.monotonic(), done
 
         yield advance
