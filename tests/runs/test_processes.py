@@ -18,12 +18,18 @@ from sparring.training.processes import Processes
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-# Runs a script or the command, and has every process write its own state at each epoch's end.
+# Runs a script or the command, and has every process write its own state at each epoch's end, and its
+# threads at exit.
 WATCHED = """
-import os, runpy, sys, time
+import atexit, os, runpy, sys, time
 from pathlib import Path
 from sparring.runs.tensors import save_state
 from sparring.training.loop import Loop
+
+@atexit.register
+def list_threads():
+    names = "".join(path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
+    Path(os.environ["STATES"], f"{os.environ['RANK']}.threads").write_text(names)
 
 end_epoch, train_on = Loop._end_epoch, Loop._train_on
 def watched(loop, warmup):
@@ -85,6 +91,11 @@ def agreed_state(folder):
     return first
 
 
+def gloo_outlived_python(folder):
+    """Which, now and then, aborts a run that has finished."""
+    return any("gloo" in (folder / f"{rank}.threads").read_text() for rank in range(2))
+
+
 def test_two_processes_train_the_glue_recipe(launch, real_data, tiny_text_model, tmp_path):
     real_data("glue/rte")
     words = f"--data rte --method a3t+ --model {tiny_text_model('deberta')} --epochs 2 --train-size 75 --max-length 16"
@@ -92,6 +103,7 @@ def test_two_processes_train_the_glue_recipe(launch, real_data, tiny_text_model,
         ROOT / "recipes/glue_a3t.py", f"{words} --accumulate 2 --attack pgd --no-curve --out {tmp_path / 'run'}"
     )
     assert launcher.wait(200) == 0 and agreed_state(tmp_path)["step"] == 4
+    assert not gloo_outlived_python(tmp_path)
     run = sparring.Run(tmp_path / "run")
     together = run.metrics
     assert together["examples"] == sum(each["examples"] for each in together["per_class"]) == 277
@@ -108,6 +120,7 @@ def test_two_launchers_resume_aroid_after_one_is_killed(launch, tmp_path):
         f"--test-size 10 --attack fgsm --no-curve --checkpoint-minutes 0 --resume --out {tmp_path}/"
     )
     assert [launcher.wait(200) for launcher in launch(COMMAND, words + "whole")] == [0]
+    assert not gloo_outlived_python(tmp_path)
     expected = agreed_state(tmp_path)
 
     first, second = launch(COMMAND, words + "killed", machines=2, PAUSE_AT="4")

@@ -1,5 +1,7 @@
 """The processes of a run, as accelerate launched them, and the few things they do together."""
 
+import atexit
+import importlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,9 +27,10 @@ class Processes:
     def launched(cls, device: str) -> "Processes":
         from accelerate import PartialState  # It holds no precision, so it never clashes with a user's Accelerator.
 
-        chosen = pick_device(device)
+        chosen, expected = pick_device(device), int(os.environ.get("WORLD_SIZE", 1))
+        if expected > 1 and chosen.type == "cpu" and not torch.distributed.is_initialized():
+            _close_at_exit()
         state = PartialState(cpu=chosen.type == "cpu")
-        expected = int(os.environ.get("WORLD_SIZE", 1))
         require(
             expected == state.num_processes,
             f"WORLD_SIZE is {expected}, but accelerate joined {state.num_processes} process(es), so each would train "
@@ -75,6 +78,16 @@ class Processes:
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
+
+
+def _close_at_exit() -> None:
+    """Stop Gloo's threads before Python shuts down: one that frees a tensor then aborts the process.
+
+    Only on the CPU. Closing NCCL is collective, so it could hang a process that fails alone.
+    """
+    # Its default arguments would keep the group alive if it were imported after joining, as optimisers do.
+    importlib.import_module("torch.distributed.nn")
+    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
 
 
 def pick_device(name: str) -> torch.device:
