@@ -106,7 +106,9 @@ class AroidPlan:
         self.policy.to(processes.device)
         if self.replayed:
             return _Replaying(self, train, driver)
-        if self.affinity is None and any(settings.aroid_affinity_weight):
+        if self.affinity is not None:
+            adapt(self.affinity.to(processes.device))  # Gives it a trained one's memory layout, and so its rounding.
+        elif any(settings.aroid_affinity_weight):
             self.affinity = self._trained_affinity(train, driver, adapt)
         aroid = Aroid(
             self.classifier,
