@@ -87,7 +87,11 @@ def _close_at_exit() -> None:
     """
     # Its default arguments would keep the group alive if it were imported after joining, as optimisers do.
     importlib.import_module("torch.distributed.nn")
-    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
+
+    @atexit.register
+    def close() -> None:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
 
 
 def pick_device(name: str) -> torch.device:
