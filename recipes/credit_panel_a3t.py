@@ -19,6 +19,7 @@ from sparring.errors import require
 from sparring.examples import checksum
 from sparring.files.cells import read_cells
 from sparring.files.names import find_column
+from sparring.files.reading import Reading
 from sparring.reports.charts import percent_axis
 from sparring.reports.exhibits import figure, png_of
 from sparring.runs.storage import read_json, write_json
@@ -63,8 +64,8 @@ def simulated(loans: int) -> pd.DataFrame:
 
 
 def exported(path: Path) -> pd.DataFrame:
-    frame = read_cells(path, FileLayout(), print)
-    frame = typed(frame, None, print, numeric=["YOB", "Year", "Default"])
+    frame = read_cells(path, FileLayout(), print, reading=(reading := Reading()))
+    frame = typed(frame, None, print, numeric=["YOB", "Year", "Default"], reading=reading)
     return pd.DataFrame({name: frame[find_column(name, frame.columns)] for name in ("ID", *FEATURES, "Default")})
 
 

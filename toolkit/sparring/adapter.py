@@ -9,7 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from sparring.adversary.domain import Domain
-from sparring.outputs import Reader, logits_reader, plain_logits
+from sparring.calling import Reader
+from sparring.outputs import FEW, MANY, Outputs, logits_reader, misplaced_logits, plain_logits
+
+Bound = Tensor | float
+Bounds = tuple[Bound, Bound]
+"""The least and greatest valid input value: numbers, or tensors that broadcast to one example."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +80,18 @@ class TensorAdapter(Adapter):
 
     static = True
 
-    def __init__(self, model: nn.Module, bounds: tuple[float, float] | None) -> None:
+    def __init__(self, model: nn.Module, bounds: Bounds | None, outputs: Outputs = "auto") -> None:
         super().__init__(model)
-        self.bounds = bounds
+        self.bounds, self.outputs = bounds, outputs
+        self.scale: Tensor | None = None  # Each element's share of ε, where channels have budgets of their own.
+        self.doubts: list[str] = []  # About what the model's output means.
         self.dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), torch.float32)
         self.channels_last = False
         self.read: Reader = plain_logits
 
     def domain(self, batch: Batch) -> Domain:
         lower, upper = self.bounds or (None, None)
-        return Domain(self._laid_out(batch.inputs["x"]), lower=lower, upper=upper)
+        return Domain(self._laid_out(batch.inputs["x"]), lower=lower, upper=upper, scale=self.scale)
 
     def forward(self, batch: Batch, delta: Tensor | None = None) -> Tensor:
         x = self._laid_out(batch.inputs["x"])
@@ -95,18 +102,25 @@ class TensorAdapter(Adapter):
 
     def perturbed(self, x: Tensor, delta: Tensor) -> Tensor:
         """x + δ in the dtype of x, with no rounding past the budget or the bounds."""
-        exact = x.double() + delta
-        return rounded_inward(x, exact.clamp(*self.bounds) if self.bounds else exact)
+        home = torch.device("cpu") if x.is_mps else x.device  # Apple's GPUs have no float64.
+        exact = x.to(home).double() + delta.to(home)
+        if self.bounds:
+            lower, upper = (torch.as_tensor(bound, dtype=torch.float64, device=home) for bound in self.bounds)
+            exact = exact.clamp(lower.minimum(x.to(home)), upper.maximum(x.to(home)))
+        return rounded_inward(x.to(home), exact).to(x.device)
 
-    def inspect(self, x: Tensor) -> int:
+    def inspect(self, x: Tensor, least_classes: int = 2) -> int:
         """Try a few inputs, to learn what the model returns and which layout it takes. Returns its class count."""
-        x = x[:8].detach().to(self.dtype, copy=True).requires_grad_()
+        x = x[:MANY].detach().to(self.dtype, copy=True)
         with eval_mode(self), torch.enable_grad():
-            self.read = logits_reader(self.model, x)
+            self.read, doubt = logits_reader(self.model, x, self.outputs)
+            x = x[:FEW]
+            misplaced = misplaced_logits(self.model, x, least_classes) if self.outputs == "auto" else None
+            self.doubts = [text for text in (doubt, misplaced) if text]
             classes = self.read(self.model, x).shape[1]
             if x.ndim == 4 and any(isinstance(module, nn.Conv2d) for module in self.model.modules()):
                 try:
-                    self.model(x.clone(memory_format=torch.channels_last))
+                    self.read(self.model, x.clone(memory_format=torch.channels_last))
                     self.channels_last = True
                 except RuntimeError:  # Models that flatten with `view` only take the default layout.
                     self.channels_last = False
@@ -134,16 +148,23 @@ def device_of(model: nn.Module, default: torch.device | None = None) -> torch.de
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
     """Run in eval mode, then give every module its own mode back, a frozen BatchNorm included."""
-    training = [module for module in model.modules() if module.training]
+    modules = list(model.modules())
+    training = [module for module in modules if module.training]
     # A module with a `train` of its own may do more than set the flag.
     special = [module for module in training if type(module).train is not nn.Module.train]
-    resting = [module for module in model.modules() if not module.training] if special else []
+    # cuDNN's recurrent layers have no backward pass in eval mode. Train mode with no dropout computes the same.
+    recurrent = {module: module.dropout for module in modules if isinstance(module, nn.RNNBase)}
+    resting = [module for module in modules if not module.training] if special or recurrent else []
     try:
         for module in special:
             module.eval()
         _set_flags(training, False)
+        for layer in recurrent:
+            layer.training, layer.dropout = True, 0.0
         yield
     finally:
+        for layer, dropout in recurrent.items():
+            layer.dropout = dropout
         for module in special:
             module.train()
         _set_flags(training, True)

@@ -19,17 +19,23 @@ def _speaks() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def printable(text: str) -> str:
+    """With a question mark for what the output cannot encode, such as ε in a pipe on Windows."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, errors="replace").decode(encoding)
+
+
 def say(message: str) -> None:
     if _speaks():
-        print(message, flush=True)
+        print(printable(message), flush=True)
 
 
 def show_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     if not _speaks():
         return
-    table = Table(*columns, box=box.SIMPLE_HEAD)
+    table = Table(*map(printable, columns), box=box.SIMPLE_HEAD)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200).print(table)
 
 

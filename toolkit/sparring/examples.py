@@ -1,5 +1,6 @@
 """Labelled examples that can be batched in any order, and seeded, stratified ways to cut them."""
 
+import hashlib
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -33,7 +34,7 @@ class Examples(ABC):
         """Changes whenever an input, a label or their order does."""
 
     def digests(self) -> np.ndarray:
-        """A number for each example's input, which equal inputs share within one process."""
+        """A number for each example's input, which equal inputs share. Runs store those of their training data."""
         size = max(1, 2**24 // sum(part.nbytes for part in self.inputs(torch.arange(1)).values()))
         return np.concatenate([digests_of(self.inputs(rows)) for rows in torch.arange(len(self)).split(size)])
 
@@ -82,6 +83,9 @@ class _Subset(Examples):
     def fingerprint(self) -> str:
         return checksum([self.whole.fingerprint().encode(), self.rows])
 
+    def digests(self) -> np.ndarray:
+        return self.whole.digests()[self.rows.numpy()]
+
     def hold_on(self, device: torch.device) -> None:
         self.whole.hold_on(device)
 
@@ -90,7 +94,11 @@ def digests_of(inputs: dict[str, Tensor]) -> np.ndarray:
     parts = [
         part.cpu().reshape(len(part), -1).contiguous().view(torch.uint8) for part in inputs.values() if part.numel()
     ]
-    return np.array([hash(row.tobytes()) for row in torch.cat(parts, dim=1).numpy()])
+    return digests_of_bytes(row.tobytes() for row in torch.cat(parts, dim=1).numpy())
+
+
+def digests_of_bytes(contents: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(bytearray().join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), "<i8")
 
 
 def checksum(parts: Iterable[Tensor | bytes]) -> str:
@@ -120,7 +128,12 @@ def stratified_split(labels: Tensor, size: int, seed: int, *, spare: bool = Fals
     return torch.from_numpy(np.sort(order[:size])), torch.from_numpy(np.sort(order[size:]))
 
 
+def rows_at_most(examples: Examples, size: int | None, seed: int) -> Tensor:
+    """The rows of a stratified subset of that size, or all."""
+    whole = size is None or size >= len(examples)
+    return torch.arange(len(examples)) if whole else stratified_split(examples.labels, size or 0, seed)[0]
+
+
 def at_most(examples: Examples, size: int | None, seed: int) -> Examples:
-    if size is None or size >= len(examples):
-        return examples
-    return examples.subset(stratified_split(examples.labels, size, seed)[0])
+    rows = rows_at_most(examples, size, seed)
+    return examples if len(rows) == len(examples) else examples.subset(rows)

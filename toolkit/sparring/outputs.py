@@ -1,18 +1,24 @@
-"""Logits, from whatever a model returns."""
+"""What a model's output means, and how to get logits from it.
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+The rule goes by values. Scores that stay within [0, 1], on the real inputs and on wildly changed ones, are
+probabilities. All others are logits. A single score is that of the second of two classes.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from sparring.errors import UsageError
+from sparring.calling import MODEL_ERRORS, Reader, find_workarounds, with_workarounds
+from sparring.errors import UsageError, require, unknown
 
-Reader = Callable[[nn.Module, Tensor], Tensor]
-RESHAPING = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice")
-AVERAGING = ("Clamp", "Mean", "Sum", "Stack", "Cat", "AddBackward", "MulBackward", "DivBackward", "Rsub", "ToCopy")
+Outputs = Literal["auto", "logits", "probabilities"]
+
+FEW, MANY = 8, 64  # Examples for the trial calls, and for judging a single score.
+SAY_WHICH = 'Say which it is: outputs="logits" or outputs="probabilities".'
 
 
 def scores_in(output: Any, examples: int) -> Tensor:
@@ -32,15 +38,23 @@ def scores_in(output: Any, examples: int) -> Tensor:
     return output.reshape(examples, -1)
 
 
-class _Squashed(TorchFunctionMode):
-    """Keeps what went into the last sigmoid or softmax."""
+class _Watch(TorchFunctionMode):
+    """Keeps what went into the last sigmoid or softmax, and what came out of the last linear layer."""
 
-    last: Tensor | None = None
+    squashed: Tensor | None = None
+    linear: Tensor | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if args and getattr(func, "__name__", "") in ("sigmoid", "softmax"):
-            self.last = args[0]
-        return func(*args, **(kwargs or {}))
+        name, result = getattr(func, "__name__", ""), func(*args, **(kwargs or {}))
+        if args and name in ("sigmoid", "softmax", "special_expit"):
+            self.squashed = args[0]
+        elif name in ("linear", "conv1d", "conv2d"):
+            self.linear = result
+        return result
+
+
+def _scores(model: nn.Module, x: Tensor) -> Tensor:
+    return scores_in(model(x), len(x)).float()
 
 
 def _two_or_more(scores: Tensor) -> Tensor:
@@ -48,53 +62,118 @@ def _two_or_more(scores: Tensor) -> Tensor:
 
 
 def plain_logits(model: nn.Module, x: Tensor) -> Tensor:
-    return _two_or_more(scores_in(model(x), len(x)).float())
+    return _two_or_more(_scores(model, x))
+
+
+def log_of(chances: Tensor) -> Tensor:
+    """Logits, [examples, two or more], that give these probabilities."""
+    return (torch.cat([1 - chances, chances], dim=1) if chances.shape[1] == 1 else chances).clamp(min=1e-38).log()
 
 
 def _log_probabilities(model: nn.Module, x: Tensor) -> Tensor:
-    scores = scores_in(model(x), len(x)).float()
-    return (torch.cat([1 - scores, scores], dim=1) if scores.shape[1] == 1 else scores).clamp(min=1e-38).log()
+    return log_of(_scores(model, x))
 
 
 def _before_squashing(model: nn.Module, x: Tensor) -> Tensor:
     """A confident probability rounds to 1 and has no gradient, so attacks take the logits that it came from."""
-    with _Squashed() as seen:
-        output = model(x)
-    fits = seen.last is not None and seen.last.shape[:1] == x.shape[:1]
-    return _two_or_more((seen.last.reshape(len(x), -1) if fits else scores_in(output, len(x))).float())
+    with _Watch() as seen:
+        scores = _scores(model, x)
+    fits = seen.squashed is not None and seen.squashed.shape[:1] == x.shape[:1]
+    return _two_or_more(seen.squashed.reshape(len(x), -1).float() if fits else scores)
 
 
-def _on_a_copy(read: Reader, model: nn.Module, x: Tensor) -> Tensor:
-    return read(model, x.clone())
+def _last_linear(model: nn.Module, x: Tensor) -> Tensor:
+    with _Watch() as seen:
+        model(x)
+    fits = seen.linear is not None and seen.linear.numel() == len(x)
+    return seen.linear.reshape(-1, 1).float() if fits else x.new_full((len(x), 1), torch.nan)
 
 
-def _made_of_probabilities(node: Any) -> bool:
-    """Whether a node of the autograd graph only clamps or averages what sigmoids and softmaxes gave."""
-    if node.name().startswith(("Sigmoid", "Softmax")):
-        return True
-    return node.name().startswith(RESHAPING + AVERAGING) and all(
-        _made_of_probabilities(source) for source, _ in node.next_functions if source is not None
+def _wild_inputs(x: Tensor) -> Iterator[Tensor]:
+    """Inputs that drive a logit out of [0, 1], and to both sides of 0."""
+    generator, size = torch.Generator().manual_seed(0), float(x.abs().max()) or 1.0
+    for factor in (0.3, 3.0, 300.0):
+        noise = (torch.randn(x.shape, generator=generator) * factor * size).to(x)
+        yield from (x + noise, x - noise)
+
+
+def _within_unit(scores: Tensor) -> bool:
+    return not ((scores < -1e-5) | (scores > 1 + 1e-5)).any()
+
+
+def logits_reader(model: nn.Module, x: Tensor, outputs: Outputs = "auto") -> tuple[Reader, str | None]:
+    """The way to get logits, [examples, two or more], from this model on inputs like `x`, and any doubt about it."""
+    if outputs not in ("auto", "logits", "probabilities"):
+        raise unknown("outputs", outputs, ("auto", "logits", "probabilities"))
+    workarounds = find_workarounds(_scores, model, x[:FEW])
+    with torch.no_grad():
+        read, doubt = _meaning(
+            lambda kind, inputs: with_workarounds(kind, workarounds)(model, inputs.clone()), x, outputs
+        )
+    return with_workarounds(read, workarounds), doubt
+
+
+def _meaning(call: Any, x: Tensor, outputs: Outputs) -> tuple[Reader, str | None]:
+    real = call(_scores, x[:FEW])
+    single = real.shape[1] == 1
+    if outputs == "logits" or (outputs == "auto" and not single and not _within_unit(real)):
+        return plain_logits, None
+    inputs = list(x[: MANY if single else FEW].split(FEW))
+    scores = [call(_scores, part) for part in inputs]
+    real = torch.cat(scores)
+    require(
+        outputs == "auto" or _within_unit(real),
+        f"The model's outputs span {real.min():.3g} to {real.max():.3g}, so they are not probabilities. {SAY_WHICH}",
     )
+    for wild in _wild_inputs(x[:FEW]):
+        with suppress(*MODEL_ERRORS):  # A model may refuse such inputs.
+            if (found := call(_scores, wild)).isfinite().all():
+                inputs.append(wild)
+                scores.append(found)
+    every = torch.cat(scores)
+    span = f"The model has one output, which spans {real.min():.3g} to {real.max():.3g} on these inputs."
+    # A bounded layer, such as tanh, can keep a logit within [0, 1]; but it then comes straight from a linear layer.
+    linear = single and torch.equal(call(_last_linear, inputs[0]), scores[0])
+    if outputs == "auto" and (linear or not _within_unit(every)):
+        one_sided = (every >= 0).all() or (every <= 0).all() or (len(real) >= 2 * FEW and _within_unit(real))
+        doubt = f"{span} It is read as a logit, so the second class begins above 0. {SAY_WHICH}"
+        return plain_logits, doubt if single and one_sided and (not linear or (every > 0.5).any()) else None
+
+    inner, outer = torch.cat([call(_before_squashing, part) for part in inputs]), log_of(every).exp()
+    # With several outputs, a sigmoid scores each class alone. Compiled code hides its inner values.
+    if inner.shape == outer.shape and any(
+        torch.allclose(chances, outer, atol=1e-4) for chances in (inner.softmax(1), inner.sigmoid())
+    ):
+        return _before_squashing, None
+    one_sided = (every >= 0.5).all() or (every <= 0.5).all()
+    doubt = f"{span} It is read as a probability, so the second class begins above 0.5. {SAY_WHICH}"
+    return _log_probabilities, doubt if outputs == "auto" and single and one_sided else None
 
 
-def logits_reader(model: nn.Module, x: Tensor) -> Reader:
-    """The way to get logits, [examples, two or more], from this model. `x` is a few inputs that require a gradient."""
-    scores = scores_in(model(given := x.clone()), len(x))
-    read = _reader_of(scores, model, x)
-    return partial(_on_a_copy, read) if given._version else read  # Some models normalise their input in place.
+def misplaced_logits(model: nn.Module, x: Tensor, least_classes: int) -> str | None:
+    """A doubt, if a later tensor in the tuple that the model returns looks more like logits than the first does."""
+    try:
+        output = model(x.clone())
+    except MODEL_ERRORS:
+        return None
+    if not isinstance(output, tuple | list) or hasattr(output, "logits"):
+        return None
+    first, *later = (part for part in output if isinstance(part, Tensor) and part.ndim > 0)
+    width = first.numel() // len(x)
+    for part in later:
+        other = part.numel() // len(x)
+        if part.is_floating_point() and part.ndim <= 2 and len(part) == len(x) and least_classes <= max(2, other):
+            narrower = max(2, other) < width
+            if narrower or (other > width > 1 and _computed_from(part, first)):
+                return (
+                    f"The model returns a tuple, whose first tensor ({width} values per example) is taken for the "
+                    f"logits, but a later one ({other} values) looks more like them. Return the logits first or "
+                    'alone; or if the first is right, say so with outputs="logits".'
+                )
+    return None
 
 
-def _reader_of(scores: Tensor, model: nn.Module, x: Tensor) -> Reader:
-    node = scores.grad_fn
-    while node is not None and node.name().startswith(RESHAPING):
-        node = node.next_functions[0][0]
-    if node is None:
-        return plain_logits
-    if not node.name().startswith(("Sigmoid", "Softmax")):
-        chance = scores.shape[1] == 1 and scores.min() >= 0 and scores.max() <= 1 and _made_of_probabilities(node)
-        return _log_probabilities if chance else plain_logits
-    inner, outer = _before_squashing(model, x.clone()), _log_probabilities(model, x.clone())
-    # With several outputs a sigmoid scores each class alone. Compiled code hides its inner values.
-    chances = inner.sigmoid() if scores.shape[1] > 1 and node.name().startswith("Sigmoid") else inner.softmax(1)
-    same = inner.shape == outer.shape and torch.allclose(chances, outer.exp(), atol=1e-4)
-    return _before_squashing if same else _log_probabilities
+def _computed_from(result: Tensor, source: Tensor) -> bool:
+    if not (result.requires_grad and source.requires_grad):
+        return False
+    return torch.autograd.grad(result.sum(), source, allow_unused=True, retain_graph=True)[0] is not None

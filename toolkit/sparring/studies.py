@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from sparring.cli.parsing import as_command, given_flags, parse_settings
 from sparring.reports.exhibits import Exhibit
-from sparring.runs.storage import write_bytes
+from sparring.runs.ownership import check_page, check_replaceable, is_page
+from sparring.runs.storage import write_bytes, write_text
 from sparring.settings import AttackName, Settings
 
 if TYPE_CHECKING:
@@ -35,6 +36,18 @@ class Results:
     def __init__(self, folder: Path, title: str) -> None:
         self.folder, self.title = folder, title
         self.exhibits: list[Exhibit] = []
+        check_page(folder / "results.html")
+        self._check("results.md")
+
+    def _check(self, name: str) -> None:
+        """A file is an earlier result if it belongs to the page of results beside it."""
+        path, page = self.folder / name, self.folder / "results.html"
+        ours = is_page(page) and path.is_file()
+        if ours and name.endswith(".png"):
+            ours = base64.b64encode(path.read_bytes()) in page.read_bytes()
+        elif ours:
+            ours = path.read_bytes().startswith(f"# {self.title[:12]}".encode())
+        check_replaceable(path, ours, "an earlier result")
 
     def table(self, title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], caption: str = "") -> None:
         self.exhibits.append(Exhibit(title, caption, columns=list(columns), rows=[list(map(str, row)) for row in rows]))
@@ -46,12 +59,13 @@ class Results:
         from sparring import console
         from sparring.reports.pages import render
 
-        lines = [f"# {self.title}"]
+        lines, pictures = [f"# {self.title}"], {}
         for exhibit in self.exhibits:
             lines += ["", f"## {exhibit.title}", "", exhibit.caption, ""]
             if exhibit.png:
                 name = re.sub(r"\W+", "-", exhibit.title.lower()).strip("-") + ".png"
-                write_bytes(self.folder / name, base64.b64decode(exhibit.png))
+                self._check(name)
+                pictures[name] = base64.b64decode(exhibit.png)
                 lines.append(f"![{exhibit.title}]({name})")
             else:
                 lines += [
@@ -59,17 +73,19 @@ class Results:
                 ]
                 console.say(exhibit.title)
                 console.show_table(exhibit.columns, exhibit.rows)
-        write_bytes(self.folder / "results.md", ("\n".join(lines) + "\n").encode())
-        write_bytes(
-            self.folder / "results.html", render("study.html", title=self.title, exhibits=self.exhibits).encode()
-        )
+        write_text(self.folder / "results.html", render("study.html", title=self.title, exhibits=self.exhibits))
+        write_text(self.folder / "results.md", "\n".join(lines) + "\n")
+        for name, content in pictures.items():
+            write_bytes(self.folder / name, content)
         console.say(f"Results: {self.folder / 'results.html'}")
 
 
 class Study(Results):
-    """Attributes:
-    settings: what every row starts from.
-    given: the names of the settings that the user gave as flags, such as `train_size`.
+    """Rows of runs that share most settings, and the tables made from them.
+
+    Attributes:
+        settings: what every row starts from.
+        given: the names of the settings that the user gave as flags, such as `train_size`.
     """
 
     def __init__(self, settings: Any, flags: StudyFlags, preset: str | None, title: str, given: set[str]) -> None:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from sparring.adapter import Adapter
 from sparring.errors import UsageError, require
 from sparring.examples import Examples, stratified_split
-from sparring.runs.tensors import load_weights
+from sparring.files.reading import Readings
+from sparring.runs.tensors import load_state, load_weights
 from sparring.settings import Settings
 from sparring.training.augmenter import Augmenter
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from sparring.evaluation.siege import Siege
+    from sparring.evaluation.warnings import Caveat
     from sparring.files.layout import FileLayout
     from sparring.reports.exhibits import Exhibit
     from sparring.runs.driver import Driver
@@ -28,7 +30,9 @@ TEST_SHARE = 0.2
 
 
 class Task(ABC, Generic[S]):
-    """The constructor reads and checks all data, and sets the attributes below. It writes nothing.
+    """A modality's part in a run.
+
+    The constructor reads and checks all data, and sets the attributes below. It writes nothing.
 
     Args:
         saved: a model folder to open in place of a new model. Then only the test data is needed.
@@ -49,6 +53,7 @@ class Task(ABC, Generic[S]):
 
     def __init__(self, settings: S, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
         self.settings = settings
+        self.readings: Readings = vars(self).get("readings") or Readings()  # `open_task` sets a begun run's.
         self.notes: list[str] = []  # What the user should know about how their data was read.
 
     @abstractmethod
@@ -73,6 +78,16 @@ class Task(ABC, Generic[S]):
         """Put the weights of a saved model into the adapter."""
         load_weights(self.adapter.model, folder / "model.safetensors")
 
+    @classmethod
+    def check_saved(cls, folder: Path) -> None:
+        """Raise a `UsageError` that names a damaged or missing file of a saved model."""
+        load_state(folder / "model.safetensors")
+
+    @classmethod
+    def without_downloads(cls, settings: S, saved: Path) -> S:
+        """Settings that read a run's data as its own did, and fetch no weights. `saved` is that run's model."""
+        return settings
+
     def set_budget(self, eps: float) -> None:
         """Evaluate at another ε than the model was trained for."""
         self.settings = replace(self.settings, eps=eps)
@@ -91,15 +106,20 @@ class Task(ABC, Generic[S]):
         """Examples before and after the attack, from a random batch of the first test set, with its indices."""
         return []
 
+    def caveats(self, examples: Examples, robust: Tensor) -> "list[Caveat]":
+        """Warnings that only this modality can give, where `robust` marks the examples that withstood the attack."""
+        return []
+
     def extra_figures(self, note: Callable[[str], None]) -> dict[str, Any]:
         """Further entries for metrics.json, measured on the adapter's present weights."""
         return {}
 
 
-def open_task(settings: Settings, **options: Any) -> Task[Any]:
+def open_task(settings: Settings, readings: Readings | None = None, **options: Any) -> Task[Any]:
     """The settings' task. An error carries the notes so far, since a wrong sheet or header is often its cause."""
     kind = settings.task_class()
     task: Any = kind.__new__(kind)
+    task.readings = readings or Readings()
     try:
         task.__init__(settings, **options)
     except UsageError as error:

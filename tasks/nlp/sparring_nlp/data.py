@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from sparring.errors import UsageError, require, unknown
-from sparring.files.cells import Note, read_cells
+from sparring.files.cells import read_cells
 from sparring.files.labels import class_numbers_of, classes_in, label_column, labelled_rows
 from sparring.files.names import find_column, simplified
+from sparring.files.reading import Note, Readings
 from sparring.files.sources import downloading, hub_split, local_copy
 from sparring.runs.storage import read_json
 from sparring.task import own_test_rows
@@ -50,8 +51,9 @@ class TextData:
     label: str
 
 
-def open_data(settings: TextSettings, note: Note) -> TextData:
+def open_data(settings: TextSettings, note: Note, readings: Readings | None = None) -> TextData:
     """GLUE's test labels are secret, so its validation sets serve as test sets, as in every paper."""
+    readings = readings or Readings()
     if settings.data in GLUE:
         (columns, classes), label = GLUE[settings.data], "label"
         splits = ["validation_matched", "validation_mismatched"] if settings.data == "mnli" else ["validation"]
@@ -61,25 +63,28 @@ def open_data(settings: TextSettings, note: Note) -> TextData:
         }
         train = tests.pop("train")
     else:
-        frames, named = _frames(settings, note)
+        frames, named = _frames(settings, note, readings)
         first = frames.pop("train")
         label = label_column(first, settings.label, note)
         columns = [find_column(name, first.columns, "text column") for name in settings.text]
         columns = columns or _guess_columns(first.drop(columns=label), note)
         require(label not in columns, f"The column {label!r} cannot be both the text and the label. Give --label.")
-        classes = named.get(label) or classes_in(labelled_rows(first, label, lambda _: None)[1], note)
+        classes = named.get(label) or classes_in(labelled_rows(first, label, lambda _: None, readings.classes)[1], note)
         train = _from_frame(first, columns, label, classes, note)
         tests = {name: _from_frame(frame, columns, label, classes, note) for name, frame in frames.items()}
     if settings.test_data is not None:
-        tests = {"test": open_test(settings, columns, label, classes, note)}
+        tests = {"test": open_test(settings, columns, label, classes, note, readings)}
     elif not tests:
         train, tests["test"] = map(train.only, own_test_rows(train.labels, settings))
     return TextData(train, tests, classes, columns, label)
 
 
-def open_test(settings: TextSettings, columns: list[str], label: str, classes: list[str], note: Note) -> Texts:
+def open_test(
+    settings: TextSettings, columns: list[str], label: str, classes: list[str], note: Note, readings: Readings
+) -> Texts:
     """The file that --test-data names."""
-    frame = read_cells(Path(str(settings.test_data)), settings, note)
+    path = Path(str(settings.test_data))
+    frame = read_cells(path, settings, note, [*columns, label], readings.of("test_data", path))
     return _from_frame(frame, columns, label, classes, note, numbered=settings.data in GLUE)
 
 
@@ -115,7 +120,7 @@ def _from_arrow(table: Any, columns: list[str]) -> Texts:
 def _from_frame(
     frame: pd.DataFrame, columns: list[str], label: str, classes: list[str], note: Note, numbered: bool = False
 ) -> Texts:
-    frame, names = labelled_rows(frame, find_column(label, frame.columns, "label column"), note)
+    frame, names = labelled_rows(frame, find_column(label, frame.columns, "label column"), note, classes)
     if numbered:
         names = names.replace({str(number): name for number, name in enumerate(classes)})
     return Texts(texts_in(frame, columns, note), class_numbers_of(names, classes))
@@ -134,11 +139,14 @@ def _guess_columns(frame: pd.DataFrame, note: Note) -> list[str]:
     return columns
 
 
-def _frames(settings: TextSettings, note: Note) -> tuple[dict[str, pd.DataFrame], dict[str, list[str]]]:
+def _frames(
+    settings: TextSettings, note: Note, readings: Readings
+) -> tuple[dict[str, pd.DataFrame], dict[str, list[str]]]:
     """The splits, and the class names of each column whose source gives them."""
     path = Path(settings.data)
     if path.exists() or path.suffix.lower() in FILE_SUFFIXES or settings.data.startswith((".", "/")):
-        return {"train": read_cells(path, settings, note)}, {}
+        expected = [*settings.text, settings.label] if settings.text and settings.label else []
+        return {"train": read_cells(path, settings, note, expected, readings.of("data", path))}, {}
     if not re.fullmatch(r"[\w.-]+/[\w.-]+(:[\w.-]+)?", settings.data):
         raise UsageError(
             f"{unknown('text data set or file', settings.data, GLUE)} A Hub data set is written owner/name."

@@ -5,14 +5,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Adapter, Batch
+from sparring.adapter import Adapter, Batch, eval_mode
 from sparring.adversary import Domain
-from sparring.errors import require
+from sparring.calling import unwrapped
+from sparring.errors import UsageError, first_line, require
+from sparring.examples import Examples
 from sparring.outputs import scores_in
+from sparring.training.hardware import full_precision
+from sparring.training.seeds import seeded
 
 
 def word_embeddings(model: Any) -> Any:
-    return (model.get_encoder() if model.config.is_encoder_decoder else model).get_input_embeddings()
+    try:
+        table = (model.get_encoder() if model.config.is_encoder_decoder else model).get_input_embeddings()
+    except (NotImplementedError, AttributeError):
+        table = None
+    require(
+        hasattr(table, "weight"),
+        f"{type(model).__name__} has no table of word embeddings, so they cannot be attacked. Give a transformers "
+        "classifier that has one.",
+    )
+    return table
 
 
 def embedding_scale(model: nn.Module) -> float:
@@ -20,10 +33,10 @@ def embedding_scale(model: nn.Module) -> float:
 
     Checkpoints differ severalfold in this, so one raw ε can harden one model and collapse another.
     """
-    table = word_embeddings(model)
+    table = word_embeddings(unwrapped(model)[0])
     with torch.no_grad():  # Through the module, as some scale what they look up.
         rows = torch.arange(0, len(table.weight), max(1, len(table.weight) // 50_000), device=table.weight.device)
-        return table(rows).double().square().mean().sqrt().item()
+        return table(rows).cpu().double().square().mean().sqrt().item()
 
 
 class EmbeddingAdapter(Adapter):
@@ -38,6 +51,7 @@ class EmbeddingAdapter(Adapter):
     def __init__(self, model: nn.Module, wrapper: nn.Module | None = None) -> None:
         super().__init__(model)
         self.wrapper = wrapper
+        self.unpadded = False  # For a model whose logits change with padding.
         for module in model.modules():
             if _overflows_under_autocast(module) and _leave_autocast not in module._forward_pre_hooks.values():
                 module.register_forward_pre_hook(_leave_autocast)
@@ -49,10 +63,38 @@ class EmbeddingAdapter(Adapter):
         real = batch.inputs.get("attention_mask")
         return Domain(origin, mask=None if real is None else real[:, :, None])
 
+    def inspect(self, examples: Examples) -> None:
+        """Learn whether padding changes this model's logits, as it does where the last position is pooled."""
+        assert examples.lengths is not None
+        batch = examples.batch(torch.stack([examples.lengths.argmin(), examples.lengths.argmax()])).to(self.device)
+        with eval_mode(self), torch.no_grad(), seeded(self.device, "padding"), full_precision(self.device):
+            try:
+                alone, padded = self._by_length(batch, None), self._padded(batch, None)
+            except (IndexError, RuntimeError) as error:
+                raise UsageError(
+                    f"The model fails on the longest example ({first_line(error)}). Try a lower maximum length."
+                ) from error
+        self.unpadded = not torch.allclose(alone, padded, rtol=1e-4, atol=1e-4 * float(alone.abs().max()))
+
     def forward(self, batch: Batch, delta: Tensor | None = None) -> Tensor:
+        return self._by_length(batch, delta) if self.unpadded else self._padded(batch, delta)
+
+    def _by_length(self, batch: Batch, delta: Tensor | None) -> Tensor:
+        """A pass for each length in the batch, which is padded on the right."""
+        lengths = batch.inputs["attention_mask"].sum(1)
+        groups, parts = [(lengths == length).nonzero()[:, 0] for length in lengths.unique()], []
+        for rows in groups:
+            real = slice(int(lengths[rows[0]]))
+            inputs = {name: part[rows, real] for name, part in batch.inputs.items()}
+            parts.append(self._padded(Batch(inputs, batch.labels[rows]), None if delta is None else delta[rows, real]))
+        return torch.cat(parts)[torch.cat(groups).argsort()]
+
+    def _padded(self, batch: Batch, delta: Tensor | None) -> Tensor:
         pending = [] if delta is None else [delta]
 
         def perturb(module: nn.Module, inputs: Any, looked_up: Tensor) -> Tensor:
+            if pending and self.model.config.model_type == "xlnet":  # type: ignore[union-attr]
+                return looked_up + pending.pop().transpose(0, 1).to(looked_up.dtype)  # It puts the batch second.
             if not pending or looked_up.shape[::2] != pending[0].shape[::2]:
                 return looked_up
             # Some models pad their input further, to a multiple of their attention window.

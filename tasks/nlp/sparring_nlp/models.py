@@ -1,6 +1,7 @@
 """Opening a checkpoint for training or for use, and freezing its lower layers."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ import torch
 from torch import nn
 
 from sparring.errors import UsageError, first_line, require
+from sparring.files.names import folded
+from sparring.files.reading import Note
 from sparring.runs.storage import damaged
+from sparring.runs.tensors import load_state, save_state
 from sparring_nlp.embeddings import word_embeddings
 
 FROZEN_SHARE = 5 / 12
@@ -41,12 +45,22 @@ def _open(name: str | Path, **options: Any) -> tuple[Any, Any, dict[str, Any]]:
         return model, AutoTokenizer.from_pretrained(name, trust_remote_code=False), report
 
 
-def open_pretrained(name: str, classes: list[str]) -> tuple[Any, Any]:
-    """A model with fp32 weights and a head for these classes, and its tokenizer."""
+def open_pretrained(
+    name: str, classes: list[str], note: Note = lambda text: None, *, as_given: bool = False
+) -> tuple[Any, Any]:
+    """A model with fp32 weights and a head for these classes, and its tokenizer.
+
+    A checkpoint that has these classes keeps its own order and spelling of them, unless they must be `as_given`.
+    """
+    from transformers import AutoConfig
+
     require(Path(name).is_dir() or not name.startswith((".", "/")), f"There is no model folder {name}. Check the path.")
-    labels = {"id2label": dict(enumerate(classes)), "label2id": {label: number for number, label in enumerate(classes)}}
     try:
-        model, tokenizer, _ = _open(
+        own = [str(label) for _, label in sorted(AutoConfig.from_pretrained(name).id2label.items())]
+        same = sorted(map(folded, own)) == sorted(map(folded, classes))
+        names = own if same and not as_given else classes
+        labels = {"id2label": dict(enumerate(names)), "label2id": {label: number for number, label in enumerate(names)}}
+        model, tokenizer, report = _open(
             name, ignore_mismatched_sizes=True, problem_type="single_label_classification", **labels
         )
     except Exception as error:  # The hub, the tokenizers and the model classes each have their own.
@@ -57,22 +71,82 @@ def open_pretrained(name: str, classes: list[str]) -> tuple[Any, Any]:
     require(
         len(tokenizer) > len(tokenizer.all_special_ids), f"{name} has no tokenizer files. Save its tokenizer there too."
     )
+    new = {*report["missing_keys"], *(key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])}
+    _require_encoder(name, model, new, report["unexpected_keys"])
+    _settle_head(model, own, names, trained=not (new & {*_last_layer(model)[1]}), same=same, note=note)
     if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
-    if getattr(model.config, "pad_token_id", None) is None:
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    # A decoder finds its last token by the config's pad id, so anyone who pads with this tokenizer needs the two equal.
+    if getattr(model.config, "pad_token_id", None) is None or word_embeddings(model).padding_idx is None:
         model.config.pad_token_id = tokenizer.pad_token_id
     return model, tokenizer
 
 
-def open_saved(folder: Path) -> tuple[Any, Any]:
-    from safetensors import SafetensorError
+def _require_encoder(name: str, model: Any, new: set[str], unused: Collection[str]) -> None:
+    """Only the head may be new, and the pooler, which checkpoints trained on masked words do not have."""
+    lacking = sorted(key for key in new if key.startswith(model.base_model_prefix + ".") and "pooler" not in key)
+    if lacking:
+        found = (
+            f" It has {min(unused)!r} instead: save the model without its torch.compile or DataParallel wrapper."
+            if unused
+            else ""
+        )
+        raise UsageError(
+            f"{name} lacks {len(lacking)} of the encoder's weights, such as {lacking[0]!r}, so training would start "
+            f"from a random network.{found}"
+        )
 
+
+def _last_layer(model: Any) -> tuple[nn.Linear, list[str]]:
+    """The layer that gives the logits, and the names of its weights."""
+    name, layer = [(name, module) for name, module in model.named_modules() if isinstance(module, nn.Linear)][-1]
+    return layer, [f"{name}.{key}" for key, _ in layer.named_parameters()]
+
+
+def _settle_head(model: Any, own: list[str], names: list[str], *, trained: bool, same: bool, note: Note) -> None:
+    """Keep a trained head only where its classes can be told to be the data's."""
+
+    def unnamed(labels: list[str]) -> bool:
+        return all(re.fullmatch(rf"(?i)(label_)?{number}", label) for number, label in enumerate(labels))
+
+    if not trained:
+        note("The classification head is new: the checkpoint has none for these classes.")
+    elif same:
+        note(f"The checkpoint's trained head is kept, with its classes matched by name: {', '.join(names[:10])}.")
+    elif unnamed(own) or unnamed(names):
+        pairs = ", ".join(f"{old} as {name}" for old, name in list(zip(own, names, strict=False))[:10])
+        note(
+            f"The checkpoint's head is kept, with its classes matched by position: {pairs}. If that is wrong, give the "
+            "classes the same names in the data and in the checkpoint's config.json."
+        )
+    else:
+        _last_layer(model)[0].reset_parameters()
+        note(f"The classification head is new: the checkpoint's is for other classes ({', '.join(own[:10])}).")
+
+
+def save_pretrained(model: Any, tokenizer: Any, folder: Path) -> None:
+    """As transformers saves them, with a checksum in the weights' metadata."""
+    with quietly():
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    save_state(folder / "model.safetensors", load_state(folder / "model.safetensors"))
+
+
+def _check_weights(path: Path) -> None:
+    """By their checksum. Weights without one are still checked for the zeros that an interrupted copy leaves."""
+    matrices = {name: weight for name, weight in load_state(path).items() if weight.ndim > 1}
+    if matrices and not matrices[max(matrices)].flatten()[-8:].any():
+        raise damaged(path, "it ends in zeros")
+
+
+def open_saved(folder: Path) -> tuple[Any, Any]:
     for name in ("config.json", "tokenizer_config.json"):
         require((folder / name).is_file(), f"{folder / name} is missing.")
+    _check_weights(folder / "model.safetensors")
     try:
         model, tokenizer, report = _open(folder, use_safetensors=True, local_files_only=True)
     except Exception as error:
-        raise damaged(folder / "model.safetensors" if isinstance(error, SafetensorError) else folder, error) from error
+        raise damaged(folder, error) from error
     if report["missing_keys"]:
         raise damaged(folder / "model.safetensors", f"it lacks {min(report['missing_keys'])}")
     if len(tokenizer) <= len(tokenizer.all_special_ids):

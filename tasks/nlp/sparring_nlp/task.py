@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from sparring import console
 from sparring.adapter import eval_mode
-from sparring.errors import UsageError, first_line, require
+from sparring.errors import UsageError, require
 from sparring.evaluation.result import wilson_interval
 from sparring.evaluation.siege import Siege
 from sparring.examples import Examples
 from sparring.files.cells import read_cells
 from sparring.files.layout import FileLayout
+from sparring.files.names import folded
 from sparring.files.predictions import prediction_table
 from sparring.reports.exhibits import Exhibit
 from sparring.runs.storage import FORMAT_VERSION, read_json, write_json
@@ -25,7 +26,7 @@ from sparring_nlp import models
 from sparring_nlp.data import Texts, advglue, open_data, open_test, texts_in
 from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale
 from sparring_nlp.settings import TextSettings
-from sparring_nlp.tokens import Tokenised
+from sparring_nlp.tokens import Tokenised, longest_input, pad_id_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,27 +36,36 @@ SHOWN = 8
 
 
 class TextTask(Task[TextSettings]):
+    adapter: EmbeddingAdapter
+
     def __init__(self, settings: TextSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
         super().__init__(settings)
         require(
             model is None, "Text models are named by --model: save yours with save_pretrained, and give its folder."
         )
+        note, begun = self.notes.append, list(self.readings.classes)
         if saved is None:
-            data = open_data(settings, self.notes.append)
-            self.classes, self.columns, self.label, tests = data.classes, data.columns, data.label, data.tests
-            self.model, self.tokenizer = models.open_pretrained(settings.model, data.classes)
+            data = open_data(settings, note, self.readings)
+            self.data_classes, self.columns, self.label, tests = data.classes, data.columns, data.label, data.tests
+            names = begun if sorted(map(folded, begun)) == sorted(map(folded, data.classes)) else None
+            self.model, self.tokenizer = models.open_pretrained(
+                settings.model, names or data.classes, (lambda _: None) if names else note, as_given=bool(names)
+            )
             self.scale = embedding_scale(self.model)
         else:
             self.model, self.tokenizer = models.open_saved(saved)
             card = read_json(saved / CARD, "text", "label", "embedding_scale")
             self.columns, self.label, self.scale = card["text"], card["label"], card["embedding_scale"]
-            self.classes = _classes_of(self.model)
+            self.data_classes = card.get("data_classes") or _classes_of(self.model)
             tests = (
-                open_data(settings, self.notes.append).tests
+                open_data(settings, note, self.readings).tests
                 if settings.test_data is None
-                else {"test": open_test(settings, self.columns, self.label, self.classes, self.notes.append)}
+                else {"test": open_test(settings, self.columns, self.label, self.data_classes, note, self.readings)}
             )
-        longest = min(self.tokenizer.model_max_length, getattr(self.model.config, "max_position_embeddings", 10**9))
+        self.classes = _classes_of(self.model)
+        self.numbering = torch.tensor([[*map(folded, self.classes)].index(folded(name)) for name in self.data_classes])
+        self.positive = int(self.numbering[1])
+        longest = longest_input(self.model, self.tokenizer)
         require(
             settings.max_length <= longest or settings.max_length == TextSettings.max_length,
             f"{settings.model} takes at most {longest} tokens, so lower --max-length {settings.max_length}.",
@@ -78,27 +88,18 @@ class TextTask(Task[TextSettings]):
                 self.notes.append(
                     f"After the warm-up, the embeddings and {count} layer(s) are frozen; see --freeze-layers."
                 )
-            self._try_model()
+        self.adapter.inspect(self.train if saved is None else next(iter(self.tests.values())))
 
     def _tokenised(self, texts: Texts, name: str | None = None) -> Tokenised:
-        examples = Tokenised(self.tokenizer, texts.columns, texts.labels, self.max_length)
+        examples = Tokenised(
+            self.tokenizer, texts.columns, texts.labels, self.max_length, pad_id_of(self.model), self.numbering
+        )
         if examples.truncated and name:
             self.notes.append(
                 f"{examples.truncated:,} of {len(examples):,} {name} examples are truncated to {self.max_length} "
                 "tokens; see --max-length."
             )
         return examples
-
-    def _try_model(self) -> None:
-        assert self.train.lengths is not None
-        batch = self.train.batch(self.train.lengths.argmax()[None])
-        try:
-            with eval_mode(self.adapter), torch.no_grad():
-                self.adapter(batch, torch.zeros_like(self.adapter.domain(batch).origin))
-        except (IndexError, RuntimeError) as error:
-            raise UsageError(
-                f"{self.settings.model} fails on the longest example ({first_line(error)}). Try a lower --max-length."
-            ) from error
 
     def set_budget(self, eps: float) -> None:
         super().set_budget(eps * self.unit)
@@ -125,7 +126,8 @@ class TextTask(Task[TextSettings]):
             note(f"There is no AdvGLUE figure. {error}")
             return figures
         for name, texts in sets.items():
-            right = _logits(self.adapter, self._tokenised(texts)).argmax(1) == texts.labels
+            examples = self._tokenised(texts)
+            right = _logits(self.adapter, examples).argmax(1) == examples.labels
             accuracy = int(right.sum()) / len(right)
             entry = {"accuracy": accuracy, "examples": len(right), "interval": wilson_interval(accuracy, len(right))}
             figures.setdefault("advglue", {})[name] = entry
@@ -159,14 +161,21 @@ class TextTask(Task[TextSettings]):
 
     def save(self, folder: Path) -> None:
         self.tokenizer.model_max_length = self.max_length
-        with models.quietly():
-            self.model.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
+        models.save_pretrained(self.model, self.tokenizer, folder)
         card = {"text": self.columns, "label": self.label, "max_length": self.max_length, "embedding_scale": self.scale}
-        write_json(folder / CARD, {"format_version": FORMAT_VERSION} | card)
+        write_json(folder / CARD, {"format_version": FORMAT_VERSION, "data_classes": self.data_classes} | card)
 
     def restore(self, folder: Path) -> None:
         self.model.load_state_dict(models.open_saved(folder)[0].state_dict())
+
+    @classmethod
+    def without_downloads(cls, settings: TextSettings, saved: Path) -> TextSettings:
+        return replace(settings, model=str(saved))
+
+    @classmethod
+    def check_saved(cls, folder: Path) -> None:
+        read_json(folder / CARD)
+        models.open_saved(folder)
 
     @classmethod
     def load(cls, folder: Path, model: nn.Module | None) -> Any:
@@ -182,10 +191,11 @@ class TextTask(Task[TextSettings]):
         card = read_json(folder / CARD, "text", "max_length")
         columns = texts_in(read_cells(source, layout, note, expected=card["text"]), card["text"], note)
         opened, tokenizer = models.open_saved(folder)
-        examples = Tokenised(tokenizer, columns, torch.zeros(len(columns[0]), dtype=torch.long), card["max_length"])
+        labels, adapter = torch.zeros(len(columns[0]), dtype=torch.long), EmbeddingAdapter(opened)
+        adapter.inspect(examples := Tokenised(tokenizer, columns, labels, card["max_length"], pad_id_of(opened)))
         if examples.truncated:
             note(f"{examples.truncated:,} of {len(examples):,} examples are truncated to {card['max_length']} tokens.")
-        return prediction_table(_logits(EmbeddingAdapter(opened), examples).softmax(1).numpy(), _classes_of(opened))
+        return prediction_table(_logits(adapter, examples).softmax(1).numpy(), _classes_of(opened))
 
 
 def _classes_of(model: Any) -> list[str]:

@@ -8,21 +8,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.examples import Examples, checksum
+from sparring.examples import Examples, checksum, digests_of_bytes
 
 CHUNK = 10_000
 
 
 class Tokenised(Examples):
-    """
+    """Texts as token ids.
+
     Args:
         columns: one sequence of texts, or the two of a pair.
+        pad_id: the one that the model expects, if that is not the tokenizer's.
+        numbering: the model's number for each class number in `labels`, if they differ.
     """
 
     lengths: Tensor
 
-    def __init__(self, tokenizer: Any, columns: Sequence[Sequence[str]], labels: Tensor, max_length: int) -> None:
-        self.columns, self.labels, self.pad_id = [list(column) for column in columns], labels, tokenizer.pad_token_id
+    def __init__(
+        self,
+        tokenizer: Any,
+        columns: Sequence[Sequence[str]],
+        labels: Tensor,
+        max_length: int,
+        pad_id: int | None = None,
+        numbering: Tensor | None = None,
+    ) -> None:
+        self.columns, self._given_labels = [list(column) for column in columns], labels
+        self.labels = labels if numbering is None else numbering[labels]
+        self.pad_id = (tokenizer.pad_token_id or 0) if pad_id is None else pad_id
         self.truncated = 0
         lengths: list[int] = []
         parts: dict[str, list[np.ndarray]] = {}
@@ -57,8 +70,18 @@ class Tokenised(Examples):
         return padded | {"attention_mask": real.long()}
 
     def digests(self) -> np.ndarray:
-        return np.array([hash(row) for row in zip(*self.columns, strict=True)])
+        return digests_of_bytes("\0".join(row).encode(errors="replace") for row in zip(*self.columns, strict=True))
 
     def fingerprint(self) -> str:
-        """Of the text, not of its tokens, so that runs of different models are known to share a test set."""
-        return checksum([*("\0".join(column).encode(errors="replace") for column in self.columns), self.labels])
+        """Of the data as given, not of its tokens, so that runs of different models are known to share a test set."""
+        return checksum([*("\0".join(column).encode(errors="replace") for column in self.columns), self._given_labels])
+
+
+def pad_id_of(model: Any) -> int | None:
+    return getattr(model.config, "pad_token_id", None)
+
+
+def longest_input(model: Any, tokenizer: Any) -> int:
+    """In tokens. Models with relative positions state no limit, or a negative one."""
+    positions = getattr(model.config, "max_position_embeddings", None) or -1
+    return min(tokenizer.model_max_length, positions if positions > 0 else 10**9)

@@ -1,15 +1,16 @@
 """Adversarial training inside an existing `transformers.Trainer` script."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer, TrainerCallback
 
 from sparring.adapter import Batch
 from sparring.adversary import PGD
+from sparring.calling import HALF, unwrapped
 from sparring.checks import class_numbers
 from sparring.errors import require
 from sparring.methods import Method, Standard
@@ -54,6 +55,7 @@ class AdversarialTrainer(Trainer):
         self.attack = attack or PGD(eps, steps=3, step_size=eps / 2, sigma=eps / 2)
         self.radii = Radii()
         self._objective: Objective | None = None
+        self._trained: nn.Module | None = None
         self._plain = type(self.method) is Standard and not awp
         if self._plain:
             return
@@ -62,6 +64,7 @@ class AdversarialTrainer(Trainer):
             self.label_smoother is None and self.compute_loss_func is None,
             "The method sets the loss, so label_smoothing_factor and compute_loss_func would be ignored: drop them.",
         )
+        _train_in_fp32(self.model)
         # The loss is a plain mean, which the Trainer must divide by the accumulation steps.
         self.model_accepts_loss_kwargs = self.loss_is_scaled_for_ga = False
         if self.method.uses_radii:
@@ -94,16 +97,30 @@ class AdversarialTrainer(Trainer):
         return self._objective_for(model)(Batch(tokens, labels, index), self.method, self.attack)
 
     def _objective_for(self, wrapped: nn.Module) -> Objective:
-        if self._objective is None or self._objective.adapter.model is not self.model:
-            parallel = isinstance(wrapped, DistributedDataParallel)
-            halved = any(w.requires_grad and w.dtype in (torch.half, torch.bfloat16) for w in self.model.parameters())
-            require(not halved, "The weights are in half precision: load the model with dtype=torch.float32.")
-            self._objective = Objective(
-                EmbeddingAdapter(self.model),
-                precision="bf16" if self.args.bf16 else "fp32",
-                awp=self.awp,
-                learner=EmbeddingAdapter(self.model, wrapped) if parallel else None,
-                share=gather_everywhere if parallel else None,
+        if self._objective is None or self._trained is not wrapped:
+            inner, parallel = unwrapped(wrapped)
+            model = unwrapped(self.model)[0]
+            require(
+                inner is model and (parallel is not None or self.args.world_size == 1),
+                f"The Trainer wrapped the model in a {type(wrapped).__name__}, so processes would not share "
+                "gradients. Use DistributedDataParallel, as torchrun and `accelerate launch` do by default.",
+            )
+            if self.args.n_gpu > 1:
+                warnings.warn(
+                    "AdversarialTrainer does not use DataParallel, so the whole batch trains on one GPU. To use all "
+                    f"{self.args.n_gpu}, start the script with torchrun or `accelerate launch`.",
+                    stacklevel=2,
+                )
+            self._objective, self._trained = (
+                Objective(
+                    EmbeddingAdapter(model),
+                    precision="bf16" if self.args.bf16 else "fp32",
+                    awp=self.awp,
+                    learner=None if parallel is None else EmbeddingAdapter(model, parallel),
+                    parallel=parallel,
+                    share=None if parallel is None else gather_everywhere,
+                ),
+                wrapped,
             )
             self._objective.radii = self.radii
         return self._objective
@@ -112,6 +129,33 @@ class AdversarialTrainer(Trainer):
         super()._load_optimizer_and_scheduler(checkpoint)
         if checkpoint is not None and Path(checkpoint, RADII).is_file():
             self.radii.load_state_dict(load_state(Path(checkpoint, RADII)))
+
+
+def _train_in_fp32(model: nn.Module) -> None:
+    """Half precision loses small updates. On a frozen bf16 base, as LoRA has, the few trainable layers are converted."""
+    halved = [
+        module
+        for module in model.modules()
+        if any(weight.requires_grad and weight.dtype in HALF for weight in module.parameters(recurse=False))
+    ]
+    frozen = {weight.dtype for weight in model.parameters() if not weight.requires_grad}
+    require(
+        not halved or torch.bfloat16 in frozen,
+        "The weights are in half precision: load the model with dtype=torch.float32. Only a frozen base may be bf16.",
+    )
+    for module in halved:
+        for weight in module.parameters(recurse=False):
+            weight.data = weight.data.float()
+        module.register_forward_pre_hook(_inputs_to_fp32)
+        module.register_forward_hook(_output_to_bf16)
+
+
+def _inputs_to_fp32(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(part.float() if getattr(part, "dtype", None) in HALF else part for part in inputs)
+
+
+def _output_to_bf16(module: nn.Module, inputs: Any, output: Any) -> Any:
+    return output.bfloat16() if isinstance(output, torch.Tensor) else output
 
 
 class _KeepRadii(TrainerCallback):

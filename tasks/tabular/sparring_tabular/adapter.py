@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sparring.adapter import Adapter, Batch
 from sparring.adversary import Domain
-from sparring.examples import TensorExamples, checksum
+from sparring.examples import TensorExamples, checksum, digests_of
 from sparring_tabular.domain import RowDomain
 from sparring_tabular.rules import Encoder, Rules
-from sparring_tabular.schema import Schema
+from sparring_tabular.schema import MISSING, Schema
 from sparring_tabular.threat import ThreatModel
 
 ENCODED_BYTES = 1 << 28  # Up to this size the encoded table is kept; beyond it, each batch is encoded as it is drawn.
@@ -31,6 +32,7 @@ class Rows(TensorExamples):
     def __init__(self, schema: Schema, cells: dict[str, Tensor], labels: Tensor) -> None:
         super().__init__(dict(cells), labels)
         self.encode = Encoder(schema)
+        self._digests: np.ndarray | None = None
         if 4 * len(labels) * schema.width <= ENCODED_BYTES:
             parts = zip(cells["numbers"].split(10_000), cells["codes"].split(10_000), strict=True)
             self.tensors["x"] = torch.cat([self.encode(*part) for part in parts])
@@ -44,7 +46,19 @@ class Rows(TensorExamples):
             super().hold_on(device)
 
     def fingerprint(self) -> str:
-        return checksum([self.tensors["numbers"].nan_to_num(-1e300), self.tensors["codes"], self.labels])
+        return checksum([*self._cells().values(), self.labels])
+
+    def digests(self) -> np.ndarray:
+        if self._digests is None:  # The training and the validation split both ask.
+            self._digests = digests_of(self._cells())
+        return self._digests
+
+    def _cells(self) -> dict[str, Tensor]:
+        """As the model sees them, to which an unseen category is a missing one."""
+        return {
+            "numbers": self.tensors["numbers"].nan_to_num(-1e300),
+            "codes": self.tensors["codes"].clamp(min=MISSING),
+        }
 
 
 class RowAdapter(Adapter):
@@ -58,10 +72,8 @@ class RowAdapter(Adapter):
     def domain(self, batch: Batch) -> Domain:
         rules, threat, x, numbers = self.rules, self.threat, batch.inputs["x"], batch.inputs["numbers"]
         mask = rules.mask * nn.functional.pad(numbers == numbers, (0, x.shape[1] - rules.count), value=True)
-        codes = batch.inputs["codes"][:, rules.blocks] if rules.changes else batch.inputs["codes"]
-        if self.attacked is not None:
-            chosen = (batch.labels == self.attacked)[:, None]
-            mask, codes = mask * chosen, torch.where(chosen, codes, -1)
+        chosen = None if self.attacked is None else (batch.labels == self.attacked)[:, None]
+        mask = mask if chosen is None else mask * chosen
         if threat.move_one_hot:
             return Domain(x, mask=mask)
         lower = torch.where(rules.rises_only, x, rules.lower) if threat.increase_only else rules.lower
@@ -69,7 +81,12 @@ class RowAdapter(Adapter):
         scale = rules.scale if threat.budgets else None
         if not rules.discrete:
             return Domain(x, mask=mask, lower=lower, upper=upper, scale=scale)
-        return RowDomain(x, mask=mask, lower=lower, upper=upper, scale=scale, rules=rules, numbers=numbers, codes=codes)
+        codes = batch.inputs["codes"][:, rules.blocks if rules.changes else slice(0)]
+        free = (codes != MISSING) | threat.new_categories
+        free = free if chosen is None else free & chosen
+        return RowDomain(
+            x, mask=mask, lower=lower, upper=upper, scale=scale, rules=rules, numbers=numbers, codes=codes, free=free
+        )
 
     def forward(self, batch: Batch, delta: Tensor | None = None) -> Tensor:
         x = batch.inputs["x"]

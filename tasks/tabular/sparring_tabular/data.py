@@ -7,10 +7,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from sparring.errors import UsageError, first_line, require, unknown
-from sparring.files.cells import Note, read_cells
+from sparring.files.cells import read_cells
 from sparring.files.labels import label_column, labelled_rows
 from sparring.files.layout import FileLayout
 from sparring.files.names import find_column
+from sparring.files.reading import Note, Reading, Readings
 from sparring.files.sources import downloading, local_copy
 from sparring_tabular.numbers import typed
 from sparring_tabular.schema import Schema
@@ -31,7 +32,9 @@ class Label(NamedTuple):
     position: int
 
 
-def open_data(settings: TableSettings, note: Note) -> tuple[Labelled, Labelled | None]:
+def open_data(
+    settings: TableSettings, note: Note, readings: Readings | None = None
+) -> tuple[Labelled, Labelled | None]:
     """The training table, and the test table if the data set has its own."""
     if settings.data in NAMED:
         frame, test, label = NAMED[settings.data]()
@@ -40,19 +43,33 @@ def open_data(settings: TableSettings, note: Note) -> tuple[Labelled, Labelled |
     path = Path(settings.data)
     if not path.exists() and not path.suffix and path.name == settings.data:
         raise unknown("table or file", settings.data, NAMED)
-    frame = read_cells(path, settings, note, expected=[settings.label] if settings.label else [])
-    features, labels = _labelled(frame, label_column(frame, settings.label, note), note)
+    readings = readings or Readings()
+    reading = readings.of("data", path)
+    frame = read_cells(path, settings, note, [settings.label] if settings.label else [], reading)
+    features, labels = _labelled(frame, label_column(frame, settings.label, note), note, readings.classes)
     features.attrs["label_position"] = frame.columns.get_loc(labels.name)
     del frame
     for name in (*settings.ignore, *settings.categorical):
         find_column(name, features.columns)
-    return (typed(features, settings.decimal, note, text=[*settings.ignore, *settings.categorical]), labels), None
+    text = [*settings.ignore, *settings.categorical]
+    return (typed(features, settings.decimal, note, text=text, reading=reading), labels), None
 
 
-def read_like(schema: Schema, label: Label, path: Path, layout: FileLayout, note: Note, *, labelled: bool) -> Labelled:
+def read_like(
+    schema: Schema,
+    label: Label,
+    path: Path,
+    layout: FileLayout,
+    note: Note,
+    *,
+    labelled: bool,
+    reading: Reading | None = None,
+    classes: Sequence[str] = (),
+) -> Labelled:
     """A file with the training table's columns, typed as they were there. Unless `labelled`, the labels are empty."""
-    frame = read_cells(path, layout, note, expected=schema.columns)
-    if frame.attrs.get("headerless"):
+    reading = reading or Reading()
+    frame = read_cells(path, layout, note, schema.columns, reading)
+    if reading.header is False:
         names = list(schema.columns)
         if frame.shape[1] != len(names) or labelled:
             names.insert(label.position, label.name)
@@ -65,13 +82,14 @@ def read_like(schema: Schema, label: Label, path: Path, layout: FileLayout, note
         note(f"{path.name}: its columns are taken to be in the order of the training table.")
     labels = pd.Series()
     if labelled:
-        frame, labels = _labelled(frame, find_column(label.name, frame.columns, "label column"), note)
-    numeric = [schema.locate(column.name, frame) for column in schema.numeric]
-    return typed(frame, layout.decimal, note, text=frame.columns.difference(numeric), numeric=numeric), labels
+        frame, labels = _labelled(frame, find_column(label.name, frame.columns, "label column"), note, classes)
+    numeric = {schema.locate(column.name, frame): column.decimal for column in schema.numeric}
+    text, trained = frame.columns.difference(list(numeric)), {name: mark for name, mark in numeric.items() if mark}
+    return typed(frame, layout.decimal, note, text=text, numeric=numeric, reading=reading, trained=trained), labels
 
 
-def _labelled(frame: pd.DataFrame, label: str, note: Note) -> Labelled:
-    frame, labels = labelled_rows(frame, label, note)
+def _labelled(frame: pd.DataFrame, label: str, note: Note, classes: Sequence[str] = ()) -> Labelled:
+    frame, labels = labelled_rows(frame, label, note, classes)
     return frame.drop(columns=label).rename(columns=str), labels
 
 

@@ -1,6 +1,7 @@
 """Adversarial training of a table model, as a scikit-learn estimator."""
 
 import copy
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -35,11 +36,12 @@ from sparring.training.processes import Processes, pick_device
 from sparring.training.seeds import seeded
 from sparring.training.selection import Selection
 from sparring_tabular.adapter import RowAdapter, Rows, build_network
-from sparring_tabular.frames import limits_of, with_cells
+from sparring_tabular.caveats import threat_caveats
+from sparring_tabular.frames import single_precision, with_cells
 from sparring_tabular.rules import Encoder, Rules
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import TableSettings
-from sparring_tabular.threat import COLUMN_LISTS, ThreatModel, ends_of
+from sparring_tabular.threat import COLUMN_LISTS, ThreatModel
 
 LEAST_VALIDATION = 100  # Fewer rows than this choose an epoch by chance, so the last one is kept and all rows train.
 ROWS_AT_ONCE = 2048
@@ -47,7 +49,7 @@ ROWS_AT_ONCE = 2048
 SHARED = (
     "eps", "norm", "steps", "step_size", "epochs", "warmup_epochs", "batch_size", "lr", "model", "hidden", "awp", "swa",
 )  # fmt: skip
-THREAT_PARTS = (*COLUMN_LISTS, "budgets", "ranges", "category_changes", "relations", "attacked_class")
+THREAT_PARTS = (*COLUMN_LISTS, "budgets", "ranges", "category_changes", "relations", "attacked_class", "new_categories")
 
 
 class AdversarialClassifier(ClassifierMixin, BaseEstimator):
@@ -63,7 +65,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         class_weight: None, "balanced", or a weight for each label.
         categorical: columns to read as categories, though they hold numbers or look like identifiers.
         threat: a `ThreatModel`, or the path of a TOML file with one. The arguments from `immutable` to
-            `attacked_class` are those of `ThreatModel`, and add to it.
+            `attacked_class`, and `new_categories`, are those of `ThreatModel`, and add to it.
         validation_fraction: the share of rows held out to choose the best epoch, if that makes 100 rows or more.
 
     Attributes:
@@ -104,6 +106,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         validation_fraction: float = 0.1,
         device: Literal["auto", "cpu", "cuda"] = "cpu",
         random_state: int | np.random.RandomState | None = None,
+        new_categories: bool | None = None,
     ) -> None:
         self.method, self.eps, self.norm, self.steps, self.step_size = method, eps, norm, steps, step_size
         self.epochs, self.warmup_epochs, self.batch_size, self.lr = epochs, warmup_epochs, batch_size, lr
@@ -111,8 +114,15 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         self.categorical, self.threat, self.immutable, self.mutable = categorical, threat, immutable, mutable
         self.budgets, self.ranges, self.integers = budgets, ranges, integers
         self.increase_only, self.decrease_only, self.category_changes = increase_only, decrease_only, category_changes
-        self.relations, self.attacked_class = relations, attacked_class
+        self.relations, self.attacked_class, self.new_categories = relations, attacked_class, new_categories
         self.validation_fraction, self.device, self.random_state = validation_fraction, device, random_state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An estimator pickled before a parameter existed gets that parameter's default."""
+        defaults = AdversarialClassifier().get_params()
+        super().__setstate__(defaults | state)
+        if "_fitted_attacker" in state and "new_categories" not in state:
+            self._fitted_attacker = state["_fitted_attacker"][0], _completed(state["_fitted_attacker"][1])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -199,18 +209,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         labels = torch.tensor(pd.Index(self.class_names_).get_indexer(names))
         require(labels.min() >= 0, f"y holds {names[int(labels.argmin())]!r}, which is not among {self.class_names_}.")
 
-        # The rows come back in their own dtypes, so the attack keeps to what those can hold.
-        whole, single = limits_of(frame, schema)
-        spans = {
-            column.name: ends_of(threat.ranges.get(column.name, (column.low, column.high))) for column in schema.numeric
-        }
-        ranges = {
-            name: (min(max(spans[name][0], low), high), max(min(spans[name][1], high), low))
-            for name, (low, high) in whole.items()
-        }
-        threat = threat.plus(integers=list(whole), ranges=ranges)
         processes = Processes(pick_device(self.device))
-        rules = Rules(schema, threat, budget_eps, single)
+        rules = Rules(schema, threat, budget_eps, single_precision(frame, schema))
         adapter = RowAdapter(copy.deepcopy(self.network_), rules, threat, self.class_names_).to(processes.device)
         cells, decoded = schema.read(frame, _warn), []
 
@@ -218,9 +218,10 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
             decoded.append(adapter.decoded(siege.batch, siege.delta, eps))
 
         judge = Judge(attacks=[attack], eps=eps, norm=self.norm, ranking=True, keep=keep)
-        with autograd_on():
-            verdicts = judge.examples(adapter, Rows(schema, cells, labels), processes, ROWS_AT_ONCE)
+        examples = Rows(schema, cells, labels)
+        verdicts = judge.examples(adapter, examples, processes, ROWS_AT_ONCE)
         result = summarise(verdicts, judge, names=self.class_names_, positive=positive)
+        result.warnings.extend(threat_caveats(adapter, schema, eps, examples, verdicts.robust))
         if threat.move_one_hot:
             return result
         rows = with_cells(frame, schema, cells, *(torch.cat(parts) for parts in zip(*decoded, strict=True)))
@@ -229,7 +230,10 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         )
 
     def attack(self, X: Any, y: Any, *, eps: float | None = None) -> Any:
-        """The worst valid version of each row that the attack finds, with the index, columns and dtypes of `X`."""
+        """The worst valid version of each row that the attack finds, with the index and columns of `X`.
+
+        A column keeps its dtype, unless that cannot hold what the attacker wrote.
+        """
         check_is_fitted(self)
         threat, _ = self._present_threat()
         require(not threat.move_one_hot, "With move_one_hot the attack's results are not rows. Use `evaluate`.")
@@ -284,6 +288,11 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         with torch.no_grad():
             parts = zip(cells["numbers"].split(ROWS_AT_ONCE), cells["codes"].split(ROWS_AT_ONCE), strict=True)
             return torch.cat([network(encode(*part).double()).softmax(1) for part in parts]).numpy()
+
+
+def _completed(attacker: str) -> str:
+    """The text by which a fitted estimator knows its attacker, from a pickle that has no `new_categories`."""
+    return re.sub(r"(move_one_hot=\w+)\)", r"\1, new_categories=False)", attacker).removesuffix("]") + ", None]"
 
 
 def _has_names(X: Any) -> bool:

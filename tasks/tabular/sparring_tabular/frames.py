@@ -15,15 +15,21 @@ from sparring_tabular.schema import Schema
 def with_cells(
     frame: pd.DataFrame, schema: Schema, before: dict[str, Tensor], numbers: Tensor, codes: Tensor
 ) -> pd.DataFrame:
-    """A copy with the cells that changed, and only those, replaced. Its columns are named as text."""
+    """A copy with the cells that changed, and only those, replaced. Its columns are named as text.
+
+    A column keeps its dtype unless that cannot hold a new cell, such as a fraction or a blank among integers.
+    """
     result = frame.copy()
 
     def put(name: str, changed: np.ndarray, values: Any) -> None:
-        cells = result[name].copy()
+        cells, kind = result[name].copy(), result[name].dtype.kind
         if isinstance(cells.dtype, pd.CategoricalDtype):
-            cells = cells.cat.add_categories(
-                [value for value in dict.fromkeys(values) if value not in cells.cat.categories]
-            )
+            new = [value for value in dict.fromkeys(values) if value is not None and value not in cells.cat.categories]
+            cells = cells.cat.add_categories(new)
+        elif kind in "iu" and not _whole_within(values, getattr(cells.dtype, "numpy_dtype", cells.dtype)):
+            cells = cells.astype("float64")
+        elif kind == "b" and any(value is None for value in values):
+            cells = cells.astype("boolean")
         cells.iloc[np.flatnonzero(changed)] = pd.Series(values).astype(cells.dtype).array
         result[name] = cells
 
@@ -33,7 +39,7 @@ def with_cells(
     for at, block in enumerate(schema.categorical):
         if (changed := (codes[:, at] != before["codes"][:, at]).numpy()).any():
             name = schema.locate(block.name, frame)
-            values = _category_values(frame[name], block.categories)
+            values = [*_category_values(frame[name], block.categories), None]  # The code -1 is a blank.
             put(name, changed, [values[code] for code in codes[:, at].numpy()[changed]])
     return result
 
@@ -52,14 +58,12 @@ def _category_values(cells: pd.Series, categories: list[str]) -> list[Any]:
     return [examples[folded(name)] if folded(name) in examples else value(name) for name in categories]
 
 
-def limits_of(frame: pd.DataFrame, schema: Schema) -> tuple[dict[str, tuple[int, int]], frozenset[str]]:
-    """What the frame's dtypes can hold: the range of each integer column, and the columns of float32."""
-    whole, single = {}, set()
-    for column in schema.numeric:
-        dtype = frame[schema.locate(column.name, frame)].dtype
-        dtype = getattr(dtype, "numpy_dtype", dtype)
-        if dtype.kind in "iu":
-            whole[column.name] = (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        elif dtype == np.float32:
-            single.add(column.name)
-    return whole, frozenset(single)
+def _whole_within(values: Any, dtype: np.dtype) -> bool:
+    numbers, limits = np.array(values, dtype=float), np.iinfo(dtype)
+    return bool(((numbers % 1 == 0) & (numbers >= limits.min) & (numbers <= limits.max)).all())
+
+
+def single_precision(frame: pd.DataFrame, schema: Schema) -> frozenset[str]:
+    """The numeric columns that the frame holds as float32."""
+    dtypes = {column.name: frame[schema.locate(column.name, frame)].dtype for column in schema.numeric}
+    return frozenset(name for name, dtype in dtypes.items() if getattr(dtype, "numpy_dtype", dtype) == np.float32)

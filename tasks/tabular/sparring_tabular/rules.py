@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.adapter import rounded_inward
-from sparring_tabular.schema import Schema
+from sparring_tabular.schema import MISSING, Schema
 from sparring_tabular.threat import ThreatModel, ends_of
 
 
@@ -103,13 +103,35 @@ class Rules(nn.Module):
         }  # fmt: skip
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor, persistent=False)
+        self.new_categories, self.width = threat.new_categories, schema.width
         self.relations = [(names.index(small), names.index(large)) for small, large in threat.pairs()]
+        self.chain_length = _chain_length(self.relations)
         self.rounds = bool((integers & movable).any())
         self.discrete = self.rounds or bool(self.changes or self.relations)
 
     def held_still(self, eps: float) -> Tensor:
         """The integer columns whose budget is below 1."""
         return self.integers & (eps * self.units * (1 + 1e-9) < 1)
+
+    def widened(self, values: Tensor) -> Tensor:
+        """Values per numeric column as values per encoded value."""
+        return nn.functional.pad(values.float(), (0, self.width - self.count))
+
+    def whole_steps(self, numbers: Tensor, eps: float | Tensor) -> tuple[Tensor, Tensor]:
+        """The least and the greatest whole move of each cell, within its budget, range and direction."""
+        budgets = (eps * self.units * (1 + (1e-6 if isinstance(eps, Tensor) else 1e-9))).floor()
+        down, up = (
+            room.nan_to_num(0).clamp(min=0).floor().minimum(budgets)
+            for room in (numbers - self.lows, self.highs - numbers)
+        )
+        return -down * ~self.rises_only[: self.count], up * ~self.falls_only[: self.count]
+
+    def category_moves(self, before: Tensor, after: Tensor) -> Tensor:
+        """The δ that turns the changeable categories from the codes `before` into those `after`."""
+        delta = torch.zeros(len(before), self.width, device=before.device)
+        for codes, sign in ((after, 1.0), (before, -1.0)) if self.changes else ():
+            delta.scatter_add_(1, self.slots[:, 0] + codes.clamp(min=0), sign * (codes >= 0))
+        return delta
 
     def moved_numbers(self, numbers: Tensor, delta: Tensor, eps: float | Tensor) -> Tensor:
         """The numeric cells after δ, in float64 and in their own units, with every rule holding exactly."""
@@ -147,5 +169,17 @@ class Rules(nn.Module):
         """The category codes after a projected δ."""
         if not self.changes:
             return codes
-        chosen = (origin + delta)[:, self.slots].masked_fill(~self.real_slots, -1).argmax(2)
-        return codes.index_copy(1, self.blocks, torch.where(codes[:, self.blocks] >= 0, chosen, -1))
+        top, chosen = (origin + delta)[:, self.slots].masked_fill(~self.real_slots, -1).max(2)
+        return codes.index_copy(
+            1, self.blocks, torch.where(top > 0.5, chosen, codes[:, self.blocks].clamp(max=MISSING))
+        )
+
+
+def _chain_length(relations: list[tuple[int, int]]) -> int:
+    """The most relations that are linked through shared columns. A push takes so many passes to cross them all."""
+    linked: list[list[tuple[int, int]]] = []
+    for relation in relations:
+        touching = [group for group in linked if any({*relation} & {*other} for other in group)]
+        linked = [group for group in linked if group not in touching]
+        linked.append([relation, *(other for group in touching for other in group)])
+    return max(map(len, linked), default=0)

@@ -15,15 +15,17 @@ from pandas.api import types
 from torch import Tensor
 
 from sparring.errors import UsageError, require
-from sparring.files.cells import MAX_COLUMNS, Note
 from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
+from sparring.files.reading import Note
+from sparring.files.rows import MAX_COLUMNS
 from sparring_tabular.numbers import SIGNS
 
 MAX_CATEGORIES = 2000
 MAX_WIDTH = 20_000
 IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|index|row ?(no|number)?)$|[a-z]I[dD]$|^Unnamed: 0$")
 NO_CATEGORY = ("", "?")
+MISSING, UNSEEN = -1, -2  # The codes of a cell with no category, and with one that training did not see.
 NUMBERS_AS_TEXT = "it holds numbers written as text"
 
 
@@ -38,6 +40,7 @@ class Numeric:
     integer: bool
     gaps: bool
     unit: str = ""  # The sign that the training file wrote in its cells, such as € or %.
+    decimal: str = ""  # The decimal mark that they showed.
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,8 @@ class Schema:
                 fix = "Convert it to numbers" if reason == NUMBERS_AS_TEXT else "Name it as categorical"
                 note(f"The column {name!r} is left out: {reason}. {fix} to use it all the same.")
             elif _holds_numbers(cells) and name not in forced:
-                numeric.append(_numeric(name, cells, frame.attrs.get("units", {}).get(name, "")))
+                written = (frame.attrs.get(key, {}).get(name, "") for key in ("units", "decimals"))
+                numeric.append(_numeric(name, cells, *written))
             else:
                 coded.append(_categorical(name, cells, note))
         schema = cls(numeric, coded, list(frame.columns))
@@ -96,22 +100,19 @@ class Schema:
         return schema
 
     def read(self, frame: pd.DataFrame, note: Note) -> dict[str, Tensor]:
-        """`numbers`, float64 with NaN where missing, and `codes`, -1 where missing or unknown. Columns go by name."""
+        """`numbers`, float64 with NaN where missing, and `codes`, also MISSING or UNSEEN. Columns go by name."""
         numbers, gaps = np.empty((len(frame), len(self.numeric))), {}
         for position, column in enumerate(self.numeric):
             name = self.locate(column.name, frame)
-            unit = frame.attrs.get("units", {}).get(name)
-            require(
-                not unit or column.unit in ("", unit),
-                f"The column {name!r} is in {unit}, but the model was trained on {column.unit}. Convert it.",
-            )
             numbers[:, position] = values = _floats(column.name, frame[name])
+            _check_unit(column, frame.attrs.get("units", {}).get(name, ""), values)
             gaps[column.name] = int(np.isnan(values).sum())
         codes, unseen = np.empty((len(frame), len(self.categorical)), np.int64), {}
         for position, block in enumerate(self.categorical):
             found, names = pd.factorize(label_names(frame[self.locate(block.name, frame)]))
-            known = {folded(name): code for code, name in enumerate(block.categories)}
-            codes[:, position] = np.array([known.get(folded(name), -1) for name in names])[found]
+            known = dict.fromkeys(map(folded, NO_CATEGORY), MISSING)
+            known |= {folded(name): code for code, name in enumerate(block.categories)}
+            codes[:, position] = np.array([known.get(folded(name), UNSEEN) for name in names])[found]
             gaps[block.name] = int(names.isin(NO_CATEGORY)[found].sum())
             unseen[block.name] = int((codes[:, position] < 0).sum()) - gaps[block.name]
         for counts, what in (
@@ -179,7 +180,26 @@ def _floats(name: str, cells: pd.Series) -> np.ndarray:
     return values
 
 
-def _numeric(name: str, cells: pd.Series, unit: str) -> Numeric:
+def _check_unit(column: Numeric, unit: str, values: np.ndarray) -> None:
+    require(
+        "" in (unit, column.unit) or unit == column.unit,
+        f"The column {column.name!r} is in {unit}, but the model was trained on {column.unit}. Convert it.",
+    )
+    if (unit == "%") == (column.unit == "%"):
+        return
+    # With the sign in one file only, 4 could be 4% or 400%. The training rows say which is likelier.
+    values = values[~np.isnan(values)]
+    other = values * (100 if unit == "%" else 0.01)
+    if ((values < column.low) | (values > column.high)).any():
+        require(
+            np.abs(values - column.mean).mean() <= np.abs(other - column.mean).mean(),
+            f"The column {column.name!r} has {'a' if unit else 'no'} % sign here, and had {'none' if unit else 'one'} "
+            f"in training, so its values are a hundred times too {'small' if unit else 'large'}: 4% is read as 0.04. "
+            "Write them as the training file did.",
+        )
+
+
+def _numeric(name: str, cells: pd.Series, unit: str, decimal: str) -> Numeric:
     values = _floats(name, cells)
     present = values[~np.isnan(values)]
     gaps = len(present) < len(values)
@@ -196,6 +216,7 @@ def _numeric(name: str, cells: pd.Series, unit: str) -> Numeric:
         integer,
         gaps,
         unit,
+        decimal,
     )
 
 

@@ -57,6 +57,8 @@ class TableSettings(FileLayout, Settings):
     """Columns that the attacker can only lower."""
     category_changes: int | None = None
     """How many categorical cells of a row the attacker can change. None means 0, or what --threat says."""
+    new_categories: bool = False
+    """A category change may also type a category that training never saw, blank a cell, or fill a blank one."""
     relations: tuple[str, ...] = ()
     """Relations between two columns that every row keeps, each in quotes: "paid <= billed"."""
     attacked_class: str | None = None

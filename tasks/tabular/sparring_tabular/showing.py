@@ -7,12 +7,11 @@ from sparring.reports.charts import percent_axis
 from sparring.reports.exhibits import ROBUST, Exhibit, figure, png_of
 from sparring_tabular.adapter import RowAdapter
 from sparring_tabular.schema import Schema
-from sparring_tabular.threat import ends_of
 
 SHOWN_ROWS, SHOWN_CELLS, SHOWN_COLUMNS = 8, 6, 20
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
 
 
@@ -22,13 +21,16 @@ def describe(adapter: RowAdapter, schema: Schema, eps: float) -> list[str]:
     budgets = dict(zip(names, (eps * rules.units).tolist(), strict=True))
     whole = [name for name, integer in zip(names, rules.integers, strict=True) if integer and threat.can_move(name)]
     moving = [name for name in names if threat.can_move(name) and name not in threat.budgets]
-    ranges = ["{} from {:g} to {:g}".format(name, *ends_of(ends)) for name, ends in threat.ranges.items()]
+    spans = zip(names, rules.lows.tolist(), rules.highs.tolist(), strict=True)
+    ranges = {name: f"{name} from {low:g} to {high:g}" for name, low, high in spans if threat.can_move(name)}
+    seen = sorted((name for name in ranges if name not in threat.ranges), key=lambda name: name not in threat.budgets)
     lists = {
         "Budgets of their own": [f"{name} by {budgets[name]:.6g}" for name, amount in threat.budgets.items() if amount],
         "Immutable": [name for name in schema.used if not threat.can_move(name)],
         "Whole numbers": [] if threat.move_one_hot else whole,
         "Of those, held still by a budget below 1": adapter.held_still(schema, eps),
-        "Ranges": ranges,
+        "Stated ranges": [ranges[name] for name in ranges if name in threat.ranges],
+        "Ranges taken from the training rows": [] if threat.move_one_hot else [ranges[name] for name in seen],
         "May only rise": list(threat.increase_only),
         "May only fall": list(threat.decrease_only),
         "Kept true": list(threat.relations),
@@ -40,12 +42,17 @@ def describe(adapter: RowAdapter, schema: Schema, eps: float) -> list[str]:
         by_eps = f"The attacker moves {len(moving)} numeric column(s) by ε standard deviations, within their ranges."
         lines = [by_eps] if moving else []
         if schema.categorical:
+            into = (
+                "to any category, a new one or a blank"
+                if threat.new_categories
+                else "but only to a category seen in training, and never to or from a blank"
+            )
             lines.append(
-                f"Up to {threat.category_changes} categorical cell(s) may change."
+                f"Up to {threat.category_changes} categorical cell(s) may change, {into}."
                 if threat.category_changes
                 else "Categories do not change."
             )
-    return lines + [f"{title}: {_listed(items)}." for title, items in lists.items() if items]
+    return lines + [f"{title}: {listed(items)}." for title, items in lists.items() if items]
 
 
 def attacked_rows(siege: Siege, adapter: RowAdapter, schema: Schema, classes: list[str]) -> list[Exhibit]:
@@ -84,7 +91,7 @@ def attacked_rows(siege: Siege, adapter: RowAdapter, schema: Schema, classes: li
     def change(row: int, at: int) -> str:
         if at < count:
             return f"{schema.used[at]}: {before['numbers'][row, at]:.7g} → {numbers[row, at]:.7g}"
-        names = schema.categorical[at - count].categories
+        names = [*schema.categorical[at - count].categories, "(new)", "(blank)"]  # The codes -2 and -1.
         return f"{schema.used[at]}: {names[before['codes'][row, at - count]]} → {names[codes[row, at - count]]}"
 
     rows = []

@@ -24,6 +24,8 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
     from sparring.adversary import PGD
     from sparring.evaluation.judge import Judge
     from sparring.examples import at_most
+    from sparring.files.reading import Readings
+    from sparring.task import open_task
     from sparring.training.processes import Processes
 
     path, processes = run.folder / "twelve-attacks.json", Processes.launched(device)
@@ -31,7 +33,7 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
         lambda: path.exists() and path.stat().st_mtime >= (run.folder / "model").stat().st_mtime
     ):
         settings = run.settings
-        task = settings.task_class()(settings, saved=run.model_folder())
+        task = open_task(settings, Readings(run.config), saved=run.model_folder())
         test, adapter = (
             at_most(task.tests["test"], settings.test_size, settings.data_seed),
             task.adapter.to(processes.device),

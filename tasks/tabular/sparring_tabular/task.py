@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sparring import console
 from sparring.errors import UsageError, require
 from sparring.evaluation.siege import Siege
+from sparring.evaluation.warnings import Caveat
+from sparring.examples import Examples
 from sparring.files.labels import class_numbers_of, classes_in
 from sparring.files.layout import FileLayout
 from sparring.files.predictions import prediction_table
@@ -23,6 +25,7 @@ from sparring.task import Task, own_test_rows, training_rows
 from sparring.training.plan import parameters_of, planned_method
 from sparring_tabular import showing
 from sparring_tabular.adapter import RowAdapter, Rows, build_network
+from sparring_tabular.caveats import threat_caveats
 from sparring_tabular.data import Label, Labelled, open_data, read_like
 from sparring_tabular.estimator import SHARED, AdversarialClassifier, balanced_weights, positive_class
 from sparring_tabular.rules import Rules
@@ -55,7 +58,7 @@ class TableTask(Task[TableSettings]):
     def _open_all(self, fitted: AdversarialClassifier | None) -> None:
         settings, note = self.settings, self.notes.append
         threat = threat_of(settings) if fitted is None else fitted.threat_
-        (frame, names), test = open_data(settings, note)
+        (frame, names), test = open_data(settings, note, self.readings)
         self.label = Label(str(names.name), frame.attrs.get("label_position", frame.shape[1]))
         classes = classes_in(names, note) if fitted is None else fitted.class_names_
         labels = class_numbers_of(names, classes)
@@ -87,7 +90,10 @@ class TableTask(Task[TableSettings]):
 
     def _own_test(self) -> Labelled:
         path = Path(str(self.settings.test_data))
-        return read_like(self.schema, self.label, path, self.settings, self.notes.append, labelled=True)
+        reading, note = self.readings.of("test_data", path), self.notes.append
+        return read_like(
+            self.schema, self.label, path, self.settings, note, labelled=True, reading=reading, classes=self.classes
+        )
 
     def _test_on(self, test: Labelled) -> None:
         cells = self.schema.read(test[0], lambda text: self.notes.append(f"In the test data, {text}"))
@@ -101,6 +107,9 @@ class TableTask(Task[TableSettings]):
 
     def threat(self, eps: float) -> list[str]:
         return showing.describe(self.adapter, self.schema, eps)
+
+    def caveats(self, examples: Examples, robust: Tensor) -> list[Caveat]:
+        return threat_caveats(self.adapter, self.schema, self.settings.eps, examples, robust)
 
     def exhibits(self, siege: Siege) -> list[Exhibit]:
         return showing.attacked_rows(siege, self.adapter, self.schema, self.classes)
@@ -123,6 +132,11 @@ class TableTask(Task[TableSettings]):
         }
         write_json(folder / "model.json", card)
         save_state(folder / "model.safetensors", self.adapter.model.state_dict())
+
+    @classmethod
+    def check_saved(cls, folder: Path) -> None:
+        read_json(folder / "model.json")
+        super().check_saved(folder)
 
     @classmethod
     def load(cls, folder: Path, model: nn.Module | None) -> AdversarialClassifier:
@@ -180,4 +194,5 @@ def threat_of(settings: TableSettings) -> ThreatModel:
         name: getattr(settings, name) for name in (*COLUMN_LISTS, "relations", "category_changes", "attacked_class")
     }
     base = ThreatModel() if settings.threat is None else ThreatModel.read(settings.threat)
-    return base.plus(**same, budgets=budgets, ranges=ranges, move_one_hot=settings.move_one_hot or None)
+    switches = {name: getattr(settings, name) or None for name in ("move_one_hot", "new_categories")}
+    return base.plus(**same, **switches, budgets=budgets, ranges=ranges)

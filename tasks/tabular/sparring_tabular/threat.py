@@ -22,7 +22,9 @@ COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_o
 
 @dataclass(frozen=True, kw_only=True)
 class ThreatModel:
-    """By default every numeric column moves by ε standard deviations, within the range seen in training; integer
+    """What an attacker can do to a row.
+
+    By default every numeric column moves by ε standard deviations, within the range seen in training; integer
     columns stay whole, and categories and missing cells stay as they are.
 
     Args:
@@ -34,6 +36,7 @@ class ThreatModel:
         increase_only: columns that can only rise.
         decrease_only: columns that can only fall.
         category_changes: how many categorical cells of a row can change, each to any category seen in training.
+        new_categories: such a change may also type a category that training never saw, blank a cell, or fill one.
         relations: such as "paid <= billed". A row that already breaks one may not break it by more.
         attacked_class: the only class whose rows are attacked.
         move_one_hot: the A3T paper's attacker, who moves every encoded value with no regard for validity.
@@ -50,6 +53,7 @@ class ThreatModel:
     relations: Sequence[str] = ()
     attacked_class: Any = None
     move_one_hot: bool = False
+    new_categories: bool = False
 
     def __post_init__(self) -> None:
         for name in (*COLUMN_LISTS, "relations"):
@@ -68,6 +72,8 @@ class ThreatModel:
                 raise UsageError(f"The range of {column!r} must be [low, high], not {ends!r}.")
             low, high = ends_of(ends)
             require(low <= high, f"The range of {column!r} is empty: {low:g} is above {high:g}.")
+        for name in ("move_one_hot", "new_categories"):
+            require(getattr(self, name) in (True, False), f"{name} is true or false, not {getattr(self, name)!r}.")
         changes = self.category_changes
         require(
             isinstance(changes, Integral) and changes >= 0, f"category_changes must be a whole number, not {changes!r}."
@@ -143,6 +149,7 @@ class ThreatModel:
             ],
             attacked_class=None if self.attacked_class is None else _class_named(self.attacked_class, classes),
             move_one_hot=self.move_one_hot,
+            new_categories=self.new_categories,
         )
         threat._check(schema, eps)
         return threat
@@ -176,6 +183,10 @@ class ThreatModel:
         require(
             not self.category_changes or any(self.can_move(column.name) for column in schema.categorical),
             "The threat model contradicts itself: category_changes is set, but no categorical column can change.",
+        )
+        require(
+            self.category_changes or not self.new_categories,
+            "The threat model contradicts itself: new_categories is set, but category_changes is 0.",
         )
         for name in sorted({*self.mutable} & {column.name for column in schema.categorical}):
             require(

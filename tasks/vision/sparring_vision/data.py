@@ -1,6 +1,8 @@
 """Named image sets and folders, as labels at once and pixels on demand, so that a subset is cheap."""
 
 import io
+import shutil
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +14,11 @@ from torch import Tensor
 
 from sparring.errors import UsageError, unknown
 from sparring.examples import Examples, TensorExamples
+from sparring.files.reading import Note, Readings
 from sparring.files.sources import downloading, hub_split, local_copy
 from sparring.task import own_test_rows
 from sparring_vision import folders
-from sparring_vision.models import is_timm
+from sparring_vision.models import is_timm, timm_side
 from sparring_vision.settings import VisionSettings
 
 DIGITS = [str(digit) for digit in range(10)]
@@ -24,6 +27,7 @@ HUB = {  # Repository, configuration, image column, classes.
     "cifar10": ("uoft-cs/cifar10", None, "img", CIFAR10),
     "svhn": ("ufldl-stanford/svhn", "cropped_digits", "image", DIGITS),
 }
+IMAGENETTE_IMAGES = 9469 + 3925
 IMAGENETTE = {
     "n01440764": "tench", "n02102040": "English springer", "n02979186": "cassette player", "n03000684": "chain saw",
     "n03028079": "church", "n03394916": "French horn", "n03417042": "garbage truck", "n03425413": "gas pump",
@@ -51,31 +55,42 @@ class ImageData:
     shape: tuple[int, ...]
 
 
-def open_data(settings: VisionSettings, note: folders.Note, shape: Sequence[int] | None = None) -> ImageData:
+def open_data(
+    settings: VisionSettings, note: Note, shape: Sequence[int] | None = None, readings: Readings | None = None
+) -> ImageData:
     """`shape` is that of a model that already exists."""
     test: Source | None = None
+    readings = readings or Readings()
+
+    def class_files(folder: Path, classes: Sequence[str] | None = None) -> tuple[list[Path], Tensor, list[str]]:
+        found = folders.class_files(folder, note, classes)
+        folders.check_images(found[0], note, lenient=readings.lenient)
+        return found
+
     if settings.data in (*HUB, "digits"):
         if settings.image_size is not None:
             raise UsageError(f"{settings.data} has one size, and --image-size is for folders of images. Drop it.")
         train, test, classes, shape = _digits() if settings.data == "digits" else _from_hub(settings.data)
     else:
         train_folder, test_folder = folders.split_folders(_root(settings.data), note)
-        paths, labels, classes = folders.class_files(train_folder, note)
-        shape = shape or _shape_for(paths, settings, note)
+        paths, labels, classes = class_files(train_folder)
+        shape = shape or _shape_for(paths, settings, note, readings)
         train = _from_files(paths, labels, shape)
         if test_folder is not None and settings.test_data is None:
-            test = _from_files(*folders.class_files(test_folder, note, classes)[:2], shape)
+            test = _from_files(*class_files(test_folder, classes)[:2], shape)
     if settings.test_data is not None:
-        test = _from_files(*folders.class_files(Path(settings.test_data), note, classes)[:2], shape)
+        test = _from_files(*class_files(Path(settings.test_data), classes)[:2], shape)
     elif test is None:
         train, test = map(train.only, own_test_rows(train.labels, settings))
     return ImageData(train, test, [IMAGENETTE.get(name, name) for name in classes], tuple(shape))
 
 
-def open_test(folder: Path, classes: Sequence[str], shape: Sequence[int], note: folders.Note) -> Source:
+def open_test(folder: Path, classes: Sequence[str], shape: Sequence[int], note: Note, lenient: bool) -> Source:
     """A folder of test images, numbered by the classes of a model that already exists."""
     codes = {name: code for code, name in IMAGENETTE.items() if (folder / code).is_dir()}
-    return _from_files(*folders.class_files(folder, note, [codes.get(name, name) for name in classes])[:2], shape)
+    paths, labels, _ = folders.class_files(folder, note, [codes.get(name, name) for name in classes])
+    folders.check_images(paths, note, lenient=lenient)
+    return _from_files(paths, labels, shape)
 
 
 def _root(data: str) -> Path:
@@ -94,16 +109,23 @@ def _download_imagenette() -> Path:
     from torchvision.datasets import Imagenette
 
     cache = Path(torch.hub.get_dir()) / "datasets"
-    if not (cache / "imagenette2-320").is_dir():
-        with downloading("imagenette", "fast.ai, through torchvision", "imagenette/train and imagenette/val"):
-            Imagenette(cache, size="320px", download=True)
-    return cache / "imagenette2-320"
+    folder = cache / "imagenette2-320"
+    if sum(1 for _ in folder.glob("*/*/*.JPEG")) < IMAGENETTE_IMAGES:  # Absent, or its extraction was cut short.
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as fresh:
+            with downloading("imagenette", "fast.ai, through torchvision", "imagenette/train and imagenette/val"):
+                Imagenette(fresh, size="320px", download=True)
+            shutil.copytree(Path(fresh, folder.name), folder, dirs_exist_ok=True)
+    return folder
 
 
-def _shape_for(paths: list[Path], settings: VisionSettings, note: folders.Note) -> tuple[int, ...]:
-    if settings.image_size is None and (size := folders.common_size(paths)) and max(size) <= 224:
+def _shape_for(paths: list[Path], settings: VisionSettings, note: Note, readings: Readings) -> tuple[int, ...]:
+    if readings.image_side is None:
+        own = timm_side(settings.model) if is_timm(settings.model) and not readings.lenient else 224
+        readings.image_side = max(224, own)
+    if settings.image_size is None and (size := folders.common_size(paths)) and max(size) <= readings.image_side:
         return 3, *size
-    side = settings.image_size or (224 if is_timm(settings.model) else 64)
+    side = settings.image_size or (readings.image_side if is_timm(settings.model) else 64)
     note(f"Images are scaled and centre-cropped to {side} × {side} pixels; see --image-size.")
     return 3, side, side
 
@@ -127,7 +149,7 @@ def _from_hub(name: str) -> tuple[Source, Source, list[str], tuple[int, ...]]:
     repository, config, column, classes = HUB[name]
 
     def source(split: str) -> Source:
-        table = hub_split(repository, config, split, name)
+        table = hub_split(repository, config, split, name, alone=name == "svhn")
         labels = torch.tensor(table["label"].to_numpy()).long()
 
         def read(rows: Tensor) -> Examples:

@@ -1,10 +1,12 @@
 """Images as people keep them: class folders, mixed sizes, formats and colour modes, and stray files."""
 
+import os
 import re
+import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +18,16 @@ from sparring import console
 from sparring.errors import UsageError, first_line, require
 from sparring.examples import Examples, TensorExamples, checksum, digests_of
 from sparring.files.names import folded
+from sparring.files.reading import Note
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
 MAX_PIXELS = 150_000_000
+MAX_DECODED_PIXELS = 50_000_000  # For formats that, unlike JPEG, cannot be decoded at a fraction of their size.
+LARGE_PIXELS = 12_000_000  # Larger images are decoded one at a time, which bounds the memory.
 MEMORY_BYTES = 1 << 30  # Decoded images beyond this stream from disk.
 CHUNK = 256
 SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?=(set|data)?(?![a-z]))")
-Note = Callable[[str], None]
+_one_at_a_time = threading.Lock()
 
 
 def _visible(path: Path) -> bool:
@@ -35,7 +40,18 @@ def _natural(path: Path) -> list[str | int]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted((path for path in folder.iterdir() if path.is_dir() and _visible(path)), key=_natural)
+    found = sorted((path for path in folder.iterdir() if path.is_dir() and _visible(path)), key=_natural)
+    for link in (path for path in found if path.is_symlink()):
+        require(
+            not any(above.resolve().is_relative_to(link.resolve()) for above in link.absolute().parents),
+            f"{link} is a link to a folder above it, which makes a loop. Remove the link.",
+        )
+    return found
+
+
+def readable_name(name: str) -> str:
+    """A file's name as text, with escapes for any bytes that are not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def image_files(folder: Path, strays: list[Path]) -> list[Path]:
@@ -48,7 +64,7 @@ def image_files(folder: Path, strays: list[Path]) -> list[Path]:
 
 def note_strays(strays: list[Path], note: Note) -> None:
     if strays:
-        names = ", ".join(path.name for path in strays[:3])
+        names = ", ".join(readable_name(path.name) for path in strays[:3])
         note(f"Left out {len(strays):,} file(s) that are not images in a known format, or in no class: {names}.")
 
 
@@ -92,7 +108,7 @@ def class_files(folder: Path, note: Note, classes: Sequence[str] | None = None) 
     """The images, their class numbers, and the class names: the subfolders', unless `classes` fixes them."""
     require(folder.is_dir(), f"There is no folder {folder}. Give one with a subfolder of images for each class.")
     strays = [path for path in folder.iterdir() if path.is_file() and _visible(path)]
-    found = {below.name: image_files(below, strays) for below in subfolders(folder)}
+    found = {readable_name(below.name): image_files(below, strays) for below in subfolders(folder)}
     if empty := [name for name, files in found.items() if not files]:
         note(f"Left out folder(s) with no images: {', '.join(empty)}.")
     found = {name: files for name, files in found.items() if files}
@@ -124,6 +140,31 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise UsageError(f"{path} cannot be read as an image ({first_line(error)}). Replace or remove it.") from error
 
 
+def check_images(paths: Sequence[Path], note: Note, *, lenient: bool = False) -> None:
+    """From the files' headers, refuse what would be slow to decode. Note 16-bit images that will come out dark."""
+    deep = []
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        for path in paths:
+            with _opened(path) as image:
+                if (
+                    image.width * image.height > MAX_DECODED_PIXELS
+                    and image.format not in ("JPEG", "MPO")
+                    and not lenient
+                ):
+                    raise UsageError(
+                        f"{path} has {image.width * image.height:,} pixels; the limit is {MAX_DECODED_PIXELS:,}, or "
+                        f"{MAX_PIXELS:,} for JPEG. Scale it down."
+                    )
+                raw = str([tile[3] for tile in getattr(image, "tile", None) or ()])
+                if image.mode.startswith("I") or ";16" in raw:
+                    deep.append(path)
+    if deep and (peak := int(read_images(deep[:: max(1, len(deep) // 32)], (3, 64, 64)).max())) <= 64:
+        note(
+            f"{len(deep):,} image(s), such as {readable_name(deep[0].name)}, have 16 bits and use few of them, as "
+            f"12-bit data does: they peak near {peak}/255. That makes ε large for them. Stretch them to the full range."
+        )
+
+
 def common_size(paths: Sequence[Path]) -> tuple[int, int] | None:
     """The (height, width) that all the images have, if there is one."""
     sizes = set()
@@ -142,18 +183,25 @@ def read_image(path: Path, shape: Sequence[int]) -> np.ndarray:
     channels, height, width = shape
     with _opened(path) as opened:
         opened.draft(None, (2 * max(height, width),) * 2)  # A JPEG can be decoded at a fraction of its size.
-        image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
-            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-        elif image.mode == "F":
-            values = np.asarray(image)
-            image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB")
-        if image.size != (width, height):
-            image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
-        return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
+        with _one_at_a_time if opened.width * opened.height > LARGE_PIXELS else nullcontext():
+            pixels = _pixels(opened, channels, height, width)
+            opened.close()
+        return pixels
+
+
+def _pixels(opened: Image.Image, channels: int, height: int, width: int) -> np.ndarray:
+    image = ImageOps.exif_transpose(opened)
+    if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
+        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    elif image.mode == "F":
+        values = np.asarray(image)
+        image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if channels == 1 else "RGB")
+    if image.size != (width, height):
+        image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+    return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
 
 
 def read_images(paths: Sequence[Path], shape: Sequence[int]) -> Tensor:

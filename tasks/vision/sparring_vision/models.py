@@ -45,6 +45,18 @@ def is_timm(name: str) -> bool:
     return name not in BUILT_IN and not name.startswith("wrn-") and ":" not in name
 
 
+def timm_side(name: str) -> int:
+    """The side of the images that a timm model was made for; 224 if that is not known."""
+    if not find_spec("timm"):
+        return 224
+    import timm
+
+    try:
+        return timm.get_pretrained_cfg(name.removeprefix("timm/")).input_size[-1]
+    except (AttributeError, RuntimeError):  # Building the model will name the mistake.
+        return 224
+
+
 def build_model(
     name: str, *, classes: int | Sequence[str], shape: Sequence[int] = (3, 32, 32), pretrained: bool | None = None
 ) -> ImageClassifier:
@@ -58,7 +70,7 @@ def build_model(
     """
     names = [str(number) for number in range(classes)] if isinstance(classes, int) else classes
     if is_timm(name):
-        return _from_timm(name, names, shape, "." in name if pretrained is None else pretrained)
+        return _from_timm(name.removeprefix("timm/"), names, shape, "." in name if pretrained is None else pretrained)
     require(not pretrained, f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
     if name == "small-cnn":
         network = networks.small_cnn(shape[0], len(names), min(shape[1:]))

@@ -67,7 +67,7 @@ class VisionSettings(Settings):
     """Start a timm model from its published weights. None does so if the name has a tag, as in resnet18.a1_in1k."""
     image_size: int | None = None
     """The side, in pixels, to which a folder's images are scaled and cropped. None keeps a common size up to 224, and
-    otherwise means 224 for timm models and 64 for others."""
+    otherwise means 64, or for a timm model 224. One made for larger images has its own size in place of 224."""
     augment: Augmentation = "auto"
     """Data augmentation. auto means flip-crop, or none for svhn and digits."""
     flip: bool | None = None

@@ -1,5 +1,6 @@
 """Images as a task."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from sparring.files.layout import FileLayout
 from sparring.networks import own_network
 from sparring.reports.exhibits import Exhibit
 from sparring.runs.driver import Driver
+from sparring.runs.storage import read_json
 from sparring.task import Task, training_rows
 from sparring.training.augmenter import Augmenter
 from sparring_vision import folders
@@ -35,10 +37,12 @@ class VisionTask(Task[VisionSettings]):
         opened = None if saved is None else load_model(saved, model)
         if opened is not None and settings.test_data is not None:
             self.classifier, self.classes, self.adapter = opened, list(opened.classes), image_adapter(opened)
-            test = open_test(Path(settings.test_data), self.classes, opened.shape, self.notes.append)
+            test = open_test(
+                Path(settings.test_data), self.classes, opened.shape, self.notes.append, self.readings.lenient
+            )
             self.tests = {"test": test.whole()}
             return
-        data = open_data(settings, self.notes.append, None if opened is None else opened.shape)
+        data = open_data(settings, self.notes.append, None if opened is None else opened.shape, self.readings)
         self.classes = data.classes
         check_budget(settings.eps, settings.norm, (0, 1), torch.Size(data.shape).numel())
         if model is None and ":" in settings.model and saved is None:
@@ -72,6 +76,15 @@ class VisionTask(Task[VisionSettings]):
         save_model(self.classifier, folder)
 
     @classmethod
+    def without_downloads(cls, settings: VisionSettings, saved: Path) -> VisionSettings:
+        return replace(settings, pretrained=False, augment="none", aroid_affinity_model=None, aroid_policies=None)
+
+    @classmethod
+    def check_saved(cls, folder: Path) -> None:
+        read_json(folder / "model.json")
+        super().check_saved(folder)
+
+    @classmethod
     def load(cls, folder: Path, model: nn.Module | None) -> ImageClassifier:
         return load_model(folder, model)
 
@@ -83,6 +96,7 @@ class VisionTask(Task[VisionSettings]):
         paths = folders.image_files(source, strays) if source.is_dir() else [source]
         folders.note_strays(strays, lambda text: console.say(f"Note: {text}"))
         require(paths, f"{source} holds no images.")
+        folders.check_images(paths, lambda text: console.say(f"Note: {text}"))
         adapter, logits = image_adapter(classifier), []
         with torch.no_grad(), console.progress("Predicting", len(paths)) as advance:
             for start in range(0, len(paths), 64):
@@ -90,9 +104,8 @@ class VisionTask(Task[VisionSettings]):
                 logits.append(adapter(Batch({"x": images}, torch.empty(len(images)))))
                 advance(len(images))
         table = prediction_table(torch.cat(logits).softmax(1).numpy(), classifier.classes)
-        table.insert(
-            0, "file", [path.relative_to(source).as_posix() if source.is_dir() else path.name for path in paths]
-        )
+        names = [path.relative_to(source).as_posix() if source.is_dir() else path.name for path in paths]
+        table.insert(0, "file", list(map(folders.readable_name, names)))
         return table
 
 
@@ -101,8 +114,9 @@ def image_adapter(classifier: ImageClassifier) -> TensorAdapter:
     adapter = TensorAdapter(classifier, (0, 1))
     try:
         outputs = adapter.inspect(torch.full((2, *classifier.shape), 0.5, device=adapter.device))
-    except (RuntimeError, AssertionError) as error:
-        raise UsageError(f"The model does not take images of shape {classifier.shape}: {first_line(error)}.") from error
+    except UsageError as error:
+        cause = first_line(error.__cause__ or error)
+        raise UsageError(f"The model does not take images of shape {classifier.shape}: {cause}.") from error
     count = len(classifier.classes)
     require(
         outputs == count, f"The model gives {outputs} logits, and the data has {count} classes. Change its last layer."

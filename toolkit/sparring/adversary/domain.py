@@ -1,5 +1,6 @@
 """Where a batch starts, and which parts of it may move how far."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
@@ -7,6 +8,19 @@ import torch
 from torch import Tensor
 
 from sparring.adversary.balls import BALLS, Ball, Norm
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Perturbations that cover every choice of the discrete parts of some inputs."""
+
+    chunks: Callable[[], Iterator[tuple[Tensor, Tensor]]]
+    """Yields (the example of each perturbation, the perturbations), a few thousand at a time."""
+    count: int
+    room: int
+    """The greatest count that the domain would list at once."""
+    complete: bool
+    """The inputs have no other parts that move, so these are all that the threat allows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +54,10 @@ class Domain:
         most = torch.inf if self.upper is None else (self.upper - origin).clamp(min=0)
         mask = None if self.mask is None else (self.mask != 0).to(origin)
         return BALLS[norm](origin, eps, least, most, mask, self.scale)
+
+    def choices(self, eps: float, norm: Norm, best: Tensor, gradient: Tensor) -> Choices | None:
+        """None if there are too many. The parts that move continuously follow `best` and its `gradient`."""
+        return None
 
     def select(self, rows: Tensor) -> Self:
         """The domain of some examples."""

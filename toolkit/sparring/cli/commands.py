@@ -79,7 +79,8 @@ class Report:
     runs: tyro.conf.Positional[tuple[Path, ...]]
     """One run folder, or several to compare."""
     out: Path | None = None
-    """The page to write. None means report.html in the run's folder, or comparison.html for several."""
+    """The page to write. None means report.html in the run's folder, or comparison.html for several. It may
+    replace an earlier report, and no other file."""
 
 
 @dataclass(frozen=True)
@@ -125,12 +126,14 @@ def predict(arguments: list[str]) -> None:
         flags.out.suffix.lower() == ".csv", f"Predictions are written as CSV, so --out {flags.out} should end in .csv."
     )
     require(flags.out.resolve() != flags.source.resolve(), "--out would replace the input. Choose another file.")
-    from sparring.files.predictions import check_replaceable, write_csv
+    from sparring import console
+    from sparring.files.predictions import write_csv
+    from sparring.runs.ownership import check_replaceable, is_predictions
 
-    check_replaceable(flags.out)
+    check_replaceable(flags.out, is_predictions(flags.out), "earlier predictions")
     table = sparring.predict(flags.run, flags.source, checkpoint=flags.checkpoint, layout=flags, model=flags.network())
     write_csv(table, flags.out)
-    print(f"Wrote {len(table):,} prediction(s) to {flags.out}")
+    console.say(f"Wrote {len(table):,} prediction(s) to {flags.out}")
 
 
 def report(arguments: list[str]) -> None:
@@ -147,6 +150,9 @@ def report(arguments: list[str]) -> None:
 
 def demo(arguments: list[str]) -> None:
     out = _flags(Demo, "demo", arguments).out
+    from sparring.runs.ownership import check_page
+
+    check_page(out / "report.html")
     kind = settings_class("vision")
     runs = [
         str(sparring.train(kind.preset("digits", method=method, out=out / method, resume=True)).folder)

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import inspect
+import io
 import itertools
 import os
 import signal
@@ -22,6 +23,8 @@ from sparring.settings import Settings, flag_of
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
 
+SIGPIPE = 13  # Windows has no such signal, but its pipes break too.
+
 
 @contextmanager
 def as_command() -> Iterator[None]:
@@ -32,6 +35,8 @@ def as_command() -> Iterator[None]:
         stop.number = number  # type: ignore[attr-defined]
         raise stop
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     before = signal.signal(signal.SIGTERM, terminate)
     try:
         yield
@@ -40,7 +45,7 @@ def as_command() -> Iterator[None]:
             print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         raise SystemExit(2) from None
     except BrokenPipeError:
-        raise SystemExit(128 + signal.SIGPIPE) from None
+        raise SystemExit(128 + SIGPIPE) from None
     except OSError as error:
         print(f"Error: {error}. Files that were already complete are unharmed.", file=sys.stderr)
         mistake = isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError | IsADirectoryError)

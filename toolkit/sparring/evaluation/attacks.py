@@ -6,17 +6,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from sparring.adversary.gradients import slope
 from sparring.adversary.pgd import FGSM, PGD
-from sparring.adversary.search import climb, random_search
+from sparring.adversary.search import Found, climb, random_search
 from sparring.errors import unknown
 from sparring.evaluation.reference import autoattack
 from sparring.evaluation.siege import Loss, Siege
-from sparring.methods.losses import without_label
+from sparring.methods.losses import margin, without_label
 
 TARGETS = 9
 NEAR = -0.25  # A short attack got three quarters of the way to the boundary, so a long one may get there.
 HOPELESS = -0.6  # Three steps got less than 40% of the way.
 AUDIT_SHARE = 0.05
+ENUMERATED = 1_000_000  # Candidates per batch, in a domain with whole numbers or categories.
 BRINK, RESTARTS = -0.03, 8  # So close to the boundary that another local optimum may lie beyond it.
 
 
@@ -56,6 +58,8 @@ def auto(siege: Siege) -> None:
         _climb(siege, siege.open_rows(), 10, loss=siege.tempered_cross_entropy, hopeless=HOPELESS)
     _targeted(siege)
     _brink(siege)
+    siege.check_gradients()
+    _enumerate(siege)
     _gradient_free(siege)
 
 
@@ -88,9 +92,43 @@ def _brink(siege: Siege) -> None:
     _climb(siege, rows, 30, targets=rivals, random_start=True)
 
 
+def _enumerate(siege: Siege) -> None:
+    """Try every choice of the discrete parts of an input, nearest the boundary first, while the effort lasts."""
+    rows, left, size = siege.open_rows(), ENUMERATED, 1
+    if siege.domain.continuous:
+        return
+    rows = rows[siege.score[rows].argsort(descending=True, stable=True)]
+    while len(rows) and left > 0:
+        some, rows = rows[:size], rows[size:]
+        probe, best = siege.probe(some), siege.delta[some].requires_grad_()
+        with torch.enable_grad():
+            gradient = slope(probe(best, torch.arange(len(some), device=some.device))[0], best)
+        choices = siege.domain.select(some).choices(siege.eps, siege.norm, best.detach(), gradient)
+        if choices is None:  # There are too many: for so many rows at once, or for this row.
+            if size == 1:
+                left -= ENUMERATED // 8
+            else:
+                rows, size = torch.cat([some, rows]), max(1, size // 4)
+            continue
+        found = Found.nothing(siege.domain.select(some))
+        for owners, delta in choices.chunks():
+            scores = margin(siege.adapter(siege.batch.select(some[owners]), delta), siege.labels[some[owners]])
+            top = found.score.scatter_reduce(0, owners, scores, "amax")
+            winners = (scores == top[owners]).nonzero()[:, 0]
+            last = torch.full_like(some, -1).scatter_reduce(0, owners[winners], winners, "amax")
+            found.offer((last >= 0).nonzero()[:, 0], delta[last[last >= 0]], scores[last[last >= 0]])
+        siege.record(some, found)
+        siege.exhausted[some] = choices.complete
+        left -= choices.count
+        size = max(1, min(4 * size, choices.room * len(some) // (2 * choices.count)))
+        if not choices.complete:
+            rows = rows[siege.score[rows] > HOPELESS]
+
+
 def _gradient_free(siege: Siege) -> None:
     """A short search everywhere. It goes on where it beats the gradients, which is the sign that they mislead."""
     rows, by_gradients = siege.open_rows(), siege.score.clone()
+    rows = rows[~siege.exhausted[rows]]
     start, before = None, torch.full(rows.shape, -torch.inf, device=rows.device)
     for queries in range(100), range(100, 1000), range(1000, 5000):
         if len(rows) == 0:
@@ -99,7 +137,7 @@ def _gradient_free(siege: Siege) -> None:
         found = random_search(siege.probe(rows), domain, eps=siege.eps, norm=siege.norm, queries=queries, start=start)
         score = siege.record(rows, found)
         siege.searched_out[rows] = score > 0
-        ahead = (score > by_gradients[rows] + 1e-3) | ~siege.sloped[rows]
+        ahead = (score > by_gradients[rows] + 1e-3) | ~siege.sloped[rows] | siege.misled[rows]
         close = (by_gradients[rows] > NEAR) & (not domain.continuous)
         gaining = (score > before + 1e-3) | ((score > 0).any() & domain.continuous)
         more = siege.standing[rows] & gaining & (ahead | (close & (start is None)))

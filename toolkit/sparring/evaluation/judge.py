@@ -8,11 +8,13 @@ from torch import Tensor
 
 from sparring.adapter import Adapter, Batch, eval_mode
 from sparring.adversary.balls import Norm
+from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
 from sparring.checks import check_labels
 from sparring.console import progress
 from sparring.errors import UsageError, require
 from sparring.evaluation.attacks import Attack, attack_named, deepen
+from sparring.evaluation.randomness import unsteady_rows
 from sparring.evaluation.siege import Siege
 from sparring.examples import Examples
 from sparring.training.hardware import full_precision
@@ -37,8 +39,10 @@ class Verdicts:
     standing: Tensor  # After each attack in turn, [examples, attacks].
     movable: Tensor  # The threat model allows some change.
     flat: Tensor  # Attacked by gradients, all of which were zero.
+    misled: Tensor  # Withstood the gradient attacks, with a gradient that finite differences contradict.
+    saturated: Tensor  # Withstood them, and they ended on a plateau.
     searched_out: Tensor  # Broken by the gradient-free search alone, in a continuous domain.
-    unsteady: Tensor  # A second clean pass, in a smaller batch, gave other logits.
+    unsteady: Tensor  # Another clean pass gave other logits.
     curve: Tensor  # Standing at each budget of the curve, [examples, budgets].
     attacks: tuple[str, ...] = ()
     classes: int = 0
@@ -86,7 +90,7 @@ class Judge:
 
     def batches(self, adapter: Adapter, batches: Iterable[Batch], advance: Callable[[int], None]) -> list[Verdicts]:
         parts = []
-        with eval_mode(adapter), torch.no_grad():
+        with autograd_on(), eval_mode(adapter), torch.no_grad():
             for batch in batches:
                 assert batch.index is not None
                 device = batch.labels.device
@@ -139,9 +143,9 @@ class Judge:
             self.keep(siege)
         unsteady = torch.zeros_like(attacked)
         if names and names != ["validation"]:
-            some = slice(max(2, len(batch) // 2))
-            change = (adapter(batch.select(some)) - clean[some]).nan_to_num(0, 0, 0).abs().amax(1)
-            unsteady[some] = change > 1e-3 * siege.spread[some] + 1e-5 * (1 + clean[some].abs().amax(1))
+            unsteady = unsteady_rows(adapter, batch, clean, thoroughly=bool((batch.index == 0).any()))
+            if "auto" not in names:
+                siege.check_gradients()
         columns = {
             "index": batch.index,
             "labels": batch.labels,
@@ -152,6 +156,8 @@ class Judge:
             "standing": torch.stack(standing, dim=1)[:, 1:],
             "movable": siege.movable,
             "flat": attacked & ~siege.sloped & bool({"auto", "pgd", "fgsm"} & set(names)),
+            "misled": siege.misled,
+            "saturated": siege.saturated,
             "searched_out": siege.searched_out & siege.domain.continuous,
             "unsteady": unsteady,
             "curve": self._curve(siege),

@@ -12,7 +12,8 @@ from sparring.evaluation.siege import Siege
 
 
 def check_autoattack(adapter: Adapter, batch: Batch, classes: int) -> None:
-    images = isinstance(adapter, TensorAdapter) and batch.inputs["x"].ndim == 4 and adapter.bounds == (0, 1)
+    bounds = adapter.bounds if isinstance(adapter, TensorAdapter) and adapter.scale is None else None
+    images = bounds and not isinstance(bounds[0], Tensor) and bounds == (0, 1) and batch.inputs["x"].ndim == 4
     require(images, "AutoAttack takes only images with bounds (0, 1). The attack 'auto' takes any input.")
     require(classes >= 4, f"AutoAttack needs four classes or more, not {classes}. The attack 'auto' takes any number.")
     require(find_spec("pyautoattack"), "AutoAttack is an extra: pip install pyautoattack, or use the attack 'auto'.")

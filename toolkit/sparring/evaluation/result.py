@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sparring.console import printable
 from sparring.evaluation.judge import Judge, Verdicts
 from sparring.evaluation.warnings import Caveat, caveats
 from sparring.settings import format_amount
@@ -55,7 +56,7 @@ class Evaluation:
         return figures | {"warnings": [asdict(warning) for warning in self.warnings]}
 
     def __str__(self) -> str:
-        return describe(self.to_dict())
+        return printable(describe(self.to_dict()))
 
 
 def describe(figures: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sparring.adapter import Adapter, Batch
 from sparring.adversary.balls import Norm
+from sparring.adversary.gradient_check import check_gradients, on_a_plateau
 from sparring.adversary.search import Found, Probe
 from sparring.methods.losses import at_label, cross_entropy, margin
 
@@ -29,6 +30,9 @@ class Siege:
         self.score = margin(clean, self.labels) / self.gap
         self.goal = 0.0  # The score at which `pgd` and `fgsm` stop.
         self.sloped = torch.zeros_like(self.standing)  # Some gradient was not zero.
+        self.misled = torch.zeros_like(self.standing)  # The gradient failed its check.
+        self.saturated = torch.zeros_like(self.standing)  # The gradient attacks ended on a plateau.
+        self.exhausted = torch.zeros_like(self.standing)  # Every allowed input was tried.
         self.searched_out = torch.zeros_like(self.standing)  # Broken by the gradient-free search alone.
 
     def open_rows(self) -> Tensor:
@@ -63,6 +67,24 @@ class Siege:
             return aimed, torch.where(lead > 0, score, aimed.detach().clamp(max=0))
 
         return probe
+
+    def check_gradients(self) -> None:
+        """Find the unbroken examples on which gradients cannot be trusted."""
+        if len(rows := self.open_rows()) == 0:
+            return
+        batch, domain = self.batch.select(rows), self.domain.select(rows)
+        self.misled[rows] = check_gradients(
+            lambda delta, some: self.adapter(batch.select(some), delta), domain, eps=self.eps, norm=self.norm
+        ).wrong
+        if domain.continuous and len(rows := rows[self.score[rows] > -0.5]):
+            probe, everyone = self.probe(rows), torch.arange(len(rows), device=rows.device)
+            self.saturated[rows] = on_a_plateau(
+                lambda delta: probe(delta, everyone)[0],
+                self.domain.select(rows),
+                self.delta[rows],
+                eps=self.eps,
+                norm=self.norm,
+            )
 
     @torch.no_grad()
     def record(self, rows: Tensor, found: Found) -> Tensor:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from sparring.settings import format_amount
+
 if TYPE_CHECKING:
     from sparring.evaluation.judge import Verdicts
 
@@ -31,7 +33,7 @@ def is_collapsed(predictions: Tensor, labels: Tensor) -> bool:
 
 def caveats(verdicts: "Verdicts", names: list[str], eps: float) -> list[Caveat]:
     found, count = [], len(verdicts.labels)
-    correct = int((verdicts.clean == verdicts.labels).sum())
+    movable = int(verdicts.movable.sum())
     if collapsed := is_collapsed(verdicts.clean, verdicts.labels):
         favourite, majority = int(verdicts.clean.mode().values), verdicts.labels.bincount().max().item() / count
         share = (verdicts.clean == favourite).float().mean().item()
@@ -47,7 +49,7 @@ def caveats(verdicts: "Verdicts", names: list[str], eps: float) -> list[Caveat]:
             "Allow some change: a whole number needs a budget of 1 or more, and a category needs category_changes."
         )
         found.append(Caveat("no-attack", message))
-    if sign := _masking(verdicts, correct, collapsed):
+    if sign := _masking(verdicts, collapsed):
         advice = "Its gradients mislead attacks, so an attack built for this model may do better than this figure."
         found.append(Caveat("gradient-masking", f"{sign} {advice}"))
     if verdicts.unsteady.any():
@@ -59,6 +61,12 @@ def caveats(verdicts: "Verdicts", names: list[str], eps: float) -> list[Caveat]:
     if count < ENOUGH_EXAMPLES:
         message = (
             f"With {count} example(s) the figures are rough: read the intervals, or use {ENOUGH_EXAMPLES} or more."
+        )
+        found.append(Caveat("few-examples", message))
+    elif 0 < movable < ENOUGH_EXAMPLES:
+        message = (
+            f"The threat model reaches only {movable} of the {count:,} examples, so the figures under attack rest on "
+            f"those, and are rough. Use {ENOUGH_EXAMPLES} or more of them."
         )
         found.append(Caveat("few-examples", message))
     if not {"auto", "autoattack"} & set(verdicts.attacks):
@@ -76,6 +84,18 @@ def tiny_budget(eps: float, peak: float) -> list[Caveat]:
     return [Caveat("tiny-budget", message)] if 0 < eps < 1 and 100 <= peak <= 255 else []
 
 
+def standardised_images(eps: float, norm: str, least: float, most: float) -> list[Caveat]:
+    """For images that a loader has standardised, under a budget as papers write it for pixels from 0 to 1."""
+    in_grey_levels = format_amount(eps).endswith("/255") or 0.03 <= eps <= 0.032
+    message = (
+        f"The images span {least:.3g} to {most:.3g}, so they look standardised, and ε = {eps:.3g} is in those units. "
+        f"If it was meant for pixels from 0 to 1, the attack is about {most - least:.2g} times too weak. Move the "
+        "normalisation into the model, and pass pixels with bounds=(0, 1)."
+    )
+    usual = in_grey_levels or (norm == "l2" and eps == 0.5)
+    return [Caveat("tiny-budget", message)] if usual and least < -0.1 and most - least > 1.5 else []
+
+
 def seen_in_training(share: float) -> list[Caveat]:
     message = (
         f"{share:.0%} of the test examples also occur in the training data. That flatters both figures, unless new "
@@ -84,14 +104,26 @@ def seen_in_training(share: float) -> list[Caveat]:
     return [Caveat("seen-in-training", message)] if share >= OFTEN_SEEN else []
 
 
-def _masking(verdicts: "Verdicts", correct: int, collapsed: bool) -> str | None:
-    flat, searched = int(verdicts.flat.sum()), int(verdicts.searched_out.sum())
-    if searched >= max(2, 0.01 * correct):
+def _masking(verdicts: "Verdicts", collapsed: bool) -> str | None:
+    """Shares are of the examples that were attacked, which may be those of one rare class."""
+    attacked = int((verdicts.movable & (verdicts.clean == verdicts.labels)).sum())
+    unbroken = int((verdicts.movable & verdicts.robust).sum())
+    flat, searched, misled, saturated = (
+        int(rows.sum()) for rows in (verdicts.flat, verdicts.searched_out, verdicts.misled, verdicts.saturated)
+    )
+    if searched >= max(2, 0.01 * attacked):
         return f"A search without gradients broke {searched} examples that withstood every gradient attack."
-    if flat >= max(1, 0.1 * correct) and not collapsed:
-        return f"The model's input gradient is zero on {flat} of the {correct} examples that it gets right."
+    if flat >= max(1, 0.1 * attacked) and not collapsed:
+        return f"The model's input gradient is zero on {flat} of the {attacked} examples that were attacked."
+    if misled >= max(min(2, attacked), 1, 0.1 * unbroken):
+        return (
+            f"On {misled} examples the model's input gradient is not finite, or finite differences contradict it, "
+            "as when part of a model runs under no_grad, detaches or rounds."
+        )
+    if saturated >= max(2, 0.02 * attacked) and not collapsed:
+        return f"On {saturated} examples the attack stalled near the boundary, where the model's output is saturated."
     if verdicts.attacks[:1] == ("pgd",):
         missed = int(verdicts.standing[:, 0].sum() - verdicts.robust.sum())
-        if missed >= max(10, 0.1 * len(verdicts.labels)):
+        if missed >= max(10, 0.1 * int(verdicts.movable.sum())):
             return f"Cross-entropy PGD missed {missed} examples that stronger attacks broke."
     return None

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from sparring.errors import UsageError, require
-from sparring.files.cells import Note
 from sparring.files.names import find_column, folded, simplified
+from sparring.files.reading import Note
 
 MAX_CLASSES = 1000
+NO_LABEL = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null")  # As R, pandas, spreadsheets and databases write it.
 USUAL_NAMES = ("label", "labels", "target", "class", "y")
 
 
@@ -32,14 +33,21 @@ def label_names(cells: pd.Series) -> pd.Series:
     return pd.Series(np.array([*names, ""], dtype=object)[codes], index=cells.index, name=cells.name, dtype=object)
 
 
-def labelled_rows(frame: pd.DataFrame, column: str, note: Note) -> tuple[pd.DataFrame, pd.Series]:
-    """The rows that have a label, and their labels."""
-    names = label_names(frame[column])
-    missing = names.isin(["", "?"])
+def labelled_rows(
+    frame: pd.DataFrame, column: str, note: Note, classes: Sequence[str] = ()
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows that have a label, and their labels. `classes` are a model's, and are labels whatever they look like."""
+    names, marks = label_names(frame[column]), {*NO_LABEL} - {*map(folded, classes)}
+    gaps = [name for name in names.unique() if name.casefold() in marks]
+    missing = names.isin(gaps)
     if not missing.any():
         return frame, names
     require(not missing.all(), f"The label column {column!r} is empty. Name the right one with --label.")
-    note(f"Left out {missing.sum():,} row(s) with no {column!r}, the first being row {missing.idxmax()}.")
+    words = [name for name in gaps if len(name) > 1]
+    note(
+        f"Left out {missing.sum():,} row(s) with no {column!r}, the first being row {missing.idxmax()}."
+        + (f" {words[0]!r} is read as a missing label; if it is a class, give it another name." if words else "")
+    )
     return frame[~missing], names[~missing]
 
 

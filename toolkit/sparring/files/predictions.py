@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sparring.errors import require
-from sparring.runs.storage import write_bytes
+from sparring.runs.storage import write_text
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -25,16 +24,6 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
 
 
-def check_replaceable(path: Path) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
-            header = file.readline(200)
-        require(
-            not header or re.match(rb'(file,)?prediction,"?probability_', header),
-            f"{path} exists, and does not hold earlier predictions. Choose another --out, or remove it.",
-        )
-
-
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     safe = table.apply(lambda cells: cells if pd.api.types.is_numeric_dtype(cells) else cells.map(_inert))
-    write_bytes(path, safe.rename(columns=_inert).to_csv(index=False).encode())
+    write_text(path, safe.rename(columns=_inert).to_csv(index=False))

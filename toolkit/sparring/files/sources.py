@@ -30,13 +30,17 @@ def downloading(name: str, home: str, layout: str) -> Iterator[None]:
         ) from error
 
 
-def hub_split(repository: str, config: str | None, split: str, folder: str) -> Any:
-    """One split of a Hugging Face data set as an Arrow table. A local copy is the hub's Parquet files, in `folder`."""
+def hub_split(repository: str, config: str | None, split: str, folder: str, *, alone: bool = False) -> Any:
+    """One split of a Hugging Face data set as an Arrow table. A local copy is the hub's Parquet files, in `folder`.
+
+    `alone` downloads this split's files and no other's, for a data set with a large split that is not used.
+    """
     if (copy := local_copy(folder)) is None:
         import datasets
 
         with downloading(folder, f"the Hugging Face Hub ({repository})", f"{folder}/{split}-*.parquet"):
-            return datasets.load_dataset(repository, config, split=split).with_format("arrow")[:]
+            only = {"data_files": {split: f"{config}/{split}-*"}, "verification_mode": "no_checks"} if alone else {}
+            return datasets.load_dataset(repository, config, split=split, **only).with_format("arrow")[:]
     import pyarrow as pa
     import pyarrow.parquet
 

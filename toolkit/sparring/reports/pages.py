@@ -10,7 +10,8 @@ import jinja2
 from sparring.errors import require
 from sparring.reports import charts, comparison
 from sparring.runs.folder import Run, command_for
-from sparring.runs.storage import read_json, write_bytes
+from sparring.runs.ownership import check_page
+from sparring.runs.storage import read_json, write_text
 
 MAX_CURVES = 12
 
@@ -25,8 +26,9 @@ def write_report(runs: Sequence[str | PathLike[str]], out: str | PathLike[str] |
     require(opened, "Name at least one run folder.")
     path = Path(out or (opened[0].folder / "report.html" if len(opened) == 1 else "comparison.html"))
     require(path.suffix.lower() in (".html", ".htm"), f"A report is a web page, so {path} should end in .html.")
+    check_page(path)
     page = render("run.html", **_one(opened[0])) if len(opened) == 1 else render("comparison.html", **_several(opened))
-    write_bytes(path, page.encode())
+    write_text(path, page)
     return path
 
 

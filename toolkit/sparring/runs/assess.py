@@ -1,5 +1,6 @@
 """A run's final figures: the attack on its test sets."""
 
+import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from sparring.evaluation.judge import Judge
 from sparring.evaluation.result import summarise
 from sparring.evaluation.siege import Siege
 from sparring.evaluation.warnings import seen_in_training
-from sparring.examples import Examples, at_most
+from sparring.examples import Examples, at_most, checksum, rows_at_most
 from sparring.reports.exhibits import Exhibit
+from sparring.runs.records import VerdictBook
 from sparring.task import Task
 from sparring.training.processes import Processes
 
@@ -40,11 +42,13 @@ def assess(
     *,
     test_size: int | None,
     seen_share: float,
+    book: VerdictBook,
 ) -> tuple[dict[str, Any], list[Exhibit]]:
     """The content of metrics.json for the best and the last weights, and pictures of the attack on the best.
 
     Args:
         seen_share: of the test examples, those that also occur in the training data.
+        book: what earlier attacks found. It gains what these find.
     """
     settings, notes = task.settings, []
 
@@ -55,7 +59,7 @@ def assess(
     (main_name, whole), *others = task.tests.items()
     task.adapter.load_state_dict(weights["best"])
     cost = Cost.of(task.adapter, whole, settings)
-    test = at_most(whole, test_size, settings.data_seed)
+    test, rows = at_most(whole, test_size, settings.data_seed), rows_at_most(whole, test_size, settings.data_seed)
     if cost.seconds * len(test) > WHOLE_SET_SECONDS:
         console.say(f"Attacking {len(test):,} examples may take hours here; --test-size takes fewer.")
 
@@ -63,17 +67,31 @@ def assess(
     attacks = ["pgd", "auto"] if settings.attack == "auto" else [settings.attack]
     judge = Judge(attacks=attacks, eps=settings.eps, norm=settings.norm, ranking=task.ranking)
 
-    def measure(judge: Judge, examples: Examples, title: str) -> dict[str, Any]:
+    def measure(judge: Judge, source: Examples, rows: Tensor, title: str) -> dict[str, Any]:
+        examples = source if len(rows) == len(source) else source.subset(rows)
         verdicts = judge.examples(task.adapter, examples, processes, cost.batch_size, title)
-        return summarise(verdicts, judge, names=task.classes, positive=task.positive).to_dict()
+        model = checksum(task.adapter.state_dict().values())
+        question = (
+            model,
+            float(judge.eps),
+            judge.norm,
+            json.dumps(task.identity(), sort_keys=True),
+            source.fingerprint(),
+        )
+        verdicts = book.merged(verdicts, question, rows, len(source))
+        for place in (place for place, eps in enumerate(judge.curve) if eps >= judge.eps):
+            verdicts.curve[:, place] &= verdicts.robust
+        result = summarise(verdicts, judge, names=task.classes, positive=task.positive)
+        result.warnings.extend(task.caveats(examples, verdicts.robust))
+        return result.to_dict()
 
     with_curve = settings.curve and settings.eps and settings.attack != "autoattack"
     curved = replace(judge, curve=[share * settings.eps for share in CURVE if with_curve])
-    sample = at_most(test, cost.curve_size, settings.data_seed)
-    metrics = measure(curved if sample is test else judge, test, "Attacking the best model")
-    metrics["epoch"] = epoch_of["best"]
-    if curved.curve and sample is not test:
-        metrics["curve"] = measure(curved, sample, "Attacking at other budgets")["curve"]
+    sample = rows[rows_at_most(test, cost.curve_size, settings.data_seed)]
+    apart = bool(curved.curve) and len(sample) < len(rows)
+    curve = measure(curved, whole, sample, "Attacking at other budgets")["curve"] if apart else None
+    metrics = measure(judge if apart else curved, whole, rows, "Attacking the best model")
+    metrics |= {"epoch": epoch_of["best"], "curve": curve or metrics["curve"]}
     metrics["test_set"] = {
         "name": main_name,
         "source": Path(settings.test_data or settings.data).name,
@@ -83,7 +101,7 @@ def assess(
     metrics["warnings"] += map(asdict, seen_in_training(seen_share))
     metrics["threat"] = {"description": task.threat(settings.eps), "identity": task.identity()}
     metrics["other_tests"] = {
-        name: measure(judge, at_most(examples, test_size, settings.data_seed), f"Attacking {name}")
+        name: measure(judge, examples, rows_at_most(examples, test_size, settings.data_seed), f"Attacking {name}")
         for name, examples in others
     }
     metrics |= task.extra_figures(note)
@@ -92,7 +110,9 @@ def assess(
     last = {key: value for key, value in metrics.items() if key in ("clean_accuracy", "robust_accuracy", "attacks")}
     if epoch_of["last"] != epoch_of["best"]:
         task.adapter.load_state_dict(weights["last"])
-        last = {key: value for key, value in measure(judge, test, "Attacking the last model").items() if key in last}
+        last = {
+            key: value for key, value in measure(judge, whole, rows, "Attacking the last model").items() if key in last
+        }
     return metrics | {"last": last | {"epoch": epoch_of["last"]}, "notes": notes}, exhibits
 
 

@@ -1,7 +1,5 @@
 """Taking a run folder for writing: never over someone's work, never beside a live run, never with other settings."""
 
-import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,14 +9,10 @@ import filelock
 
 from sparring.errors import UsageError, require
 from sparring.runs.folder import Run, stored
+from sparring.runs.ownership import check_page, is_run, run_files
 from sparring.settings import Settings, flag_of
 
 LOCK = ".lock"
-# In the order of removal: a folder that is cleared halfway must look neither finished nor resumable.
-CONTENTS = (
-    "metrics.json", "checkpoint", "model", "last", "affinity", "policies", "logs",
-    "history.jsonl", "exhibits.json", "report.html", "config.json",
-)  # fmt: skip
 
 
 @contextmanager
@@ -42,21 +36,36 @@ def check_folder(settings: Settings) -> None:
     require(blocker is None, f"{blocker} is a file, so {run.folder} cannot be a run folder. Choose another --out.")
     if not run.folder.exists() or all(path.name in (LOCK, "config.json.partial") for path in run.folder.iterdir()):
         return
-    require(_is_ours(run), f"{run.folder} holds files that are not a run's. Choose an empty or new --out.")
+    require(is_run(run.folder), f"{run.folder} holds files that are not a run's. Choose an empty or new --out.")
     require(
         settings.resume or settings.overwrite,
         f"{run.folder} already holds a run. Continue it with --resume, replace it with --overwrite, or choose "
         "another --out.",
     )
+    check_page(run.folder / "report.html")
     if settings.resume:
         _check_same_settings(run, settings)
+    else:
+        _check_inputs_survive(settings)
+        for name in ("model", "last", "affinity", "checkpoint", "policies"):
+            require(
+                not (run.folder / name).is_symlink(),
+                f"{run.folder / name} is a link, and --overwrite would write through it. Remove the link first.",
+            )
 
 
-def _is_ours(run: Run) -> bool:
-    try:
-        return run.started and "format_version" in json.loads((run.folder / "config.json").read_bytes())
-    except ValueError:
-        return (run.folder / "checkpoint").is_dir()
+def _check_inputs_survive(settings: Settings) -> None:
+    doomed = [path.resolve() for path in run_files(settings.folder)]
+    for name in {*settings.paths, "model"}:
+        if (value := getattr(settings, name)) and not settings.is_name(name) and Path(value).exists():
+            given = Path(value).resolve()
+            require(
+                not (
+                    given.is_relative_to(settings.folder.resolve())
+                    and any(path.is_relative_to(given) for path in doomed)
+                ),
+                f"--overwrite would delete {value}, which {flag_of(name)} names. Choose another --out.",
+            )
 
 
 def _check_same_settings(run: Run, settings: Settings) -> None:
@@ -92,13 +101,3 @@ def check_same_work(run: Run, config: dict[str, Any]) -> None:
         if part == "method":  # A later release may give a method more parameters.
             now = {name: now.get(name) for name in was}
         require(was == now, f"The run in {run.folder} had the {part} {was}, and now has {now}. Choose another --out.")
-
-
-def clear(folder: Path) -> None:
-    """Remove what a run wrote, and nothing else."""
-    for name in CONTENTS:
-        for path in (folder / name, folder / f"{name}.partial"):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)

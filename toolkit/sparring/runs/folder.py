@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import subprocess
+import sys
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,14 @@ class Run:
         return (self.folder / "metrics.json").is_file()
 
     @property
+    def has_figures(self) -> bool:
+        """Finished, with a metrics.json that is not damaged."""
+        try:
+            return self.finished and bool(self.metrics)
+        except UsageError:
+            return False
+
+    @property
     def metrics(self) -> dict[str, Any]:
         self._require("metrics.json")
         return read_json(self.folder / "metrics.json", "clean_accuracy", "robust_accuracy", "attacks", "warnings")
@@ -100,4 +110,12 @@ def command_for(settings: Settings) -> str:
         else:
             parts = value if isinstance(value, tuple) else [value]
             words += [flag_of(option.name), *(format_amount(p) if isinstance(p, float) else str(p) for p in parts)]
-    return shlex.join([*words, "--out", str(settings.folder)])
+    return shell_line([*words, "--out", str(settings.folder)])
+
+
+def shell_line(words: list[str]) -> str:
+    """Quoted for this system's shell. Windows takes no single quotes, and needs double ones around < > & | ^."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    quoted = (subprocess.list2cmdline([word]) for word in words)
+    return " ".join(f'"{word}"' if {*word} & {*"<>&|^(),;"} and not word.startswith('"') else word for word in quoted)

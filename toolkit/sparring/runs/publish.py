@@ -32,7 +32,7 @@ def publish(
             f"AdvGLUE {name}, which is real adversarial text: {figures['accuracy']:.1%} of {figures['examples']}"
         )
 
-    merged = merge(run.metrics, metrics) if run.finished else metrics | {"earlier": []}
+    merged = merge(run.metrics, metrics) if run.has_figures else metrics | {"earlier": []}
     if merged["robust_accuracy"] < metrics["robust_accuracy"]:
         console.say(
             f"metrics.json keeps {merged['robust_accuracy']:.1%}, which an earlier attack on these examples found."
@@ -60,6 +60,8 @@ def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         merged = _tighter(known, new) | {"last": _tighter(known["last"], new["last"])}
         curves = (each["curve"] for each in (new, known) if _is_strong(each) == _is_strong(merged))
         merged["curve"] = next(filter(None, curves), [])
+        if merged["curve"] is known["curve"] and merged["robust_accuracy"] < known["robust_accuracy"]:
+            merged["curve"] = [_capped(point, merged) for point in known["curve"]]
         merged["other_tests"] = {
             name: _tighter(known["other_tests"].get(name, other), other) for name, other in new["other_tests"].items()
         }
@@ -69,6 +71,12 @@ def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
             warnings.pop("weak-attack", None)
         new = merged | {"warnings": list(warnings.values())}
     return new | {"earlier": earlier}
+
+
+def _capped(point: dict[str, Any], figures: dict[str, Any]) -> dict[str, Any]:
+    """A point of an earlier attack's curve, which knows nothing of what a later attack broke."""
+    applies = point["eps"] >= figures["eps"] and point["examples"] == figures["examples"]
+    return point | {"robust_accuracy": min(point["robust_accuracy"], figures["robust_accuracy"])} if applies else point
 
 
 def _is_strong(figures: dict[str, Any]) -> bool:

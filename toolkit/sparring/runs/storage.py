@@ -28,22 +28,40 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 @contextmanager
 def whole_folder(path: Path) -> Iterator[Path]:
-    """Yields a folder to fill, which takes the name `path` only when it is complete."""
+    """Yields a folder to fill, which takes the name `path` only when it is complete.
+
+    If there is a folder of that name, the files move into it, the weights last, and whatever else it holds stays.
+    """
     partial = path.with_name(path.name + ".partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     yield partial
-    shutil.rmtree(path, ignore_errors=True)
-    partial.rename(path)
+    if not path.exists():
+        partial.rename(path)
+        return
+    (path / "model.safetensors").unlink(missing_ok=True)
+    for file in sorted(partial.iterdir(), key=lambda file: file.name == "model.safetensors"):
+        if file.is_dir():
+            shutil.copytree(file, path / file.name, dirs_exist_ok=True)
+        else:
+            shutil.move(file, path / file.name)
+    shutil.rmtree(partial)
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    """In UTF-8. What is not, such as a file name in another encoding, is written as escapes, which JSON reads back."""
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def damaged(path: Path, cause: BaseException | str) -> UsageError:
     reason = cause if isinstance(cause, str) else first_line(cause)
-    return UsageError(f"{path} is damaged ({reason}). Restore it from a copy, or train again.")
+    return UsageError(
+        f"{path} is damaged ({reason}). Restore it from a copy, or run the training command again with --resume."
+    )
 
 
 def read_json(path: Path, *keys: str) -> dict[str, Any]:
@@ -51,7 +69,7 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
     require(path.is_file(), f"{path} is missing.")
     try:
         value = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise damaged(path, error) from error
     check_version(path, value.get("format_version", FORMAT_VERSION))
     if lacking := [key for key in keys if key not in value]:

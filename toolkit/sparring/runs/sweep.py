@@ -14,6 +14,7 @@ from sparring.evaluation.result import short_amount
 from sparring.reports.comparison import summary_table
 from sparring.reports.pages import write_report
 from sparring.runs.folder import Run
+from sparring.runs.ownership import check_page
 from sparring.runs.train import train
 from sparring.runs.use import evaluate_run
 from sparring.settings import AttackName, Settings
@@ -35,6 +36,7 @@ def sweep(
     `settings.test_eps` names one for all. `workers` runs that many at once, each in a process of its own.
     """
     folder = Path("runs", f"{Path(settings.data).stem}-sweep") if settings.out is None else Path(settings.out)
+    check_page(folder / "report.html")
     grid = []
     for eps, method, seed in itertools.product(
         dict.fromkeys(eps_values or [settings.eps]),

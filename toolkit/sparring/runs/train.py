@@ -15,9 +15,10 @@ import torch
 from torch import nn
 
 from sparring import console
-from sparring.errors import UsageError, first_line, unknown
+from sparring.errors import UsageError, first_line, require, unknown
 from sparring.evaluation.reference import check_autoattack
 from sparring.evaluation.result import NORM_NAMES, short_amount
+from sparring.files.reading import Readings
 from sparring.methods.base import Method
 from sparring.methods.names import name_of
 from sparring.reports.charts import radii_exhibit
@@ -26,7 +27,9 @@ from sparring.runs import claim
 from sparring.runs.assess import assess, planned_test_size
 from sparring.runs.driver import Driver
 from sparring.runs.folder import Run, command_for, stored
+from sparring.runs.ownership import clear_run
 from sparring.runs.publish import publish
+from sparring.runs.records import SEEN, VerdictBook, digests_of_splits, save_seen
 from sparring.runs.storage import FORMAT_VERSION, whole_folder, write_bytes, write_json
 from sparring.settings import Settings
 from sparring.task import Task, open_task
@@ -62,12 +65,14 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
             return there
 
         held = processes.from_main(take_folder)
-        finished = processes.from_main(lambda: settings.resume and run.finished)
+        finished = processes.from_main(lambda: settings.resume and run.finished and _is_whole(run))
+        begun = processes.from_main(lambda: run.config if settings.resume and run.started else None)
         if not finished or not settings.is_name("data"):
-            task = open_task(settings, model=model)
+            task = open_task(settings, Readings(begun), model=model)
             task.adapter.to(processes.device)
             planned = planned_method(task.settings, method)
-            config = _config(task, settings, planned, processes)
+            seen = digests_of_splits([task.train, task.validation])
+            config = _config(task, settings, planned, processes, seen)
             if settings.resume:
                 processes.from_main(lambda: claim.check_same_work(run, config) if run.started else None)
         if finished:
@@ -80,9 +85,11 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
                 run.folder.mkdir(parents=True, exist_ok=True)
                 take_folder()
             if settings.overwrite:
-                claim.clear(run.folder)
+                clear_run(run.folder)
             if not run.started:
                 write_json(run.folder / "config.json", config)
+            if not (run.folder / SEEN).exists():
+                save_seen(run.folder, seen)
 
         _check_ahead(task, processes)
         processes.from_main(begin)
@@ -96,11 +103,30 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
     return run
 
 
-def _config(task: Task[Any], given: Settings, method: Method, processes: Processes) -> dict[str, Any]:
+def _is_whole(run: Run) -> bool:
+    """Whether a finished run's figures and models can be read. If not, its checkpoint can give them again."""
+    try:
+        _ = run.metrics
+        for checkpoint in ("best", "last"):
+            run.settings.task_class().check_saved(run.model_folder(checkpoint))
+    except UsageError as error:
+        fault = first_line(error).partition(". ")[0]
+        require(
+            (run.folder / "checkpoint" / "state.safetensors").is_file(),
+            f"{fault}, and there is no checkpoint to rebuild it from. Restore it, or train again with --overwrite.",
+        )
+        console.say(f"{fault}. Rebuilding it from the checkpoint.")
+        return False
+    return True
+
+
+def _config(
+    task: Task[Any], given: Settings, method: Method, processes: Processes, trained_on: np.ndarray
+) -> dict[str, Any]:
     settings, adversary = task.settings, planned_adversary(task.settings)
     splits = {"training": task.train, "validation": task.validation} | task.tests
     installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
-    seen = np.isin(next(iter(task.tests.values())).digests(), task.train.digests())
+    seen = np.isin(next(iter(task.tests.values())).digests(), trained_on)
     if seen.any():
         task.notes.append(f"{seen.sum():,} of {len(seen):,} test examples also occur in the training data.")
     return {
@@ -122,6 +148,7 @@ def _config(task: Task[Any], given: Settings, method: Method, processes: Process
         },
         "classes": task.classes,
         "data": {name: {"examples": len(split), "crc32": split.fingerprint()} for name, split in splits.items()},
+        "reading": task.readings.to_dict(),
         "notes": task.notes,
         "versions": {"python": platform.python_version()} | {name: d.version for name, d in installed.items() if d},
     }
@@ -201,9 +228,13 @@ def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) 
     if task.settings.test_eps is not None:
         task.set_budget(task.settings.test_eps)
     resolved = processes.from_main(lambda: run.config["resolved"])
-    metrics, exhibits = assess(
-        task, weights, epoch_of, processes, test_size=resolved["test_size"], seen_share=resolved["seen_share"]
+    book, size, seen = (
+        processes.from_main(lambda: VerdictBook.of(run.folder)),
+        resolved["test_size"],
+        resolved["seen_share"],
     )
+    metrics, exhibits = assess(task, weights, epoch_of, processes, test_size=size, seen_share=seen, book=book)
+    processes.from_main(lambda: book.save(run.folder))
     processes.from_main(lambda: publish(run, metrics, attack=exhibits, training=pictures))
 
 
@@ -228,7 +259,9 @@ def _tracking(settings: Settings, processes: Processes) -> Iterator[Callable[[di
         yield lambda line: None
         return
     from accelerate import Accelerator
+    from accelerate.state import AcceleratorState, PartialState
 
+    in_use = bool(PartialState._shared_state)
     accelerator = Accelerator(
         cpu=processes.device.type == "cpu", log_with=list(settings.trackers), project_dir=Path(settings.folder, "logs")
     )
@@ -241,3 +274,5 @@ def _tracking(settings: Settings, processes: Processes) -> Iterator[Callable[[di
     finally:
         for tracker in accelerator.trackers:
             tracker.finish()
+        if not in_use:  # The state is global, and would pin the user's own Accelerator to this run's device.
+            AcceleratorState._reset_state(reset_partial_state=True)

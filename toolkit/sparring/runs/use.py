@@ -1,20 +1,23 @@
 """What can be done with a finished run: load its model, predict with it, and attack it again."""
 
-import shlex
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import torch
 from torch import nn
 
 from sparring import console
 from sparring.adversary.balls import Norm
-from sparring.errors import require
+from sparring.errors import UsageError, require
 from sparring.files.layout import FileLayout
-from sparring.runs.folder import Run
+from sparring.files.reading import Reading, Readings
+from sparring.runs.folder import Run, shell_line
+from sparring.runs.ownership import check_page
 from sparring.settings import AttackName, flag_of, format_amount
 from sparring.training.processes import Processes
 from sparring.training.seeds import seeded
@@ -80,6 +83,7 @@ def evaluate_run(
     from sparring.runs.assess import assess, planned_test_size
     from sparring.runs.claim import locked
     from sparring.runs.publish import publish
+    from sparring.runs.records import VerdictBook
     from sparring.task import open_task
     from sparring.training.selection import weights_of
 
@@ -98,8 +102,12 @@ def evaluate_run(
     )
     with ExitStack() as stack:
         processes.from_main(lambda: stack.enter_context(locked(opened.folder)))
+        check_page(opened.folder / "report.html")
         stack.enter_context(seeded(processes.device, "evaluate"))
-        task = open_task(settings, saved=opened.model_folder("best"), model=model)
+        readings = Readings(config)
+        if test_data is not None:
+            readings.files["test_data"], readings.lenient = Reading(), False
+        task = open_task(settings, readings, saved=opened.model_folder("best"), model=model)
         if (budget := settings.test_eps if eps is None else eps) is not None:
             task.set_budget(budget)
         for name, test in task.tests.items():
@@ -118,12 +126,32 @@ def evaluate_run(
         task.adapter.to(processes.device)
         size, seen = test_size or config["resolved"]["test_size"], config["resolved"]["seen_share"]
         if test_data is not None:
-            size, seen = size or planned_test_size(task), 0.0
+            size, trained_on = size or planned_test_size(task), _trained_on(opened, model, task.notes.append)
+            seen = float(np.isin(next(iter(task.tests.values())).digests(), trained_on).mean())
         notes = [note for note in task.notes if note not in config["notes"]]
         for note in notes:
             console.say(f"Note: {note}")
-        metrics, exhibits = assess(task, weights, epoch_of, processes, test_size=size, seen_share=seen)
+        book = processes.from_main(lambda: VerdictBook.of(opened.folder))
+        metrics, exhibits = assess(task, weights, epoch_of, processes, test_size=size, seen_share=seen, book=book)
+        processes.from_main(lambda: book.save(opened.folder))
         words = [str(word) for name, value in flags.items() for word in (flag_of(name), value)]
-        metrics["command"] = shlex.join(["sparring", "evaluate", str(opened.folder), *words])
+        metrics["command"] = shell_line(["sparring", "evaluate", str(opened.folder), *words])
         metrics["notes"] += notes
         return processes.from_main(lambda: publish(opened, metrics, attack=exhibits))
+
+
+def _trained_on(run: Run, model: nn.Module | None, note: Callable[[str], None]) -> np.ndarray:
+    """The digests of a run's training and validation examples: stored, or else from its data."""
+    from sparring.runs.records import digests_of_splits, load_seen
+    from sparring.task import open_task
+
+    if (stored := load_seen(run.folder)) is not None:
+        return stored
+    settings = run.settings.task_class().without_downloads(run.settings, run.model_folder())
+    try:
+        require(model is not None or ":" not in run.settings.model, "A name in a run folder is never imported.")
+        task = open_task(settings, Readings(run.config), model=model)
+    except UsageError:
+        note("The training data is out of reach, so the test examples were not checked for ones that it holds too.")
+        return np.empty(0, np.int64)
+    return digests_of_splits([task.train, task.validation])

@@ -1,19 +1,22 @@
 """Adversarial training in anyone's own loop."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from sparring.adapter import Batch, TensorAdapter
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
-from sparring.checks import check_budget, check_inputs, check_labels, class_numbers
+from sparring.calling import HALF, unwrapped
+from sparring.checks import as_bounds, bounds_for, check_budget, check_inputs, check_labels, class_numbers
 from sparring.errors import require
 from sparring.methods.base import Method
 from sparring.methods.names import make_method
+from sparring.outputs import Outputs
+from sparring.training.hardware import autocast, has_bf16_weights
 from sparring.training.objective import Objective
 
 
@@ -29,13 +32,14 @@ class AdversarialLoss:
         model: any module from one tensor to logits; it may be wrapped in DistributedDataParallel.
         method: a `Method`, or the name of one.
         attack: the adversary, which holds ε and the norm. It is an attribute, so ε may follow a schedule.
-        bounds: the least and greatest valid input value, or None.
+        bounds: the least and greatest valid input value, each a number or one per channel; or None.
         precision: "auto" takes bf16 where the hardware makes it faster.
         awp: adversarial weight perturbation's γ; 0 is off.
         class_weight: one weight per class for the loss. The mean is over examples, not over their weights.
         graphs: on CUDA, record the attack's passes and replay them. Switch it off for a model whose eval-mode
             forward pass changes from call to call by Python-side state.
         compile: also fuse those passes with `torch.compile`.
+        outputs: whether the model returns "logits" or "probabilities"; "auto" judges by their values.
     """
 
     def __init__(
@@ -44,21 +48,31 @@ class AdversarialLoss:
         *,
         attack: PGD,
         method: Method | str = "a3t",
-        bounds: tuple[float, float] | None = None,
+        bounds: tuple[Any, Any] | None = None,
         precision: Literal["auto", "fp32", "bf16"] = "auto",
         awp: float = 0.0,
         class_weight: Tensor | None = None,
         graphs: bool = True,
         compile: bool = False,
+        outputs: Outputs = "auto",
     ) -> None:
         require(isinstance(attack, PGD), f"attack must be a PGD or FGSM, such as PGD(eps=8 / 255), not {attack!r}.")
-        check_budget(float(torch.as_tensor(attack.eps).max()), attack.norm, bounds)
-        halved = {weight.dtype for weight in model.parameters() if weight.requires_grad} & {torch.half, torch.bfloat16}
-        require(not halved, "The weights are in half precision, which loses small updates: call model.float() first.")
+        self._bounds = as_bounds(bounds)
+        require(
+            torch.as_tensor(attack.eps).ndim <= 1,
+            "The attack's eps is one number, or one per example. For a budget per channel, move the normalisation "
+            "into the model, and give eps in pixel values.",
+        )
+        check_budget(float(torch.as_tensor(attack.eps).max()), attack.norm, self._bounds)
+        require(
+            not any(weight.requires_grad and weight.dtype in HALF for weight in model.parameters()),
+            "The weights being trained are in half precision, which loses small updates: call model.float() first. "
+            "Frozen weights may stay in bf16.",
+        )
         self.method, self.attack = make_method(method), attack
-        parallel = isinstance(model, DistributedDataParallel)
-        self._adapter = TensorAdapter(model.module if parallel else model, bounds)  # type: ignore[arg-type]
-        self._learner = TensorAdapter(model, bounds) if parallel else self._adapter
+        inner, parallel = unwrapped(model)
+        self._adapter = TensorAdapter(model if parallel is None else inner, None, outputs)
+        self._learner = self._adapter if parallel is None else TensorAdapter(model, None)
         self._make: Callable[[], Objective] = lambda: Objective(
             self._adapter,
             precision=precision,
@@ -67,7 +81,8 @@ class AdversarialLoss:
             graphs=graphs,
             compile=compile,
             learner=self._learner,
-            share=gather_everywhere if parallel else None,
+            parallel=parallel,
+            share=None if parallel is None else gather_everywhere,
         )
         self._objective = self._make()
         self._device: torch.device | None = None
@@ -93,11 +108,14 @@ class AdversarialLoss:
 
     def _settle(self, x: Tensor, labels: Tensor) -> None:
         """Check the first batch, and suit the objective to its device. Checking every batch would stall a GPU."""
-        check_inputs(x, self._adapter.bounds)
-        with autograd_on():
-            classes = self._adapter.inspect(x)
+        check_inputs(x, self._bounds)
+        self._adapter.bounds = bounds_for(self._bounds, x)
+        with autograd_on(), autocast(x.device, has_bf16_weights(self._adapter)):
+            classes = self._adapter.inspect(x, int(labels.max()) + 1)
         check_labels(labels, classes)
-        for finding in ("channels_last", "read"):
+        for doubt in self._adapter.doubts:
+            warnings.warn(doubt, stacklevel=3)
+        for finding in ("channels_last", "read", "bounds"):
             setattr(self._learner, finding, getattr(self._adapter, finding))
         radii, self._objective, self._device = self._objective.radii, self._make(), x.device
         self._objective.radii = radii

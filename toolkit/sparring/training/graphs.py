@@ -104,7 +104,8 @@ class Replayed:
             if delta is None or self.calls[shape] < CALLS_BEFORE_RECORDING or len(self.recordings) >= MAX_RECORDINGS:
                 return self.forward(batch, delta)
             try:
-                self.recordings[shape] = _Recording(self.forward, batch, delta)
+                with torch.cuda.device(batch.labels.device):  # A capture sees the current device's work alone.
+                    self.recordings[shape] = _Recording(self.forward, batch, delta)
             except RuntimeError as error:
                 self.possible = False
                 warnings.warn(f"This model attacks without CUDA graphs: {first_line(error)}.", stacklevel=2)

@@ -1,7 +1,7 @@
 """Which arithmetic to use where. fp16 is not offered: it zeroes the input gradients of confident examples."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -17,9 +17,16 @@ def has_fast_bf16(device: torch.device) -> bool:
     return bool(flags.get("avx512_bf16") or flags.get("amx_bf16"))
 
 
+def has_bf16_weights(model: nn.Module) -> bool:
+    """As a frozen base under fp32 adapters has. The two kinds only work together under autocast."""
+    return any(weight.dtype == torch.bfloat16 for weight in model.parameters())
+
+
 def wants_bf16(precision: str, model: nn.Module, device: torch.device) -> bool:
     if precision not in ("auto", "fp32", "bf16"):
         raise unknown("precision", precision, ("auto", "fp32", "bf16"))
+    if has_bf16_weights(model):
+        return True
     if precision != "auto":
         return precision == "bf16"
     # In a small dense network the casts cost as much as the products save.
@@ -41,13 +48,28 @@ def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """True fp32: no autocast, and none of the TF32 that CUDA convolutions use by default."""
-    switches = [torch.backends.cuda.matmul, torch.backends.cudnn.conv] if device.type == "cuda" else []  # type: ignore[attr-defined]
-    before = [switch.fp32_precision for switch in switches]
+    with _without_tf32() if device.type == "cuda" else nullcontext(), autocast(device, bf16=False):
+        yield
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """torch has an older and a newer set of switches, and raises when one is read while the two disagree."""
+    cudnn: Any = torch.backends.cudnn
+    newer = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    before, convolutions, products = [switch.fp32_precision for switch in newer], True, "highest"
+    with suppress(RuntimeError):
+        convolutions = cudnn.allow_tf32
+    with suppress(RuntimeError):
+        products = torch.get_float32_matmul_precision()
     try:
-        for switch in switches:
+        cudnn.allow_tf32 = False
+        torch.set_float32_matmul_precision("highest")
+        for switch in newer:
             switch.fp32_precision = "ieee"
-        with autocast(device, bf16=False):
-            yield
+        yield
     finally:
-        for switch, setting in zip(switches, before, strict=True):
+        cudnn.allow_tf32 = convolutions
+        torch.set_float32_matmul_precision(products)
+        for switch, setting in zip(newer, before, strict=True):
             switch.fp32_precision = setting

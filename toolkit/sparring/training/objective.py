@@ -1,12 +1,16 @@
 """A batch in, a loss out: the attack in eval mode, then the method's loss. Every way of training goes through here."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from sparring.adapter import Adapter, Batch, eval_mode
+from sparring.adversary.gradient_check import check_gradients
+from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
 from sparring.errors import require
 from sparring.methods.base import Method
@@ -15,13 +19,17 @@ from sparring.methods.losses import cross_entropy
 from sparring.methods.radii import Radii
 from sparring.training.awp import at_worst_weights
 from sparring.training.graphs import Replayed
-from sparring.training.hardware import autocast, wants_bf16
+from sparring.training.hardware import autocast, full_precision, has_bf16_weights, wants_bf16
+from sparring.training.seeds import seeded
+
+CHECKED_EXAMPLES = 16
 
 
 class Objective:
-    """
+    """The training loss of a batch under any method, at the chosen precision.
+
     Args:
-        learner: the adapter for the passes that train, if that is another: one around a DistributedDataParallel.
+        learner: the adapter for the passes that train, if that is another: one around `parallel`.
         share: gives every process's (index, radii) for this process's, so that all keep the same table.
     """
 
@@ -35,6 +43,7 @@ class Objective:
         graphs: bool = True,
         compile: bool = False,
         learner: Adapter | None = None,
+        parallel: DistributedDataParallel | None = None,
         share: Callable[[tuple[Tensor, Tensor]], list[tuple[Tensor, Tensor]]] | None = None,
     ) -> None:
         require(awp >= 0, f"awp must be 0 or more, not {awp}.")
@@ -43,11 +52,12 @@ class Objective:
         self.bf16 = wants_bf16(precision, adapter, adapter.device)
         self.radii = Radii()
         self.logits: Tensor | None = None  # What the last batch was trained on.
-        self._attacking = False
+        self._attacking, self._parallel, self._passes = False, parallel, 0
+        self._checked = False
         self._fast = attack_pass(adapter, bf16=self.bf16, graphs=graphs, compile=compile)
 
     def __call__(self, batch: Batch, method: Method, adversary: PGD) -> Tensor:
-        learning = torch.is_grad_enabled()
+        learning, self._passes, self._adversary = torch.is_grad_enabled(), 0, adversary
         bout = Bout(
             self.adapter,
             batch,
@@ -86,12 +96,55 @@ class Objective:
         self.radii.write(index, radii)
 
     def _learn(self, batch: Batch, delta: Tensor | None) -> Tensor:
+        self._check_once(batch, delta)
+        if self._parallel is not None and self._passes:
+            # Sharing the buffers again would rewrite, in place, those that an earlier pass keeps for its gradient.
+            self._parallel.require_forward_param_sync = False
+        self._passes += 1
         with autocast(batch.labels.device, self.bf16):
             return self.learner(batch, delta)
 
     def _probe(self, batch: Batch, delta: Tensor | None) -> Tensor:
+        self._check_once(batch, delta)
         with nullcontext() if self._attacking else eval_mode(self.adapter):
             return self._fast(batch, delta)
+
+    def _check_once(self, batch: Batch, delta: Tensor | None) -> None:
+        """When a method first asks for the input's gradient, make sure that there is one."""
+        if self._checked or delta is None or not delta.requires_grad:
+            return
+        if eps := float(torch.as_tensor(self._adversary.eps).max()):
+            _check_gradient(self.adapter, batch.select(slice(CHECKED_EXAMPLES)), eps, self._adversary)
+        self._checked = eps > 0
+
+
+def _check_gradient(adapter: Adapter, batch: Batch, eps: float, adversary: PGD) -> None:
+    device, connected = batch.labels.device, []
+    rounds = has_bf16_weights(adapter) or any(weight.dtype == torch.half for weight in adapter.parameters())
+
+    def logits_at(delta: Tensor, rows: Tensor) -> Tensor:
+        # Every call makes the same random draws, so that a model's noise is not taken for a wrong gradient.
+        with seeded(device, "gradient check"), autocast(device, has_bf16_weights(adapter)):
+            logits = adapter(batch.select(rows), delta)
+        if delta.requires_grad:
+            found = logits.requires_grad and torch.autograd.grad(logits.sum(), delta, None, True, allow_unused=True)[0]
+            connected.append(isinstance(found, Tensor))
+        return logits
+
+    with autograd_on(), eval_mode(adapter), seeded(device, "gradient check"), full_precision(device):
+        check = check_gradients(logits_at, adapter.domain(batch), eps=eps, norm=adversary.norm)
+    require(
+        all(connected) and check.missing.float().mean() <= 0.5,
+        "No gradient reaches the model's input, so the attack would do nothing, and this would be ordinary training. "
+        "Freeze layers with requires_grad_(False), not with no_grad or detach; and give rounding a straight-through "
+        "gradient.",
+    )
+    if check.wrong.float().mean() > 0.5 and not rounds:  # Half precision is too coarse for finite differences.
+        warnings.warn(
+            "The model's input gradient is not finite, or finite differences contradict it, so the training attack "
+            "is weaker than it should be. Does part of the model run under no_grad, or detach?",
+            stacklevel=2,
+        )
 
 
 def attack_pass(adapter: Adapter, *, bf16: bool, graphs: bool = True, compile: bool = False) -> Forward:

@@ -5,6 +5,7 @@ import importlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,9 @@ from torch import Tensor
 from sparring.errors import UsageError, require
 
 T = TypeVar("T")
+
+MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
+PATIENCE = timedelta(hours=24)  # One process's share of the final attack can outlast another's by hours.
 
 
 @dataclass(frozen=True)
@@ -25,18 +29,21 @@ class Processes:
 
     @classmethod
     def launched(cls, device: str) -> "Processes":
+        chosen, expected = pick_device(device), int(os.environ.get("WORLD_SIZE", 1))
+        if expected == 1 and all(int(os.environ.get(name, 1)) == 1 for name in MPI_SIZES):
+            return cls(chosen)  # Accelerate's state is global, and would pin the user's own Accelerator to this device.
         from accelerate import PartialState  # It holds no precision, so it never clashes with a user's Accelerator.
 
-        chosen, expected = pick_device(device), int(os.environ.get("WORLD_SIZE", 1))
-        if expected > 1 and chosen.type == "cpu" and not torch.distributed.is_initialized():
+        if chosen.type == "cpu" and not torch.distributed.is_initialized():
             _close_at_exit()
-        state = PartialState(cpu=chosen.type == "cpu")
-        require(
-            expected == state.num_processes,
-            f"WORLD_SIZE is {expected}, but accelerate joined {state.num_processes} process(es), so each would train "
-            "alone. Launch as docs/runs.md shows.",
-        )
-        return cls(state.device if expected > 1 else chosen, state.process_index, state.num_processes)
+        state = PartialState(cpu=chosen.type == "cpu", timeout=PATIENCE) if "RANK" in os.environ else None
+        joined = 1 if state is None else state.num_processes
+        if state is None or expected != joined:
+            raise UsageError(
+                f"WORLD_SIZE is {expected}, but accelerate joined {joined} process(es), so each would train alone. "
+                "Launch as docs/runs.md shows."
+            )
+        return cls(state.device, state.process_index, state.num_processes)
 
     @property
     def is_main(self) -> bool:
