@@ -22,6 +22,7 @@ ARCHITECTURES = {
     "deberta": TINY | {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "pooler_hidden_size": 16},
     "deberta-v2": TINY | {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "pooler_hidden_size": 16},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "bos_token_id": 2, "eos_token_id": 3},
+    "xlnet": {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 32},
     "bart": {
         "d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 2,
         "decoder_attention_heads": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "eos_token_id": 3,
@@ -63,6 +64,8 @@ def tiny_text_model(tmp_path_factory):
                 "max_position_embeddings": 132,
                 "pad_token_id": 0,
             }
+            if architecture == "xlnet":  # Its positions are relative.
+                del sizes["max_position_embeddings"]
             folders[key] = tmp_path_factory.mktemp("models") / architecture
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(0)

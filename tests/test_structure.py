@@ -1,10 +1,13 @@
 """The import rules, and the package as an installer sees it."""
 
 import ast
+import dataclasses
 import importlib
+import inspect
 import pkgutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -34,13 +37,29 @@ def test_imports_run_one_way(package):
 
 def test_the_adversary_and_the_methods_need_only_torch():
     toolkit = ROOT / "toolkit/sparring"
-    names = imported_by(*(toolkit / name for name in ("adversary", "methods", "adapter.py", "errors.py", "outputs.py")))
+    names = imported_by(
+        *(toolkit / name for name in ("adversary", "methods", "adapter.py", "calling.py", "errors.py", "outputs.py"))
+    )
     ours = {name.split(".")[1] for name in names if name.startswith("sparring.")}
     assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch", "sparring"}
-    assert ours == {"adversary", "methods", "adapter", "errors", "outputs"}
+    assert ours == {"adversary", "methods", "adapter", "calling", "errors", "outputs"}
     assert not any(
         name.startswith(("sparring.adapter", "sparring.methods")) for name in imported_by(toolkit / "adversary")
     )
+
+
+def written_docstring(public):
+    """From the source, as a dataclass makes one up. It must open with words, not with a list of arguments."""
+    text = ast.get_docstring(ast.parse(textwrap.dedent(inspect.getsource(public))).body[0])
+    return text is not None and not text.partition("\n")[0].endswith(":")
+
+
+def test_a_dataclass_with_no_docstring_does_not_pass():
+    @dataclasses.dataclass
+    class Bare:
+        size: int
+
+    assert Bare.__doc__ and not written_docstring(Bare)
 
 
 @pytest.mark.parametrize("name", HOMES)
@@ -49,7 +68,7 @@ def test_every_module_and_public_name_imports(name):
     for module in pkgutil.walk_packages(package.__path__, f"{name}."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
-    assert all(callable(getattr(package, public)) and getattr(package, public).__doc__ for public in package.__all__)
+    assert [public for public in package.__all__ if not written_docstring(getattr(package, public))] == []
     assert Path(package.__path__[0], "py.typed").exists()
 
 

@@ -62,3 +62,27 @@ def test_radii_get_their_indices_and_resume_with_the_trainers_checkpoint(trainer
     assert resumed.radii.visits.tolist() == [2] * 32 and "eval_loss" in whole.evaluate()
     with pytest.raises(UsageError, match="label_smoothing_factor"):
         trainer_for(AdversarialTrainer, arguments={"label_smoothing_factor": 0.1})
+
+
+def test_lora_on_a_bf16_base(trainer_for):
+    import peft
+
+    plain = trainer_for(Trainer, architecture="bert")
+    options = {"args": plain.args, "train_dataset": plain.train_dataset, "processing_class": plain.processing_class}
+    with pytest.raises(UsageError, match="half precision"):
+        AdversarialTrainer(model=plain.model.bfloat16(), **options)
+    model = peft.get_peft_model(plain.model, peft.LoraConfig(task_type="SEQ_CLS", r=2))
+    trainer = AdversarialTrainer(model=model, **options)
+    trainer.train()
+    assert all((weight.dtype == torch.float32) == weight.requires_grad for weight in model.parameters())
+    assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
+    assert 0 < trainer.evaluate(plain.train_dataset)["eval_loss"] < 5
+
+
+def test_a_wrapper_that_would_not_share_gradients_is_refused_and_data_parallel_is_named(trainer_for):
+    trainer = trainer_for(AdversarialTrainer)
+    with pytest.raises(UsageError, match="would not share gradients"):
+        trainer._objective_for(torch.nn.Sequential(trainer.model))
+    trainer.args._n_gpu = 2
+    with pytest.warns(UserWarning, match="trains on one GPU"):
+        trainer._objective_for(torch.nn.DataParallel(trainer.model))

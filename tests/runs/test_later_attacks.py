@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import sparring
 from sparring import TRADES, UsageError
-from sparring.evaluation import cost
+from sparring.evaluation import attacks, cost
 from sparring.reports.comparison import mismatches
 from sparring.runs.publish import merge
 from sparring_nlp import TextSettings
@@ -125,3 +125,41 @@ def test_other_text_is_numbered_by_the_models_classes(tiny_text_model, reviews, 
     pd.read_csv(reviews).query("label == 'like'").to_csv(tmp_path / "new.csv", index=False)
     (likes,) = sparring.evaluate_run(run, test_data=tmp_path / "new.csv", attack="fgsm")["per_class"]
     assert likes["name"] == "like" and min(likes["clean_accuracy"], run.metrics["earlier"][0]["clean_accuracy"]) > 0.8
+
+
+@pytest.mark.parametrize("later_size", [None, 60])
+def test_attacks_that_break_different_examples_add_up(later_size, trained, monkeypatch):
+    def breaking(side):
+        def attack(siege):
+            rows = siege.open_rows()
+            attacks._climb(siege, rows[siege.labels[rows] == side], 10)
+
+        return attack
+
+    whole = trained("whole", eps=0.5, attack="pgd")
+    monkeypatch.setitem(attacks.ATTACKS, "pgd", breaking(0))
+    monkeypatch.setitem(attacks.ATTACKS, "fgsm", breaking(1))
+    run = trained(eps=0.5, attack="pgd")
+    merged, expected = (
+        sparring.evaluate_run(each, attack=name, test_size=later_size)
+        for each, name in ((run, "fgsm"), (whole, "auto"))
+    )
+    assert merged["robust_accuracy"] < min(merged["attacks"].values())
+    assert all(merged[key] == expected[key] for key in ("robust_accuracy", "robust_interval", "per_class"))
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_copy_of_the_training_file_is_found_out(stored, trained):
+    run = trained(validation_size=240)
+    table().sample(frac=1, random_state=0).to_parquet("copy.parquet")
+    (run.folder.parent / "rows.csv" if stored else run.folder / "seen.safetensors").unlink()
+    (warning,) = sparring.evaluate_run(run, test_data="copy.parquet")["warnings"]
+    assert warning["code"] == "seen-in-training" and warning["message"].startswith("80%")
+
+
+def test_the_threat_is_described_with_its_ranges_and_its_categories(trained):
+    table().assign(shop=list("ab") * 300).to_csv("rows.csv", index=False)
+    for more, words in ({}, "only to a category seen in training"), ({"new_categories": True}, "a new one or a blank"):
+        run = trained(overwrite=True, category_changes=1, ranges=["b=-500:"], attack="fgsm", label="label", **more)
+        described = " ".join(run.metrics["threat"]["description"])
+        assert words in described and "b from -500 to inf" in described and "rows: amount from -" in described

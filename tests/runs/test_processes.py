@@ -151,12 +151,27 @@ for method in ("iaat", "villa"):
         criterion(x[own], y[own], own).backward()
         results.append((model.weight.grad.clone(), criterion.radii if method == "iaat" else None))
     torch.testing.assert_close(*results)
+normed = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Linear(3, 2)))
+for _ in range(2):  # Two training passes, with buffers that the wrapper shares.
+    sparring.AdversarialLoss(normed, method="trades", attack=sparring.PGD(0.1))(x[rank::2], y[rank::2]).backward()
+
+import transformers, sparring_nlp
+model = transformers.AutoModelForSequenceClassification.from_pretrained(sys.argv[2])
+data = [{"input_ids": [2, 5 + n % 9, 3], "labels": n % 2} for n in range(32)]
+arguments = transformers.TrainingArguments(
+    sys.argv[1] + "-trainer", use_cpu=True, max_steps=2, learning_rate=0.1, save_strategy="no", ddp_backend="gloo",
+    torch_compile=True, torch_compile_backend="eager",
+)
+before = model.classifier.weight.detach().clone()
+sparring_nlp.AdversarialTrainer(model, arguments, train_dataset=data).train()
+torch.distributed.all_gather_object(weights := [None, None], model.classifier.weight.detach())
+assert torch.equal(*weights) and not torch.equal(weights[0], before)
 """
 
 
-def test_two_processes_compute_what_one_does(launch, tmp_path, command):
+def test_two_processes_compute_what_one_does(launch, tmp_path, command, tiny_text_model):
     (tmp_path / "own.py").write_text(OWN_LOOPS)
-    assert launch(tmp_path / "own.py", str(tmp_path / "two"))[0].wait(200) == 0
+    assert launch(tmp_path / "own.py", f"{tmp_path / 'two'} {tiny_text_model()}")[0].wait(200) == 0
     command(
         "train tabular --data breast-cancer --method at --sigma 0 --epochs 2 --batch-size 53 --attack fgsm --out",
         tmp_path / "one",

@@ -15,7 +15,7 @@ from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
 from sparring.training.processes import Processes
 from sparring_nlp import TextSettings
-from sparring_tabular import TableSettings
+from sparring_tabular import AdversarialClassifier, TableSettings
 from sparring_vision import UniformPolicy, VisionSettings, build_model
 from sparring_vision.aroid import space
 from sparring_vision.augment.baselines import fixed_augmenter
@@ -119,3 +119,26 @@ def test_text_in_bf16(architecture, tiny_text_model, reviews, tmp_path):
     training = {"precision": "bf16", "lr": 3e-3, "epochs": 12, "warmup_epochs": 10, "batch_size": 8, "curve": False}
     settings = TextSettings(data=str(reviews), model=model, out=tmp_path / "run", eps=1e-3, **training)
     assert sparring.train(settings).metrics["clean_accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers_are_attacked_and_trained(kind):
+    class Recurrent(kind):
+        def forward(self, x):
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                return super().forward(x)[0][:, -1]
+
+    model, x = Recurrent(4, 3, num_layers=2, dropout=0.3, batch_first=True).eval(), torch.randn(100, 5, 4)
+    y = model(x).argmax(1)
+    on_cpu, on_gpu = (evaluate(each, x, y, eps=0.3, attack="fgsm") for each in (copy.deepcopy(model), model.cuda()))
+    assert (on_cpu.robust != on_gpu.robust).sum() <= 1 and on_cpu.warnings == on_gpu.warnings
+    AdversarialLoss(model.train(), attack=PGD(0.1), precision="fp32")(x.cuda(), y.cuda()).backward()
+    assert model.weight_ih_l0.grad.any()
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_whole_numbers_and_categories_agree_with_the_cpu(norm):
+    rows = pd.DataFrame(torch.randint(6, (300, 3)).numpy(), columns=list("abc")).assign(job=list("pqr") * 100)
+    threat = {"budgets": dict.fromkeys("abc", 1.5), "category_changes": 1, "relations": ["a <= b"], "norm": norm}
+    model = AdversarialClassifier(**threat, lr=0.02, device="cuda").fit(rows, y := rows["a"] + rows["c"] > 5)
+    assert torch.equal(model.evaluate(rows, y).robust, model.set_params(device="cpu").evaluate(rows, y).robust)

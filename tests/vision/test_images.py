@@ -1,6 +1,8 @@
 """Models, named data sets and folders of images."""
 
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -61,7 +63,12 @@ def test_hub_sets_in_their_real_format(name, column, source, local, tmp_path, mo
     )
     splits = {"train": whole.select([0, 1, 2]), "test": whole.select([3]), "extra": whole}
     monkeypatch.setenv("SPARRING_DATA", str(tmp_path))
-    monkeypatch.setattr(datasets, "load_dataset", lambda *given, split: {source: splits}[given][split])
+
+    def hub(*given, split, data_files=None, **_):
+        assert name != "svhn" or data_files == {split: f"cropped_digits/{split}-*"}  # Or `extra` is downloaded too.
+        return {source: splits}[given][split]
+
+    monkeypatch.setattr(datasets, "load_dataset", hub)
     for split, rows in splits.items() if local else ():
         rows.to_parquet(tmp_path / name / (source[1] or "plain_text") / f"{split}-00000-of-00001.parquet")
     data = open_data(VisionSettings(data=name), print)
@@ -190,3 +197,49 @@ def test_split_folders_under_other_names(names, split, tmp_path):
     found = folders.split_folders(tmp_path, notes.append)
     assert found == (tuple(tmp_path / name for name in names) if split else (tmp_path, None))
     assert ("the same folders (cat, dog)" in "".join(notes)) != split
+
+
+def test_odd_folders(photos, tmp_path):
+    def notes_of(folder):
+        open_data(VisionSettings(data=str(folder), image_size=8), (notes := []).append)
+        return " ".join(notes)
+
+    assert "12-bit" not in notes_of(photos)
+    Image.fromarray(np.full((8, 8), 4095, np.uint16)).save(photos / "train/deep.png")
+    assert "peak near 16/255" in notes_of(photos)
+    (photos / "=red").rename(photos / os.fsdecode(b"caf\xe9"))
+    settings = {"model": "small-cnn", "image_size": 8, "epochs": 1, "steps": 1, "attack": "fgsm", "curve": False}
+    run = sparring.train(VisionSettings(data=photos, out=tmp_path / "run", **settings))
+    assert sparring.predict(run, photos)["file"][0] == r"caf\xe9/0.png"
+    Image.new("1", (8000, 8000)).save(photos / "train/huge.png")
+    with pytest.raises(UsageError, match=r"huge\.png has 64,000,000 pixels"):
+        notes_of(photos)
+    (photos / "train/again").symlink_to(photos)
+    with pytest.raises(UsageError, match="again is a link to a folder above it"):
+        notes_of(photos)
+
+
+def test_timm_models_by_their_hub_name_and_at_their_own_size(photos):
+    assert build_model("timm/test_resnet.r160_in1k", classes=2, pretrained=False)(torch.rand(2, 3, 32, 32)).shape == (
+        2,
+        2,
+    )
+    for name, side in ("timm/vit_base_patch16_384.augreg_in1k", 384), ("resnet18", 224):
+        assert open_data(VisionSettings(data=str(photos), model=name), print).shape == (3, side, side)
+
+
+def test_a_half_extracted_imagenette_is_fetched_again(photos, tmp_path, monkeypatch):
+    def download(root, **_):
+        fetched.append(shutil.copytree(photos, Path(root, "imagenette2-320/train")))
+        for path in fetched[-1].rglob("[0-9]*.png"):
+            path.rename(path.with_suffix(".JPEG"))
+
+    fetched = []
+    monkeypatch.delenv("SPARRING_DATA", raising=False)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr("torchvision.datasets.Imagenette", download)
+    monkeypatch.setattr("sparring_vision.data.IMAGENETTE_IMAGES", 30)
+    (tmp_path / "hub/datasets/imagenette2-320/train/=red").mkdir(parents=True)
+    for _ in range(2):
+        data = open_data(VisionSettings(data="imagenette"), print)
+    assert len(fetched) == 1 and len(data.train.labels) + len(data.test.labels) == 30
