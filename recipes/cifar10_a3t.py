@@ -14,8 +14,10 @@ CPU = {
     "model": "small-cnn", "train_size": 10_000, "validation_size": 200, "test_size": 500, "epochs": 3, "steps": 3,
     "step_size": 4 / 255, "schedule": "one-cycle", "lr": 0.1, "augment": "none", "curve": False, "device": "cpu",
 }  # fmt: skip
-# The paper's tables lack the last four.
-METHODS = ("standard", "at", "a3t", "a3t+", "cat", "mma", "trades", "mart", "iaat", "villa", "freelb", "n-fgsm")
+METHODS = (
+    "standard", "at", "a3t", "a3t+", "cat", "mma", "trades", "mart", "bilateral", "dynamic",
+    "iaat", "villa", "freelb", "n-fgsm",  # The paper's tables lack these four.
+)  # fmt: skip
 ROWS: dict[str, dict[str, Any]] = {method: {"method": method} for method in METHODS}
 ROWS["mart with plain CE"] = {"method": "mart", "method_options": ("boosted=false",)}
 QUOTED = [["Bilateral AT", "92.80", "29.35", "WRN-28-10"], ["Dynamic AT", "85.03", "48.70", "WRN-34-10"]]
@@ -37,7 +39,7 @@ def study(study: Study) -> None:
         ],
         study.scale,
     )
-    study.table("Quoted from the paper's Table 3, not run", ["Method", "Clean", "AutoAttack", "Model"], QUOTED)
+    study.table("Quoted from the paper's Table 3", ["Method", "Clean", "AutoAttack", "Model"], QUOTED)
 
 
 if __name__ == "__main__":

@@ -61,13 +61,18 @@ def study(study: Study) -> None:
     with_awp = shared | awp | {"aroid_affinity_weight": (0.7, 0.5, 0.4)}
     baseline = {"augment": "auto"}
     mart = baseline | {"method": "mart"} | ({"lr": 0.02} if small else {})  # A higher rate can collapse the small CNN.
+    seat = VisionSettings.presets["seat"] | (
+        {"epochs": study.settings.epochs, "lr": study.settings.lr} if small else {}
+    )
     second = train({
         "baseline SWA": baseline | swa, "baseline AWP": baseline | awp, "baseline MART": mart,
         "baseline MART AWP": mart | awp,
+        "AT-RWP": baseline | {"rwp": 0.01}, "SEAT": baseline | seat,
+        "LAS-AT": baseline | {"method": "las-at"}, "LAS-AWP": baseline | awp | {"method": "las-at"},
         "aroid SWA": shared | swa, "aroid AWP": with_awp, "aroid AWP SWA": with_awp | swa,
     })  # fmt: skip
     table("Table 2: with AWP and SWA", {name: first[name] for name in ("baseline", "aroid")} | second)
-    study.table("Quoted from the paper's Table 2, not run", ["", "Clean", "AutoAttack"], QUOTED)
+    study.table("Quoted from the paper's Table 2", ["", "Clean", "AutoAttack"], QUOTED)
     replay = train({"aroid-t": {"aroid_policies": study.folder_of(first["aroid"])}})
     table("Table 3: replayed policies", {"aroid": first["aroid"]} | replay)
 

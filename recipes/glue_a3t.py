@@ -2,6 +2,7 @@
 
 accelerate launch recipes/glue_a3t.py --data mrpc     one run with the paper's settings
 accelerate launch recipes/glue_a3t.py --study         seven tasks, or only the one that --data names
+accelerate launch recipes/glue_a3t.py --study --preset minilm --data sst2     a six-layer model, in an hour on a CPU
 python recipes/glue_a3t.py --preset cpu               that study at small scale
 """
 
@@ -11,6 +12,11 @@ from sparring_nlp import TextSettings
 CPU = {
     "model": "google/bert_uncased_L-2_H-128_A-2", "train_size": 2500, "test_size": 200, "epochs": 4, "lr": 3e-4,
     "eps": 0.002, "max_length": 64, "curve": False, "device": "cpu",
+}  # fmt: skip
+# The paper's learning rate and ε suit DeBERTa-base. A six-layer model needs a higher rate, and an ε on its own scale.
+MINILM = {
+    "model": "sentence-transformers/all-MiniLM-L6-v2", "train_size": 20_000, "epochs": 2, "lr": 1e-4,
+    "schedule": "linear", "eps": 0.04, "eps_unit": "relative", "curve": False,
 }  # fmt: skip
 
 
@@ -55,4 +61,4 @@ def study(study: Study) -> None:
 
 
 if __name__ == "__main__":
-    recipe(TextSettings, study, description=__doc__, paper={"data": "sst2"}, presets={"cpu": CPU})
+    recipe(TextSettings, study, description=__doc__, paper={"data": "sst2"}, presets={"cpu": CPU, "minilm": MINILM})

@@ -115,3 +115,14 @@ def test_the_weight_average_warms_up_and_estimates_batchnorm_afresh():
     average.calibrate([torch.tensor([[1.0], [3.0]]), torch.tensor([[5.0], [7.0]])])
     assert average.model[1].weight.item() == pytest.approx(expected)
     assert average.model[0].running_mean == 4 and model[0].running_mean == 0
+
+
+def test_the_weight_average_can_average_batchnorm_too():
+    model, expected = nn.BatchNorm1d(1), 0.0
+    average = WeightAverage(model, decay=0.1, statistics="averaged")
+    for step in range(5):
+        model.running_mean.fill_(step)
+        average.update()
+        expected = 0.1 * expected + 0.9 * step
+    average.calibrate([torch.tensor([[50.0], [70.0]])])
+    assert average.model.running_mean.item() == pytest.approx(expected)

@@ -142,3 +142,19 @@ def test_whole_numbers_and_categories_agree_with_the_cpu(norm):
     threat = {"budgets": dict.fromkeys("abc", 1.5), "category_changes": 1, "relations": ["a <= b"], "norm": norm}
     model = AdversarialClassifier(**threat, lr=0.02, device="cuda").fit(rows, y := rows["a"] + rows["c"] > 5)
     assert torch.equal(model.evaluate(rows, y).robust, model.set_params(device="cpu").evaluate(rows, y).robust)
+
+
+def test_compiled_passes_train_as_ordinary_ones_do():
+    x, y = torch.rand(3, 32, 3, 16, 16, device="cuda"), torch.randint(10, (3, 32), device="cuda")
+    initial, results = build_model("small-cnn", classes=10, shape=(3, 16, 16)).cuda(), []
+    for compiled in (True, False):
+        model, attack = copy.deepcopy(initial), PGD(0.03, steps=5, start="zero")
+        criterion = AdversarialLoss(model, method="mart", attack=attack, awp=0.01, compile=compiled, precision="fp32")
+        optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.01), []
+        for inputs, labels in zip(x, y, strict=True):
+            optimizer.zero_grad()
+            (loss := criterion(inputs, labels)).backward()
+            optimizer.step()
+            losses.append(loss.detach())
+        results.append((losses, list(model.buffers())))
+    torch.testing.assert_close(*results, rtol=0.02, atol=0.01)

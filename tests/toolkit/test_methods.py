@@ -1,5 +1,7 @@
 """Each method against its equation. With two classes and a linear model, every attack has a closed form."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -9,6 +11,7 @@ from sparring import (
     AT,
     CAT,
     IAAT,
+    LASAT,
     MART,
     MMA,
     NFGSM,
@@ -17,10 +20,13 @@ from sparring import (
     VILLA,
     A3TPlus,
     AdversarialLoss,
+    Bilateral,
+    DynamicAT,
     FreeLB,
     Standard,
     UsageError,
 )
+from sparring.methods import strategy
 from sparring.methods.names import METHODS, make_method
 
 EPS, N = 0.2, 24
@@ -243,3 +249,90 @@ def test_a_short_run_lets_radii_reach_eps_in_half_of_it():
 def test_mistakes_are_named(name, options, message):
     with pytest.raises(UsageError, match=message):
         make_method(name, options)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_bilateral(classes):
+    q, rows = Problem(classes), []
+    torch.manual_seed(5)
+    noise = torch.empty_like(q.x).uniform_(-1, 1) * EPS
+    for x, y, start in zip(q.x, q.y.tolist(), noise, strict=True):
+        v = {k: -chance.log().item() for k, chance in enumerate(q.p(x[None])[0]) if k != y}
+        u = {k: each - min(v.values()) + 0.01 for k, each in v.items()}
+        label = torch.tensor([u.get(k, 9 * max(u.values())) for k in range(classes)])
+        point = (x + start).requires_grad_()
+        (towards,) = torch.autograd.grad(q.p(point[None])[0, min(v, key=v.get)].log(), point)
+        attacked = x + (start + EPS * towards.sign()).clamp(-EPS, EPS)
+        rows.append(-(label / label.sum() * q.p(attacked[None]).log()).sum())
+    torch.manual_seed(5)
+    q.check(q.criterion(Bilateral())(q.x, q.y), torch.stack(rows))
+
+
+@pytest.mark.parametrize(("progress", "threshold"), [(0.0, 0.06), (5 / 12, 0.03), (0.9, 0.0)])
+def test_dynamic_at_stops_each_example_when_little_is_left_to_gain(q, progress, threshold):
+    radii, going = torch.full((N,), EPS / 4), torch.ones(N, dtype=torch.bool)
+    for _ in range(9):  # Along the steepest corner, c = (1 − p_y)·‖θ‖₁·(ε − radius).
+        going &= (1 - q.p(q.away_from(q.y, radii))[INDEX, q.y]) * q.theta.abs().sum() * (EPS - radii) > threshold
+        radii = (radii + going * EPS / 4).clamp(max=EPS)
+    criterion = q.criterion(DynamicAT(threshold=0.06))
+    criterion.progress = progress
+    q.check(criterion(q.x, q.y), q.ce(q.away_from(q.y, radii)))
+    assert (len(radii.unique()) > 1) == (threshold > 0)
+
+
+def test_las_at_follows_its_draws_and_rewards_them(q, monkeypatch):
+    choices = [torch.randint(count, (N,)) for count in (13, 12, 5)]
+    monkeypatch.setattr(strategy, "draw", lambda *given: (strategy._log_chances(*given), choices)[1])
+    rewards, reinforce = [], strategy.reinforce
+    monkeypatch.setattr(strategy, "reinforce", lambda *given: (rewards.append(given[3]), reinforce(*given)))
+    criterion, before = q.criterion(LASAT(every=2)), copy.deepcopy(q.model.state_dict())
+    criterion.lr = 2.0
+    attacked = q.away_from(q.y, torch.minimum(choices[0] + 3, (choices[1] + 3) * (choices[2] + 1)) * EPS / 8)
+    smoothed = -((0.3 + 0.4 * torch.eye(2)[q.y]) * q.p(attacked).log()).sum(1)
+    step = torch.autograd.grad(smoothed.mean(), list(q.model.parameters()), retain_graph=True)
+    criterion(q.x, q.y)
+    assert not rewards
+    q.check(criterion(q.x, q.y), smoothed)
+    torch.testing.assert_close(q.model.state_dict(), before, rtol=0, atol=0)
+
+    weight, bias = (each - 2.0 * slope for each, slope in zip(q.model.parameters(), step, strict=True))
+    margin = (q.x @ weight.T + bias).diff()[:, 0] * (2 * q.y - 1)
+    robust, clean = ((margin > reach).float().mean() for reach in (EPS * weight.diff(dim=0).abs().sum(), 0))
+    assert rewards == [pytest.approx((q.ce(attacked).mean() + 4 * robust + 2 * clean).item())]
+    # From equal chances, the gradient of mean log p at the biases is each option's frequency, less its chance.
+    state = criterion.state_dict()
+    surplus = torch.cat(
+        [chosen.bincount(minlength=n) / N - 1 / n for chosen, n in zip(choices, (13, 12, 5), strict=True)]
+    )
+    assert torch.cosine_similarity(state["memory.heads_bias"], surplus, dim=0, eps=1e-20) == pytest.approx(1)
+    assert torch.cat([state["memory.heads"].flatten(), state["memory.heads_bias"]]).norm() == pytest.approx(
+        1e-4, rel=1e-4
+    )
+    (resumed := q.criterion(LASAT(every=2))).load_state_dict(state)
+    torch.testing.assert_close(resumed.state_dict(), state, rtol=0, atol=0)
+
+
+def test_the_strategy_network_draws_by_its_chances():
+    memory, features = {}, torch.ones(20_000, 3)
+    strategy.draw(memory, features)
+    memory["heads_bias"][-5:] = torch.tensor([0.1, 0.2, 0.3, 0.35, 0.05]).log()
+    budget, steps, step_size = strategy.values_of(strategy.draw(memory, features))
+    assert (budget * 8).unique().tolist() == [*range(3, 16)] and steps.unique().tolist() == [*range(3, 15)]
+    assert ((step_size * 8).long().bincount()[1:] / 20_000).tolist() == pytest.approx(
+        [0.1, 0.2, 0.3, 0.35, 0.05], abs=0.01
+    )
+
+
+def test_rwp_climbs_on_the_easy_examples_and_trains_on_all():
+    model = nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, 6))
+    x, y, matrices = 3 * torch.randn(N, 5), torch.randint(6, (N,)), [model[0].weight, model[2].weight]
+    loss = AdversarialLoss(model, method="standard", attack=PGD(0.1), rwp=0.1)(x, y)
+    ours, original = torch.autograd.grad(loss, matrices), nn.utils.parameters_to_vector(matrices).detach()
+    summed = torch.zeros_like(original)
+    for _ in range(10):
+        losses = nn.functional.cross_entropy(model(x), y, reduction="none")
+        assert 0 < (losses < 1.7).sum() < N
+        summed += nn.utils.parameters_to_vector(torch.autograd.grad(losses[losses < 1.7].sum(), matrices))
+        nn.utils.vector_to_parameters(original + 0.1 * original.norm() * summed / summed.norm(), matrices)
+    expected = nn.functional.cross_entropy(model(x), y)
+    torch.testing.assert_close((loss, ours), (expected, torch.autograd.grad(expected, matrices)))

@@ -4,6 +4,7 @@ import copy
 import itertools
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -15,7 +16,7 @@ from sparring.examples import stratified_split
 from sparring.training.batches import batch_sizes, shuffled_batches
 from sparring.training.loop import Loop
 from sparring.training.processes import Processes
-from sparring.training.schedules import budget_share, learning_rate
+from sparring.training.schedules import budget_share, learning_rate, ramped
 from sparring.training.selection import Selection
 
 
@@ -81,6 +82,29 @@ def test_schedules():
     assert cycle[0] < cycle[1] < cycle[2] > cycle[3] > cycle[7] > 0 and cycle[2] == pytest.approx(1, abs=0.05)
     ramp = Settings(data="", warmup_epochs=1, eps_ramp_epochs=2)
     assert [budget_share(step, 2, ramp) for step in range(2, 7)] == [0.25, 0.5, 0.75, 1, 1]
+
+
+def test_seats_schedule_the_cosine_and_the_ramp_of_steps():
+    def rates(schedule):
+        return [learning_rate(step, 10, Settings(data="", lr=1.0, epochs=12, schedule=schedule)) for step in range(120)]
+
+    assert rates("piecewise-linear") == pytest.approx(np.interp(range(120), [0, 40, 80, 120], [1, 1, 0.1, 0.01]))
+    cosine = rates("cosine")
+    assert cosine[:6] == pytest.approx(np.arange(0.5, 6) / 6) and cosine[62] + cosine[63] == pytest.approx(1)
+    settings, attack = Settings(data="", ramp_steps=True), PGD(1.0, steps=10)
+    found = [ramped(attack, share, settings) for share in (0.1, 0.5, 1.0)]
+    assert [(each.eps, each.steps, each.stride) for each in found] == [(0.1, 2, 0.1), (0.5, 5, 0.25), (1.0, 10, 0.25)]
+
+
+def test_progress_counts_the_adversarial_steps():
+    seen = []
+
+    class Watched(AT):
+        def attack(self, bout):
+            seen.append(bout.progress)
+
+    list(make_loop(Watched(), epochs=3, warmup_epochs=1).epochs())
+    assert seen == pytest.approx(np.arange(6) / 6)
 
 
 def test_a_step_that_is_not_finite_changes_nothing():

@@ -145,6 +145,11 @@ def device_of(model: nn.Module, default: torch.device | None = None) -> torch.de
     return (default or torch.device("cpu")) if tensor is None else tensor.device
 
 
+def has_bf16_weights(model: nn.Module) -> bool:
+    """As a frozen base under fp32 adapters has. The two kinds only work together under autocast."""
+    return any(weight.dtype == torch.bfloat16 for weight in model.parameters())
+
+
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
     """Run in eval mode, then give every module its own mode back, a frozen BatchNorm included."""

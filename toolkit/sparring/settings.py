@@ -1,7 +1,7 @@
 """The settings that every task shares. Each field is a flag. Nothing here imports torch, so `--help` is quick."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
@@ -41,6 +41,7 @@ Amount = Annotated[
         str_from_instance=lambda value: [format_amount(value)],
     ),
 ]
+Schedule = Literal["constant", "step", "one-cycle", "linear", "cosine", "piecewise-linear"]
 AttackName = Literal["auto", "pgd", "fgsm", "autoattack"]
 
 
@@ -55,7 +56,8 @@ class Settings:
     model: str = ""
     """The model's name."""
     method: str = "a3t"
-    """standard, at, a3t, a3t+, trades, mart, mma, iaat, cat, villa, freelb, n-fgsm, or your own as module:Class."""
+    """standard, at, a3t, a3t+, trades, mart, mma, iaat, cat, villa, freelb, n-fgsm, bilateral, dynamic, las-at, or
+    your own as module:Class."""
     method_options: tuple[str, ...] = ()
     """The method's own parameters as NAME=VALUE, such as beta=3 or boosted=false; see docs/methods.md."""
     clean_weight: float | None = None
@@ -67,7 +69,7 @@ class Settings:
     norm: Literal["linf", "l2"] = "linf"
     """The norm in which the budget is measured."""
     steps: int = 10
-    """Gradient steps of the training attack. n-fgsm, freelb and villa have their own."""
+    """Gradient steps of the training attack. n-fgsm, bilateral, las-at, freelb and villa have their own."""
     step_size: Amount | None = None
     """Length of an attack step, in the unit of --eps. None means 2.5 eps / steps (for text, 1.5 eps / steps)."""
     sigma: Amount | None = None
@@ -75,10 +77,15 @@ class Settings:
 
     epochs: int = 10
     """Passes over the training data, the clean warm-up included."""
+    minutes: float = 0.0
+    """Train for about this long: a few steps are timed first, and --epochs, with its warm-up and ramp, is stretched
+    to fit. The run stores the result, so it resumes on any machine. 0 keeps --epochs."""
     warmup_epochs: int | None = None
     """Clean epochs before the adversarial ones. None means none for images, half for text, a fifth for tables."""
     eps_ramp_epochs: int = 0
     """Adversarial epochs over which the training budget grows from 0 to --eps."""
+    ramp_steps: bool = False
+    """While the budget grows, let the attack's steps grow with it, from two to --steps."""
     batch_size: int = 128
     """Examples per weight update, in total over all processes."""
     accumulate: int = 1
@@ -89,19 +96,26 @@ class Settings:
     """The peak learning rate."""
     weight_decay: float = 0.0
     """Weight decay per unit of learning rate."""
-    schedule: Literal["constant", "step", "one-cycle", "linear"] = "constant"
-    """The learning rate's course. one-cycle peaks after 30% of the run, and linear falls from --lr to 0."""
+    schedule: Schedule = "constant"
+    """The learning rate's course. one-cycle peaks after 30% of the run, linear falls from --lr to 0, and cosine
+    does so after a rise over the first 5%. piecewise-linear is level for a third, and falls tenfold in each other."""
     milestones: tuple[float, ...] = (0.5, 0.75)
     """Shares of the run at which the step schedule divides the learning rate by 10."""
     clip_norm: float = 0.0
     """Largest Euclidean norm of a weight update's gradient; 0 is no clipping."""
     awp: float = 0.0
     """Adversarial weight perturbation, as a share of each weight tensor's norm; 0 is off, 0.005 is usual."""
+    rwp: float = 0.0
+    """Robust weight perturbation, in place of --awp, as a share of the norm of all weights; 0 is off, 0.01 is usual."""
     swa: float = 0.0
     """Decay per step of a running average of the weights, which is then the model; 0 is off, 0.999 is usual."""
+    swa_statistics: Literal["estimated", "averaged"] = "estimated"
+    """BatchNorm's statistics in that average: estimated afresh on unattacked batches, or averaged like the weights."""
+    validate_every: int = 1
+    """Epochs between validations, each of which ends with a checkpoint. The last epoch is always validated."""
     guard: bool = False
     """If validation robustness falls by half in an epoch, go back to the best weights and double the attack's steps,
-    to five or more. n-fgsm, freelb and villa then give way to at."""
+    to five or more. Methods with steps of their own then give way to at."""
 
     train_size: int | None = None
     """Examples in a stratified subset of the training data, validation included. None means all."""
@@ -127,13 +141,13 @@ class Settings:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to run; auto takes a GPU if there is one."""
     compile: bool = False
-    """Fuse the attack's passes with torch.compile: faster on a GPU, after up to a minute of compiling."""
+    """Fuse the model's passes with torch.compile: faster on a GPU, after up to a minute of compiling."""
     resume: bool = False
     """Continue the run in --out, or start it if there is none."""
     overwrite: bool = False
     """Replace the run in --out."""
     checkpoint_minutes: float = 5.0
-    """Minutes between checkpoints inside an epoch. Every epoch also ends with one."""
+    """Minutes between checkpoints inside an epoch. Every validated epoch also ends with one."""
     trackers: tuple[str, ...] = ()
     """Accelerate trackers that get each epoch's figures, such as tensorboard or wandb."""
 
@@ -167,6 +181,8 @@ class Settings:
                 require(0 <= value < math.inf, f"{flag} must be 0 or more, and finite, not {value}.")
         for name in ("steps", "epochs", "batch_size", "accumulate", "lr", "train_size", "validation_size", "test_size"):
             require(getattr(self, name) != 0, f"{flag_of(name)} must be above 0.")
+        require(self.validate_every > 0, "--validate-every must be above 0.")
+        require(not (self.awp and self.rwp), "--awp and --rwp are two ways to perturb the weights: choose one.")
         require(self.swa < 1, f"--swa is a decay, so below 1, such as 0.999; not {self.swa}.")
         require(
             all(0 < share < 1 for share in self.milestones), "--milestones are shares of the run, such as 0.5 0.75."
@@ -191,6 +207,17 @@ class Settings:
     @property
     def clean_epochs(self) -> int:
         return int(self.epochs * self.warmup_share + 1e-9) if self.warmup_epochs is None else self.warmup_epochs
+
+    def stretched(self, epochs: int) -> Self:
+        """A run of that many epochs, with the same shares for its warm-up and its ramp of ε."""
+        factor = epochs / self.epochs
+        warmup = None if self.warmup_epochs is None else min(epochs - 1, round(self.warmup_epochs * factor))
+        longer = replace(self, epochs=epochs, warmup_epochs=warmup)
+        return replace(longer, eps_ramp_epochs=min(epochs - longer.clean_epochs, round(self.eps_ramp_epochs * factor)))
+
+    def validates(self, epoch: int) -> bool:
+        """Whether this epoch, counted from 1, ends with a validation and a checkpoint."""
+        return epoch % self.validate_every == 0 or epoch == self.epochs
 
     @property
     def folder(self) -> Path:

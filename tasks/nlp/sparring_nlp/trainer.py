@@ -14,10 +14,11 @@ from sparring.calling import HALF, unwrapped
 from sparring.checks import class_numbers
 from sparring.errors import require
 from sparring.methods import Method, Standard
+from sparring.methods.bout import Course
 from sparring.methods.names import make_method
 from sparring.methods.radii import Radii
 from sparring.runs.tensors import load_state, save_state
-from sparring.training.criterion import gather_everywhere
+from sparring.training.criterion import gather_everywhere, memory_entries, restore_memory
 from sparring.training.objective import Objective
 from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale
 
@@ -33,6 +34,7 @@ class AdversarialTrainer(Trainer):
         attack: the adversary, with ε in raw embedding values. By default three steps within 4% of the model's
             `embedding_scale`.
         awp: adversarial weight perturbation's γ; 0 is off.
+        rwp: robust weight perturbation's γ, in its place.
 
     All other arguments are the Trainer's. Methods with per-example radii need an `index` in each example, which is
     added to a `datasets.Dataset`; the radii are saved with the Trainer's checkpoints.
@@ -41,22 +43,28 @@ class AdversarialTrainer(Trainer):
     train_dataset: Any
 
     def __init__(
-        self, *args: Any, method: Method | str = "a3t", attack: PGD | None = None, awp: float = 0.0, **kwargs: Any
+        self,
+        *args: Any,
+        method: Method | str = "a3t",
+        attack: PGD | None = None,
+        awp: float = 0.0,
+        rwp: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         require(
             attack is None or isinstance(attack, PGD), f"attack must be a PGD, such as PGD(eps=0.002), not {attack!r}."
         )
-        self.method, self.awp = make_method(method), awp
+        self.method, self.awp, self.rwp = make_method(method), awp, rwp
         if isinstance(method, str) and not self.method.has_clean_term:
             self.method = make_method(method, {"clean_weight": 1.0})
         self.method = self.method.for_run(max(1, round(self.args.num_train_epochs)))
         eps = DEFAULT_RELATIVE_EPS * embedding_scale(self.model)
         self.attack = attack or PGD(eps, steps=3, step_size=eps / 2, sigma=eps / 2)
-        self.radii = Radii()
+        self.radii, self._course = Radii(), Course()
         self._objective: Objective | None = None
         self._trained: nn.Module | None = None
-        self._plain = type(self.method) is Standard and not awp
+        self._plain = type(self.method) is Standard and not (awp or rwp)
         if self._plain:
             return
         require(not self.args.fp16, "fp16 zeroes the input gradients that the attack needs: use bf16=True, or neither.")
@@ -67,10 +75,9 @@ class AdversarialTrainer(Trainer):
         _train_in_fp32(self.model)
         # The loss is a plain mean, which the Trainer must divide by the accumulation steps.
         self.model_accepts_loss_kwargs = self.loss_is_scaled_for_ga = False
-        if self.method.uses_radii:
-            self.add_callback(_KeepRadii(self.radii))
-            if INDEX not in (getattr(self.train_dataset, "column_names", None) or [INDEX]):
-                self.train_dataset = self.train_dataset.add_column(INDEX, range(len(self.train_dataset)))
+        self.add_callback(_KeepState(self.radii, self._course))
+        if self.method.uses_radii and INDEX not in (getattr(self.train_dataset, "column_names", None) or [INDEX]):
+            self.train_dataset = self.train_dataset.add_column(INDEX, range(len(self.train_dataset)))
 
     def _set_signature_columns_if_needed(self) -> None:
         super()._set_signature_columns_if_needed()
@@ -94,6 +101,8 @@ class AdversarialTrainer(Trainer):
         )
         if index is not None:
             self.radii.reserve(int(index.max()) + 1, labels.device)
+        self._course.progress = self.state.global_step / max(1, self.state.max_steps)
+        self._course.lr = self.optimizer.param_groups[0]["lr"] if self.optimizer else self.args.learning_rate
         return self._objective_for(model)(Batch(tokens, labels, index), self.method, self.attack)
 
     def _objective_for(self, wrapped: nn.Module) -> Objective:
@@ -116,23 +125,26 @@ class AdversarialTrainer(Trainer):
                     EmbeddingAdapter(model),
                     precision="bf16" if self.args.bf16 else "fp32",
                     awp=self.awp,
+                    rwp=self.rwp,
                     learner=None if parallel is None else EmbeddingAdapter(model, parallel),
                     parallel=parallel,
                     share=None if parallel is None else gather_everywhere,
                 ),
                 wrapped,
             )
-            self._objective.radii = self.radii
+            self._course.share = self._objective.share
+            self._objective.radii, self._objective.course = self.radii, self._course
         return self._objective
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
         if checkpoint is not None and Path(checkpoint, RADII).is_file():
-            self.radii.load_state_dict(load_state(Path(checkpoint, RADII)))
+            self.radii.load_state_dict(state := load_state(Path(checkpoint, RADII)))
+            restore_memory(self._course, state)
 
 
 def _train_in_fp32(model: nn.Module) -> None:
-    """Half precision loses small updates. On a frozen bf16 base, as LoRA has, the few trainable layers are converted."""
+    """Half precision loses small updates. Beside a frozen bf16 base, as with LoRA, trainable layers are converted."""
     halved = [
         module
         for module in model.modules()
@@ -158,10 +170,11 @@ def _output_to_bf16(module: nn.Module, inputs: Any, output: Any) -> Any:
     return output.bfloat16() if isinstance(output, torch.Tensor) else output
 
 
-class _KeepRadii(TrainerCallback):
-    def __init__(self, radii: Radii) -> None:
-        self.radii = radii
+class _KeepState(TrainerCallback):
+    def __init__(self, radii: Radii, course: Course) -> None:
+        self.radii, self.course = radii, course
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if args.should_save:
-            save_state(Path(args.output_dir, f"checkpoint-{state.global_step}", RADII), self.radii.state_dict())
+        if args.should_save and (len(self.radii.values) or self.course.memory):
+            path = Path(args.output_dir, f"checkpoint-{state.global_step}", RADII)
+            save_state(path, self.radii.state_dict() | memory_entries(self.course))

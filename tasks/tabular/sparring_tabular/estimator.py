@@ -48,6 +48,7 @@ ROWS_AT_ONCE = 2048
 # The parameters that a run's settings also have.
 SHARED = (
     "eps", "norm", "steps", "step_size", "epochs", "warmup_epochs", "batch_size", "lr", "model", "hidden", "awp", "swa",
+    "rwp",
 )  # fmt: skip
 THREAT_PARTS = (*COLUMN_LISTS, "budgets", "ranges", "category_changes", "relations", "attacked_class", "new_categories")
 
@@ -107,6 +108,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         device: Literal["auto", "cpu", "cuda"] = "cpu",
         random_state: int | np.random.RandomState | None = None,
         new_categories: bool | None = None,
+        rwp: float = 0.0,
     ) -> None:
         self.method, self.eps, self.norm, self.steps, self.step_size = method, eps, norm, steps, step_size
         self.epochs, self.warmup_epochs, self.batch_size, self.lr = epochs, warmup_epochs, batch_size, lr
@@ -115,6 +117,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         self.budgets, self.ranges, self.integers = budgets, ranges, integers
         self.increase_only, self.decrease_only, self.category_changes = increase_only, decrease_only, category_changes
         self.relations, self.attacked_class, self.new_categories = relations, attacked_class, new_categories
+        self.rwp = rwp
         self.validation_fraction, self.device, self.random_state = validation_fraction, device, random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from sparring.runs.storage import FORMAT_VERSION, read_json, write_json
 from sparring.runs.tensors import load_weights, save_state
 from sparring_vision import networks
 
-BUILT_IN = ("small-cnn", "preact-resnet18", "wrn-34-10")
+BUILT_IN = ("small-cnn", "preact-resnet18", "preact-resnet18-silu", "wrn-34-10")
 OWN = "own"
 
 
@@ -63,7 +63,7 @@ def build_model(
     """A new classifier.
 
     Args:
-        name: "small-cnn", "preact-resnet18", "wrn-DEPTH-WIDTH", or a timm name.
+        name: "small-cnn", "preact-resnet18", "preact-resnet18-silu", "wrn-DEPTH-WIDTH", or a timm name.
         classes: their number, or their names.
         shape: (channels, height, width).
         pretrained: for timm; by default, whether the name has a tag, as "resnet18.a1_in1k" does.
@@ -74,8 +74,8 @@ def build_model(
     require(not pretrained, f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
     if name == "small-cnn":
         network = networks.small_cnn(shape[0], len(names), min(shape[1:]))
-    elif name == "preact-resnet18":
-        network = networks.preact_resnet18(shape[0], len(names))
+    elif name.startswith("preact-resnet18"):
+        network = networks.preact_resnet18(shape[0], len(names), smooth=name.endswith("silu"))
     else:
         depth, width = map(int, sizes.groups()) if (sizes := re.fullmatch(r"wrn-(\d+)-(\d+)", name)) else (0, 0)
         require(

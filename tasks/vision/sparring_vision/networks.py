@@ -4,6 +4,8 @@ In eval mode BatchNorm is a fixed scale and shift, and these networks fold it in
 run in eval mode and make most of the passes, so this speeds up training.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,6 +18,8 @@ def _scale_and_shift(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
 
 
 class ConvNormReLU(nn.Module):
+    activation: Callable[[Tensor], Tensor] = staticmethod(torch.relu_)
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
@@ -23,17 +27,20 @@ class ConvNormReLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.norm.training:
-            return self.norm(self.conv(x)).relu_()
+            return self.activation(self.norm(self.conv(x)))
         scale, shift = _scale_and_shift(self.norm)
-        return functional.conv2d(x, self.conv.weight * scale[:, None, None, None], shift, self.conv.stride, 1).relu_()
+        weight = self.conv.weight * scale[:, None, None, None]
+        return self.activation(functional.conv2d(x, weight, shift, self.conv.stride, 1))
 
 
 class NormReLU(nn.BatchNorm2d):
+    activation: Callable[[Tensor], Tensor] = staticmethod(torch.relu_)
+
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
-            return super().forward(x).relu_()
+            return self.activation(super().forward(x))
         scale, shift = (part.to(x.dtype)[:, None, None] for part in _scale_and_shift(self))
-        return torch.addcmul(shift, x, scale).relu_()
+        return self.activation(torch.addcmul(shift, x, scale))
 
 
 class PoolTo(nn.Module):
@@ -74,8 +81,13 @@ def _residual(channels: int, classes: int, stem: int, widths: list[int], blocks:
     return nn.Sequential(*layers, NormReLU(stem), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(stem, classes))
 
 
-def preact_resnet18(channels: int, classes: int) -> nn.Sequential:
-    return _residual(channels, classes, 64, [64, 128, 256, 512], 2)
+def preact_resnet18(channels: int, classes: int, *, smooth: bool = False) -> nn.Sequential:
+    """`smooth` takes SiLU for ReLU, which suits adversarial training (Xie et al., 2020; Gowal et al., 2020)."""
+    network = _residual(channels, classes, 64, [64, 128, 256, 512], 2)
+    for module in network.modules():
+        if smooth and isinstance(module, ConvNormReLU | NormReLU):
+            module.activation = functional.silu
+    return network
 
 
 def wide_resnet(channels: int, classes: int, depth: int, width: int) -> nn.Sequential:

@@ -4,13 +4,23 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from sparring.errors import require
-from sparring.settings import Amount, Settings
+from sparring.settings import Amount, Schedule, Settings
 
 if TYPE_CHECKING:
     from sparring_vision.task import VisionTask
 
 Augmentation = Literal[
-    "auto", "none", "flip-crop", "cutout", "cutmix", "autoaugment", "trivialaugment", "idbh", "uniform", "aroid"
+    "auto",
+    "none",
+    "flip-crop",
+    "cutout",
+    "cutmix",
+    "autoaugment",
+    "trivialaugment",
+    "idbh",
+    "idbh-weak",
+    "uniform",
+    "aroid",
 ]
 MAX_IMAGE_SIZE = 1024
 
@@ -27,6 +37,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "method": "n-fgsm", "schedule": "one-cycle", "epochs": 15, "batch_size": 256, "lr": 0.2, "swa": 0.99,
         "guard": True,
+    },
+    "seat": {
+        "method": "at", "schedule": "piecewise-linear", "epochs": 120, "lr": 0.01, "weight_decay": 3.5e-3, "swa": 0.999,
+        "swa_statistics": "averaged",
     },
     "digits": {
         "data": "digits", "model": "small-cnn", "eps": 0.15, "steps": 5, "epochs": 12, "lr": 0.05, "batch_size": 64,
@@ -56,11 +70,11 @@ class VisionSettings(Settings):
     data: str
     """cifar10, svhn, imagenette, digits, or a folder with one subfolder of images per class."""
     model: str = "preact-resnet18"
-    """small-cnn, preact-resnet18, wrn-DEPTH-WIDTH, a timm name, or your own as module:function."""
+    """small-cnn, preact-resnet18, preact-resnet18-silu, wrn-DEPTH-WIDTH, a timm name, or your own module:function."""
     eps: Amount = 8 / 255
     """The attacker's budget, in pixel values from 0 to 1."""
     epochs: int = 30
-    schedule: Literal["constant", "step", "one-cycle", "linear"] = "one-cycle"
+    schedule: Schedule = "one-cycle"
     weight_decay: float = 5e-4
 
     pretrained: bool | None = None
@@ -100,7 +114,15 @@ class VisionSettings(Settings):
 
     task_name: ClassVar = "vision"
     presets: ClassVar = PRESETS
-    names: ClassVar = ("cifar10", "svhn", "imagenette", "digits", "small-cnn", "preact-resnet18")
+    names: ClassVar = (
+        "cifar10",
+        "svhn",
+        "imagenette",
+        "digits",
+        "small-cnn",
+        "preact-resnet18",
+        "preact-resnet18-silu",
+    )
     paths: ClassVar = ("data", "test_data", "aroid_affinity_model", "aroid_policies")
 
     def __post_init__(self) -> None:
@@ -118,6 +140,10 @@ class VisionSettings(Settings):
         require(
             self.augment == "aroid" or not (self.aroid_affinity_model or self.aroid_policies),
             "--aroid-affinity-model and --aroid-policies belong to AROID: add --augment aroid.",
+        )
+        require(
+            not (self.minutes and self.augment == "aroid"),
+            "--minutes cannot time AROID, whose affinity model trains until it fits: give --epochs.",
         )
         require(self.aroid_every >= 1, "--aroid-every must be 1 or more.")
         require(

@@ -2,12 +2,13 @@
 
 from sparring.methods.adaptive import CAT, IAAT, MMA, A3TPlus
 from sparring.methods.base import Method
-from sparring.methods.basic import A3T, AT, NFGSM, Standard
+from sparring.methods.basic import A3T, AT, NFGSM, Bilateral, Standard
 from sparring.methods.bout import Bout
 from sparring.methods.free import VILLA, FreeLB
 from sparring.methods.regularised import MART, TRADES
+from sparring.methods.stepwise import LASAT, DynamicAT
 
 __all__ = [
-    "A3T", "AT", "CAT", "IAAT", "MART", "MMA", "NFGSM", "TRADES", "VILLA",
-    "A3TPlus", "Bout", "FreeLB", "Method", "Standard",
+    "A3T", "AT", "CAT", "IAAT", "LASAT", "MART", "MMA", "NFGSM", "TRADES", "VILLA",
+    "A3TPlus", "Bilateral", "Bout", "DynamicAT", "FreeLB", "Method", "Standard",
 ]  # fmt: skip

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from sparring.adversary.pgd import FGSM
+from sparring.errors import require
 from sparring.methods.base import Method
 from sparring.methods.bout import Bout
-from sparring.methods.losses import cross_entropy
+from sparring.methods.losses import cross_entropy, without_label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,3 +54,35 @@ class NFGSM(Method):
         # A ball that holds the noise and the step together leaves only the domain's bounds to project onto.
         step = FGSM((self.noise + 1) * eps, step_size=eps, norm=norm)
         return bout.maximise(lambda logits: cross_entropy(logits, bout.targets), step, start=noise)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bilateral(Method):
+    """Bilateral adversarial training (Wang and Zhang, 2019): a step to the likeliest wrong class, and a soft label.
+
+    Over the wrong classes, v = −log p and u = v − min v + γ. Class k's share of the label is u_k / (Σu + β·max u), and
+    the true class has the rest. Such a model resists PGD far better than it resists stronger attacks.
+
+    Args:
+        beta: β, the true class's share against the largest wrong one's.
+        gamma: γ, which gives the likeliest wrong class a share too.
+    """
+
+    beta: float = 9.0
+    gamma: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.beta > 1 and self.gamma > 0, "Bilateral needs beta above 1, and gamma above 0.")
+
+    def attack(self, bout: Bout) -> Tensor:
+        rival = without_label(bout.clean, bout.labels).argmax(1)
+        step = FGSM(bout.adversary.eps, norm=bout.adversary.norm, start="uniform")
+        return bout.maximise(lambda logits: -cross_entropy(logits, rival), step)
+
+    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+        wrong = without_label(bout.clean, bout.labels)
+        u = (wrong.amax(1, keepdim=True) - bout.clean + self.gamma).scatter(1, bout.labels[:, None], 0.0)
+        shares = u / (u.sum(1, keepdim=True) + self.beta * u.amax(1, keepdim=True))
+        label = shares + (1 - shares.sum(1, keepdim=True)) * bout.probabilities(u.shape[1])
+        return cross_entropy(bout.logits(delta), label)

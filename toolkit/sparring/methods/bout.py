@@ -1,18 +1,40 @@
 """One batch's contest between the model and the adversary, as a method sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sparring.adapter import Adapter, Batch
+from sparring.adapter import Adapter, Batch, has_bf16_weights
 from sparring.adversary.domain import Domain
+from sparring.adversary.gradients import autograd_on, slope
 from sparring.adversary.pgd import PGD
 from sparring.errors import UsageError
 from sparring.methods.radii import Radii
 
 Forward = Callable[[Batch, Tensor | None], Tensor]
+
+
+@dataclass
+class Course:
+    """Where training stands, for methods that change as it goes on. Whoever owns the loop keeps it up to date."""
+
+    progress: float = 1.0
+    """The share of the adversarial steps that is done."""
+    lr: float = 0.01
+    memory: dict[str, Tensor] = field(default_factory=dict)
+    share: Callable[[Any], list[Any]] | None = None
+    """Gives every process's value for this one's."""
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return dict(self.memory)
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.memory = {name: value.clone() for name, value in state.items()}
 
 
 class Bout:
@@ -22,6 +44,8 @@ class Bout:
         adversary: the run's attack, which holds ε, the norm and the steps.
         labels: class numbers, [examples]; with mixed labels, the class of the larger share.
         targets: what cross-entropy should aim at: `labels`, or the mixture where labels are mixed.
+        progress: the share of the adversarial steps that is done.
+        memory: tensors that the method keeps from batch to batch. They are saved with checkpoints.
     """
 
     def __init__(
@@ -34,7 +58,10 @@ class Bout:
         probe: Forward,
         radii: Radii,
         class_weight: Tensor | None,
+        course: Course | None = None,
     ) -> None:
+        self._course = course or Course()
+        self.progress, self.memory = self._course.progress, self._course.memory
         self.adversary = adversary
         self.labels = batch.labels
         self.targets = batch.labels if batch.mixture is None else batch.mixture
@@ -83,6 +110,36 @@ class Bout:
         """The δ that maximises a per-example loss of the logits, found by the run's adversary or by another."""
         adversary = adversary or self.adversary
         return adversary(lambda delta: loss(self._probe(self._batch, delta)), self.domain, start=start)
+
+    def gradient(self, loss: Callable[[Tensor], Tensor], delta: Tensor) -> Tensor:
+        """Each example's gradient of its loss at δ, in eval mode, for an attack with steps of its own."""
+        with autograd_on():
+            point = delta.detach().clone().requires_grad_()
+            return slope(loss(self._probe(self._batch, point)), point)
+
+    def probabilities(self, classes: int) -> Tensor:
+        """`targets` as class probabilities, [examples, classes]."""
+        if self.targets.ndim > 1:
+            return self.targets
+        return torch.zeros(len(self.labels), classes, device=self.labels.device).scatter_(1, self.labels[:, None], 1.0)
+
+    @contextmanager
+    def after_update(self, loss: Callable[[Tensor], Tensor], delta: Tensor) -> Iterator[None]:
+        """During `attack`: the model after one plain gradient step on that loss at δ. The step is then undone."""
+        weights, before = self.weights, [weight.detach().clone() for weight in self.weights]
+        with torch.autocast(delta.device.type, torch.bfloat16, has_bf16_weights(self._adapter), cache_enabled=False):
+            value = self.mean(loss(self._adapter(self._batch, delta)))
+        gradients = torch.autograd.grad(value, weights, materialize_grads=True)
+        try:
+            torch._foreach_add_([weight.data for weight in weights], gradients, alpha=-self._course.lr)
+            yield
+        finally:
+            torch._foreach_copy_([weight.data for weight in weights], before)
+
+    def averaged(self, values: Tensor) -> Tensor:
+        """The mean of a tensor over all processes."""
+        share = self._course.share
+        return values if share is None else torch.stack(share(values.cpu())).mean(0).to(values.device)
 
     def mean(self, losses: Tensor) -> Tensor:
         """The batch's loss, with class weights if there are any."""

@@ -8,9 +8,10 @@ from typing import Any, get_args, get_type_hints
 from sparring.errors import UsageError, first_line, require, unknown
 from sparring.methods.adaptive import CAT, IAAT, MMA, A3TPlus
 from sparring.methods.base import Method
-from sparring.methods.basic import A3T, AT, NFGSM, Standard
+from sparring.methods.basic import A3T, AT, NFGSM, Bilateral, Standard
 from sparring.methods.free import VILLA, FreeLB
 from sparring.methods.regularised import MART, TRADES
+from sparring.methods.stepwise import LASAT, DynamicAT
 
 METHODS: dict[str, type[Method]] = {
     "standard": Standard,
@@ -25,6 +26,9 @@ METHODS: dict[str, type[Method]] = {
     "villa": VILLA,
     "freelb": FreeLB,
     "n-fgsm": NFGSM,
+    "bilateral": Bilateral,
+    "dynamic": DynamicAT,
+    "las-at": LASAT,
 }
 
 

@@ -72,7 +72,7 @@ class Driver:
 
             for figures in loop.epochs(after_step):
                 yield figures
-                checkpoint(True)
+                checkpoint(loop.settings.validates(loop.epoch))
 
     @contextmanager
     def _deferring_signals(self) -> Iterator[None]:

@@ -27,10 +27,11 @@ from sparring.runs import claim
 from sparring.runs.assess import assess, planned_test_size
 from sparring.runs.driver import Driver
 from sparring.runs.folder import Run, command_for, stored
-from sparring.runs.ownership import clear_run
+from sparring.runs.ownership import clear_run, is_run
 from sparring.runs.publish import publish
 from sparring.runs.records import SEEN, VerdictBook, digests_of_splits, save_seen
 from sparring.runs.storage import FORMAT_VERSION, whole_folder, write_bytes, write_json
+from sparring.runs.timing import seconds_per_epoch
 from sparring.settings import Settings
 from sparring.task import Task, open_task
 from sparring.training.hardware import wants_bf16
@@ -54,6 +55,8 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
     settings = settings if method is None else replace(settings, method=name_of(method))
     planned_method(settings, method), planned_adversary(settings)  # Their mistakes must not wait for the data.
     processes, run = Processes.launched(settings.device), Run(settings.folder)
+    if settings.minutes:
+        settings = settings.stretched(_epochs_in_time(settings, method, model, processes))
     with ExitStack() as stack:
         stack.enter_context(seeded(processes.device, settings.seed, "initial weights"))
 
@@ -101,6 +104,20 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
             console.say(f"Stopped. The last checkpoint is saved; to continue:\n  {command_for(again)} --resume")
             raise
     return run
+
+
+def _epochs_in_time(settings: Settings, method: Method | None, model: nn.Module | None, processes: Processes) -> int:
+    """Measured when the run begins, and stored."""
+    run = Run(settings.folder)
+    if stored_epochs := processes.from_main(lambda: settings.resume and is_run(run.folder) and run.settings.epochs):
+        return stored_epochs
+    processes.from_main(lambda: claim.check_folder(settings))
+    seconds = seconds_per_epoch(settings, method, model, processes)
+    epochs = processes.from_main(lambda: max(1, int(60 * settings.minutes / seconds)))
+    console.say(
+        f"An epoch takes about {seconds:.3g} s here, so --minutes {settings.minutes:g} gives {epochs:,} epoch(s)."
+    )
+    return epochs
 
 
 def _is_whole(run: Run) -> bool:
@@ -247,9 +264,9 @@ def _epoch_line(line: dict[str, Any], epochs: int) -> str:
         "guard": "catastrophic overfitting: back to the best weights, with a stronger attack",
     }
     remark = "".join(f"  [{text}]" for key, text in remarks.items() if line.get(key))
+    clean = "" if line["val_clean_accuracy"] is None else f"  validation: clean {line['val_clean_accuracy']:.1%}"
     return (
-        f"Epoch {line['epoch']}/{epochs}  loss {line['train_loss']:.4f}  validation: clean "
-        f"{line['val_clean_accuracy']:.1%}{robust}  {line['seconds']:.1f} s{remark}"
+        f"Epoch {line['epoch']}/{epochs}  loss {line['train_loss']:.4f}{clean}{robust}  {line['seconds']:.1f} s{remark}"
     )
 
 

@@ -7,16 +7,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Batch, TensorAdapter
+from sparring.adapter import Batch, TensorAdapter, has_bf16_weights
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
 from sparring.calling import HALF, unwrapped
 from sparring.checks import as_bounds, bounds_for, check_budget, check_inputs, check_labels, class_numbers
 from sparring.errors import require
 from sparring.methods.base import Method
+from sparring.methods.bout import Course
 from sparring.methods.names import make_method
 from sparring.outputs import Outputs
-from sparring.training.hardware import autocast, has_bf16_weights
+from sparring.training.hardware import autocast
 from sparring.training.objective import Objective
 
 
@@ -38,8 +39,13 @@ class AdversarialLoss:
         class_weight: one weight per class for the loss. The mean is over examples, not over their weights.
         graphs: on CUDA, record the attack's passes and replay them. Switch it off for a model whose eval-mode
             forward pass changes from call to call by Python-side state.
-        compile: also fuse those passes with `torch.compile`.
+        compile: also fuse those passes, and the training pass, with `torch.compile`.
         outputs: whether the model returns "logits" or "probabilities"; "auto" judges by their values.
+        rwp: robust weight perturbation's γ, in place of `awp`; 0 is off.
+
+    Attributes:
+        progress: the share of training that is done. Set it as you go for Dynamic AT, which otherwise is plain AT.
+        lr: the optimiser's learning rate. Set it for LAS-AT's trial update.
     """
 
     def __init__(
@@ -55,6 +61,7 @@ class AdversarialLoss:
         graphs: bool = True,
         compile: bool = False,
         outputs: Outputs = "auto",
+        rwp: float = 0.0,
     ) -> None:
         require(isinstance(attack, PGD), f"attack must be a PGD or FGSM, such as PGD(eps=8 / 255), not {attack!r}.")
         self._bounds = as_bounds(bounds)
@@ -77,6 +84,7 @@ class AdversarialLoss:
             self._adapter,
             precision=precision,
             awp=awp,
+            rwp=rwp,
             class_weight=class_weight,
             graphs=graphs,
             compile=compile,
@@ -86,6 +94,7 @@ class AdversarialLoss:
         )
         self._objective = self._make()
         self._device: torch.device | None = None
+        self.progress, self.lr = Course.progress, Course.lr
 
     def __call__(self, x: Tensor, y: Tensor, index: Tensor | None = None) -> Tensor:
         """The batch's loss.
@@ -104,6 +113,7 @@ class AdversarialLoss:
             require(index.shape == labels.shape, f"index has shape {tuple(index.shape)}; give one per example.")
             self._objective.radii.reserve(int(index.max()) + 1, x.device)
             index = index.to(x.device, torch.long, non_blocking=x.is_cuda)
+        self._objective.course.progress, self._objective.course.lr = self.progress, self.lr
         return self._objective(Batch({"x": x}, labels, index, mixture), self.method, self.attack)
 
     def _settle(self, x: Tensor, labels: Tensor) -> None:
@@ -117,8 +127,8 @@ class AdversarialLoss:
             warnings.warn(doubt, stacklevel=3)
         for finding in ("channels_last", "read", "bounds"):
             setattr(self._learner, finding, getattr(self._adapter, finding))
-        radii, self._objective, self._device = self._objective.radii, self._make(), x.device
-        self._objective.radii = radii
+        before, self._objective, self._device = self._objective, self._make(), x.device
+        self._objective.radii, self._objective.course = before.radii, before.course
 
     @property
     def radii(self) -> Tensor:
@@ -127,11 +137,20 @@ class AdversarialLoss:
         return torch.where(table.visits > 0, table.values * self.attack.eps, torch.nan)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The per-example radii, to save beside the model and the optimiser."""
-        return self._objective.radii.state_dict()
+        """The per-example radii and the method's memory, to save beside the model and the optimiser."""
+        return self._objective.radii.state_dict() | memory_entries(self._objective.course)
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self._objective.radii.load_state_dict(state)
+        restore_memory(self._objective.course, state)
+
+
+def memory_entries(course: Course) -> dict[str, Tensor]:
+    return {f"memory.{name}": value for name, value in course.state_dict().items()}
+
+
+def restore_memory(course: Course, state: dict[str, Tensor]) -> None:
+    course.load_state_dict({key.removeprefix("memory."): state[key] for key in state if key.startswith("memory.")})
 
 
 def gather_everywhere(value: Any) -> list[Any]:

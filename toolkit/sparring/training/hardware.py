@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from sparring.adapter import has_bf16_weights
 from sparring.errors import unknown
 
 
@@ -15,11 +16,6 @@ def has_fast_bf16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     flags = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return bool(flags.get("avx512_bf16") or flags.get("amx_bf16"))
-
-
-def has_bf16_weights(model: nn.Module) -> bool:
-    """As a frozen base under fp32 adapters has. The two kinds only work together under autocast."""
-    return any(weight.dtype == torch.bfloat16 for weight in model.parameters())
 
 
 def wants_bf16(precision: str, model: nn.Module, device: torch.device) -> bool:

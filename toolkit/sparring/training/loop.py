@@ -17,7 +17,7 @@ from sparring.training.augmenter import Augmenter
 from sparring.training.batches import batch_sizes, shuffled_batches
 from sparring.training.objective import Objective
 from sparring.training.processes import Processes
-from sparring.training.schedules import budget_share, learning_rate
+from sparring.training.schedules import budget_share, learning_rate, ramped
 from sparring.training.seeds import reseed
 from sparring.training.swa import WeightAverage
 from sparring.training.updates import Updater
@@ -36,7 +36,8 @@ class Diverged(UsageError):
 
 
 class Loop:
-    """
+    """Trains an adapter's model on some examples, an epoch at a time.
+
     Args:
         end_warmup: called before every epoch after the clean warm-up; a task freezes its lower layers here.
     """
@@ -64,13 +65,16 @@ class Loop:
             adapter,
             precision=settings.precision,
             awp=settings.awp,
+            rwp=settings.rwp,
             class_weight=class_weight,
             compile=settings.compile,
             share=processes.gather if processes.count > 1 else None,
         )
         self.objective.radii.reserve(len(examples), self.device)
         self.updater = Updater(adapter, settings, processes)
-        self.average = WeightAverage(adapter, decay=settings.swa) if settings.swa else None
+        self.average = (
+            WeightAverage(adapter, decay=settings.swa, statistics=settings.swa_statistics) if settings.swa else None
+        )
         self.epoch = self.step = 0  # Finished epochs and steps.
         self.totals = torch.zeros(3, device=self.device)  # This epoch's loss, right answers and examples.
         self.bad_steps = torch.zeros((), device=self.device)  # Steps skipped in a row.
@@ -109,7 +113,12 @@ class Loop:
 
     def _train_on(self, rows: Tensor, method: Method) -> None:
         share = 1.0 if self.epoch < self.settings.clean_epochs else budget_share(*self._position())
-        adversary = self.adversary if share == 1 else self.adversary.scaled(share)
+        adversary, course = ramped(self.adversary, share, self.settings), self.objective.course
+        first = self.settings.clean_epochs * len(self.sizes)
+        course.progress, course.lr = (
+            max(0, self.step - first) / (self.total_steps - first),
+            learning_rate(*self._position()),
+        )
         whole = self.augmenter(self.examples.batch(self._own(rows)).to(self.device))
         parts = self.settings.accumulate
         self.updater.begin()
@@ -122,7 +131,7 @@ class Loop:
             own = torch.stack([loss.detach() * len(batch), right, loss.new_full((), len(batch))])
             tally = own if tally is None else tally + own
         assert tally is not None
-        sound = self.updater.finish(learning_rate(*self._position()), tally)
+        sound = self.updater.finish(course.lr, tally)
         self.totals = torch.where(sound, self.totals + tally, self.totals)
         self.bad_steps = torch.where(sound, 0.0, self.bad_steps + 1)
         if self.average:
@@ -181,7 +190,7 @@ class Loop:
 
     def state_dict(self) -> dict[str, Any]:
         counters = {"epoch": self.epoch, "step": self.step, "totals": self.totals, "bad_steps": self.bad_steps}
-        counters["steps_per_epoch"] = len(self.sizes)
+        counters |= {"steps_per_epoch": len(self.sizes), "memory": self.objective.course.state_dict()}
         return counters | {name: part.state_dict() for name, part in self._parts().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -189,5 +198,6 @@ class Loop:
         self.epoch, steps = state["epoch"], len(self.sizes)
         self.step = self.epoch * steps + min(state["step"] - self.epoch * state.get("steps_per_epoch", steps), steps)
         self.totals, self.bad_steps = state["totals"].to(self.device), state["bad_steps"].to(self.device)
+        self.objective.course.load_state_dict(state.get("memory", {}))
         for name, part in self._parts().items():
             part.load_state_dict(state[name])

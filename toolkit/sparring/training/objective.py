@@ -3,23 +3,24 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from sparring.adapter import Adapter, Batch, eval_mode
+from sparring.adapter import Adapter, Batch, eval_mode, has_bf16_weights
 from sparring.adversary.gradient_check import check_gradients
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
 from sparring.errors import require
 from sparring.methods.base import Method
-from sparring.methods.bout import Bout, Forward
+from sparring.methods.bout import Bout, Course, Forward
 from sparring.methods.losses import cross_entropy
 from sparring.methods.radii import Radii
-from sparring.training.awp import at_worst_weights
+from sparring.training.awp import at_robust_weights, at_worst_weights
 from sparring.training.graphs import Replayed
-from sparring.training.hardware import autocast, full_precision, has_bf16_weights, wants_bf16
+from sparring.training.hardware import autocast, full_precision, wants_bf16
 from sparring.training.seeds import seeded
 
 CHECKED_EXAMPLES = 16
@@ -30,7 +31,7 @@ class Objective:
 
     Args:
         learner: the adapter for the passes that train, if that is another: one around `parallel`.
-        share: gives every process's (index, radii) for this process's, so that all keep the same table.
+        share: gives every process's value for this one's, so that all keep the same radii and memory.
     """
 
     def __init__(
@@ -39,14 +40,17 @@ class Objective:
         *,
         precision: str,
         awp: float = 0.0,
+        rwp: float = 0.0,
         class_weight: Tensor | None = None,
         graphs: bool = True,
         compile: bool = False,
         learner: Adapter | None = None,
         parallel: DistributedDataParallel | None = None,
-        share: Callable[[tuple[Tensor, Tensor]], list[tuple[Tensor, Tensor]]] | None = None,
+        share: Callable[[Any], list[Any]] | None = None,
     ) -> None:
-        require(awp >= 0, f"awp must be 0 or more, not {awp}.")
+        require(awp >= 0 and rwp >= 0, f"awp and rwp must be 0 or more, not {awp} and {rwp}.")
+        require(not (awp and rwp), "awp and rwp are two ways to perturb the weights: choose one.")
+        self.rwp, self.course = rwp, Course(share=share)
         self.adapter, self.learner, self.awp, self.share = adapter, learner or adapter, awp, share
         self.class_weight = None if class_weight is None else class_weight.to(adapter.device, torch.float32)
         self.bf16 = wants_bf16(precision, adapter, adapter.device)
@@ -54,6 +58,7 @@ class Objective:
         self.logits: Tensor | None = None  # What the last batch was trained on.
         self._attacking, self._parallel, self._passes = False, parallel, 0
         self._checked = False
+        self._fused = _CompiledTraining(self._cast) if compile and parallel is None and adapter.static else self._cast
         self._fast = attack_pass(adapter, bf16=self.bf16, graphs=graphs, compile=compile)
 
     def __call__(self, batch: Batch, method: Method, adversary: PGD) -> Tensor:
@@ -66,6 +71,7 @@ class Objective:
             probe=self._probe,
             radii=self.radii,
             class_weight=self.class_weight,
+            course=self.course,
         )
         try:
             self._attacking = True
@@ -74,14 +80,20 @@ class Objective:
         finally:
             self._attacking = False
 
-        def loss() -> Tensor:
+        def loss(limit: float | None = None) -> Tensor:
             bout._clean = None
-            value = bout.mean(method.loss(bout, None if delta is None else delta.detach()))
+            losses = method.loss(bout, None if delta is None else delta.detach())
+            kept = None if limit is None else losses.detach() < limit
+            value = bout.mean(losses if kept is None else losses * kept)
             if method.clean_weight:
-                value = value + method.clean_weight * bout.mean(cross_entropy(bout.logits(), bout.targets))
+                clean = cross_entropy(bout.logits(), bout.targets)
+                value = value + method.clean_weight * bout.mean(clean if kept is None else clean * kept)
             return value
 
-        value = at_worst_weights(loss, self.adapter, self.awp) if self.awp and learning else loss()
+        if learning and self.awp:
+            value = at_worst_weights(loss, self.adapter, self.awp)
+        else:
+            value = at_robust_weights(loss, self.adapter, self.rwp) if learning and self.rwp else loss()
         trained_on = bout._clean if bout._latest is None else bout._latest
         self.logits = None if trained_on is None else trained_on.detach()
         if bout._stored is not None and learning:
@@ -101,6 +113,9 @@ class Objective:
             # Sharing the buffers again would rewrite, in place, those that an earlier pass keeps for its gradient.
             self._parallel.require_forward_param_sync = False
         self._passes += 1
+        return self._fused(batch, delta)
+
+    def _cast(self, batch: Batch, delta: Tensor | None) -> Tensor:
         with autocast(batch.labels.device, self.bf16):
             return self.learner(batch, delta)
 
@@ -178,3 +193,16 @@ class _Compiled:
         finally:
             for weight in weights:
                 weight.requires_grad_(True)
+
+
+class _CompiledTraining:
+    """`torch.compile` over the training pass, for batches of the first size seen."""
+
+    def __init__(self, forward: Forward) -> None:
+        self.forward, self.compiled, self.size = forward, torch.compile(forward, dynamic=False), 0
+
+    def __call__(self, batch: Batch, delta: Tensor | None) -> Tensor:
+        self.size = self.size or len(batch)
+        if len(batch) != self.size or not torch.is_grad_enabled():
+            return self.forward(batch, delta)
+        return self.compiled(Batch(batch.inputs, batch.labels), delta)

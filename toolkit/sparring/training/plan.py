@@ -32,6 +32,10 @@ def planned_method(settings: Settings, own: Method | None = None) -> Method:
         f"--eps-ramp-epochs {settings.eps_ramp_epochs} is longer than the adversarial epochs, so training would never "
         "reach --eps. Shorten it.",
     )
+    require(
+        settings.eps_ramp_epochs or not settings.ramp_steps or settings.minutes,
+        "--ramp-steps follows --eps-ramp-epochs: give that too.",
+    )
     return method.for_run(settings.epochs - settings.clean_epochs)
 
 

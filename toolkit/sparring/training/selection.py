@@ -10,8 +10,9 @@ from sparring.evaluation.cost import Cost
 from sparring.evaluation.judge import Judge, NonFiniteLogits
 from sparring.evaluation.warnings import is_collapsed
 from sparring.examples import Examples
-from sparring.methods.basic import AT, NFGSM, Standard
+from sparring.methods.basic import AT, NFGSM, Bilateral, Standard
 from sparring.methods.free import FreeLB
+from sparring.methods.stepwise import LASAT
 from sparring.training.loop import Diverged, Loop
 
 GUARD_FLOOR = 0.1  # Below this robust accuracy, a fall by half is noise.
@@ -33,6 +34,9 @@ class Selection:
     def review(self, figures: dict[str, Any]) -> dict[str, Any]:
         """Validate the epoch that has just ended, and return its line of history."""
         loop, settings = self.loop, self.loop.settings
+        if not settings.validates(figures["epoch"]):
+            self.history.append(figures | {"val_clean_accuracy": None, "val_robust_accuracy": None, "collapsed": False})
+            return self.history[-1]
         candidate, adversarial = loop.candidate(), not isinstance(loop.method, Standard)
         attacks = [validation] if adversarial and not figures["warmup"] else []
         judge = Judge(attacks=attacks, eps=settings.eps, norm=settings.norm)
@@ -66,7 +70,9 @@ class Selection:
 
     def _strengthen(self) -> None:
         loop = self.loop
-        if isinstance(loop.method, NFGSM | FreeLB):  # Their steps are their own, and cannot be added to.
+        if isinstance(
+            loop.method, NFGSM | FreeLB | Bilateral | LASAT
+        ):  # Their steps are their own, and cannot be added to.
             loop.method = AT(clean_weight=loop.method.clean_weight)
         loop.adversary = replace(
             loop.adversary, steps=max(5, 2 * loop.adversary.steps), step_size=None, start="uniform"

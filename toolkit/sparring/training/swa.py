@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -19,13 +19,26 @@ class WeightAverage:
         average = WeightAverage(model, decay=0.999)
         average.update()                    # after every optimiser step
         average.calibrate(batches)          # before evaluating average.model
+
+    Args:
+        statistics: "averaged" also averages BatchNorm's statistics, as SEAT does, and `calibrate` then does nothing.
     """
 
-    def __init__(self, model: nn.Module, *, decay: float = 0.999) -> None:
+    def __init__(
+        self, model: nn.Module, *, decay: float = 0.999, statistics: Literal["estimated", "averaged"] = "estimated"
+    ) -> None:
         require(0 <= decay < 1, f"decay must be in [0, 1), not {decay}.")
         self.source, self.decay, self.updates = model, decay, 0
         self.model = copy.deepcopy(model).requires_grad_(False)
         self._pair = [[weight.data for weight in each.parameters()] for each in (self.model, model)]
+        require(
+            statistics in ("estimated", "averaged"), f"statistics is 'estimated' or 'averaged', not {statistics!r}."
+        )
+        self.averages_statistics = statistics == "averaged"
+        for tensors, each in zip(self._pair, (self.model, model), strict=True) if self.averages_statistics else ():
+            tensors += [
+                buffer for name, buffer in each.named_buffers() if name.endswith(("running_mean", "running_var"))
+            ]
 
     def update(self) -> None:
         torch._foreach_lerp_(*self._pair, 1 - min(self.decay, (1 + self.updates) / (10 + self.updates)))  # type: ignore[call-overload]
@@ -33,6 +46,8 @@ class WeightAverage:
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         """Estimate BatchNorm's statistics afresh, as averaged weights have none. Other models read no batch."""
+        if self.averages_statistics:
+            return
         for buffer, live in zip(self.model.buffers(), self.source.buffers(), strict=True):
             buffer.copy_(live)
         update_bn(batches, self.model)

@@ -134,7 +134,7 @@ class AroidPlan:
         """The target's architecture and settings, on clean and unaugmented images, until it fits them."""
         model, folder, processes = copy.deepcopy(self.classifier), driver.folder / "affinity", driver.processes
         if not processes.from_main((folder / "model.safetensors").is_file):
-            settings = replace(self.settings, awp=0.0, swa=0.0, compile=False)
+            settings = replace(self.settings, awp=0.0, rwp=0.0, swa=0.0, compile=False, validate_every=1)
             loop = Loop(adapt(model), train, settings, method=Standard(), adversary=PGD(0.0), processes=processes)
             with closing(driver.epochs(loop, "affinity", "Affinity model")) as epochs:
                 for line in epochs:

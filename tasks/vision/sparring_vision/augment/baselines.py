@@ -128,8 +128,8 @@ def fixed_augmenter(settings: VisionSettings, classes: int) -> Augmenter:
             return Fixed(*base, one_by_one(v2.AutoAugment(v2.AutoAugmentPolicy[name])), cutout(20 if digits else 16))
         case "trivialaugment":
             return Fixed(*base, one_by_one(v2.TrivialAugmentWide()), cutout(16))
-        case "idbh":
-            return Fixed(IDBH(digits=digits, flip=flip))
+        case "idbh" | "idbh-weak":
+            return Fixed(IDBH(strong=settings.augment == "idbh", digits=digits, flip=flip))
         case "uniform":
             return Fixed(UniformPolicy(flip=flip))
     return Augmenter()
