@@ -90,7 +90,7 @@ def class_metrics(
 ) -> dict[str, float]:
     from sklearn import metrics
 
-    present = labels.unique().tolist()
+    present, labels, predicted = labels.unique().tolist(), labels.numpy(), predicted.numpy()  # type: ignore[assignment]
     found = {"balanced_accuracy": metrics.recall_score(labels, predicted, labels=present, average="macro")}
     if len(present) > 1:
         found["matthews"] = metrics.matthews_corrcoef(labels, predicted)
@@ -98,7 +98,7 @@ def class_metrics(
         scores = metrics.precision_recall_fscore_support(labels, predicted, labels=[positive], zero_division=0)
         found |= {"precision": scores[0][0], "recall": scores[1][0], "f1": scores[2][0]}
         if lead is not None:
-            ranking = lead.nan_to_num() * (1 if positive else -1)
+            ranking = lead.nan_to_num().numpy() * (1 if positive else -1)
             found["average_precision"] = metrics.average_precision_score(labels == positive, ranking)
     return {name: float(value) for name, value in found.items()}
 
