@@ -9,7 +9,7 @@ from torchvision.transforms.v2 import functional
 from published import cifar10
 from sparring import PGD, AdversarialLoss
 from sparring_vision import Aroid, PolicyNetwork, UniformPolicy, build_model
-from sparring_vision.aroid.space import MAGNITUDES
+from sparring_vision.augment.space import MAGNITUDES
 from timing import contest, options
 
 flags = options(__doc__, batch_size=0, repeats=3)

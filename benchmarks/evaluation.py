@@ -29,11 +29,11 @@ def compare(name):
 
     times = seconds(ours, flags.device), seconds(theirs, flags.device)
     with torch.no_grad():
-        standing = int((model(found["theirs"]).argmax(1) == y).sum())
+        unbroken = int((model(found["theirs"]).argmax(1) == y).sum())
     cells = [Path(name).name, f"{eps * 255:g}/255", round(found["ours"].clean_accuracy * len(x))]
     cells += [
         int(found["ours"].robust.sum()),
-        standing,
+        unbroken,
         *(f"{time:.1f}" for time in times),
         f"{times[1] / times[0]:.0f}×",
     ]

@@ -1,8 +1,8 @@
 """Sparring's own training loop for a task, without validation, checkpoints or the final attack."""
 
+from sparring.runtime.processes import Processes
 from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
-from sparring.training.processes import Processes
 
 
 def loop_for(task, device, augmenter=None):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from sparring.training.hardware import has_fast_bf16
+from sparring.runtime.precision import has_fast_bf16
 
 
 def options(description, **defaults):

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import peers
 from published import cifar10
 from sparring import PGD, AdversarialLoss
-from sparring.training.hardware import has_fast_bf16
+from sparring.runtime.precision import has_fast_bf16
 from sparring_vision import build_model
 from timing import contest, options, peak_megabytes, report_rate
 

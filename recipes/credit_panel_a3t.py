@@ -15,14 +15,14 @@ import tyro
 
 from sparring import FileLayout
 from sparring.cli.parsing import as_command
-from sparring.errors import require
-from sparring.examples import checksum
+from sparring.core.errors import require
+from sparring.core.examples import checksum
 from sparring.files.cells import read_cells
 from sparring.files.names import find_column
 from sparring.files.reading import Reading
 from sparring.reports.charts import percent_axis
-from sparring.reports.exhibits import figure, png_of
-from sparring.runs.storage import read_json, write_json
+from sparring.reports.figures import figure, png_of
+from sparring.storage.writing import read_json, write_json
 from sparring.studies import Results
 from sparring_tabular import AdversarialClassifier, ThreatModel
 from sparring_tabular.numbers import typed

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 
 from sparring import PGD, AdversarialLoss, Domain
 from sparring.cli.parsing import as_command
-from sparring.errors import require
-from sparring.examples import stratified_split
+from sparring.core.errors import require
+from sparring.core.examples import stratified_split
 from sparring.reports.comparison import spread
-from sparring.reports.exhibits import CLEAN, ROBUST, figure, png_of
-from sparring.runs.tensors import load_state, save_state
+from sparring.reports.figures import CLEAN, ROBUST, figure, png_of
+from sparring.storage.tensors import load_state, save_state
 from sparring.studies import Results
 
 METHODS = ("standard", "at", "a3t")

@@ -1,4 +1,4 @@
-"""The import rules, and the package as an installer sees it."""
+"""The package as an installer sees it. The layers are held by import-linter; see pyproject.toml."""
 
 import ast
 import dataclasses
@@ -29,23 +29,21 @@ def imported_by(*paths):
     return plain | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
 
 
-@pytest.mark.parametrize("package", HOMES)
-def test_imports_run_one_way(package):
-    tops = {name.partition(".")[0] for name in imported_by(ROOT / HOMES[package])}
-    assert tops & {*HOMES, "recipes", "benchmarks", "tests"} <= {package, "sparring"}
-
-
 def test_the_adversary_and_the_methods_need_only_torch():
-    toolkit = ROOT / "toolkit/sparring"
-    names = imported_by(
-        *(toolkit / name for name in ("adversary", "methods", "adapter.py", "calling.py", "errors.py", "outputs.py"))
-    )
-    ours = {name.split(".")[1] for name in names if name.startswith("sparring.")}
+    names = imported_by(*(ROOT / "toolkit/sparring" / name for name in ("adversary", "methods")))
     assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch", "sparring"}
-    assert ours == {"adversary", "methods", "adapter", "calling", "errors", "outputs"}
-    assert not any(
-        name.startswith(("sparring.adapter", "sparring.methods")) for name in imported_by(toolkit / "adversary")
-    )
+
+
+def test_modules_that_moved_still_import():
+    from sparring.errors import UsageError
+    from sparring.evaluation.judge import Judge
+    from sparring.methods.bout import Bout
+
+    import sparring
+
+    assert (UsageError, Bout, Judge.__name__) == (sparring.UsageError, sparring.TrainingStep, "Evaluator")
+    for former, homes in sparring.core.moved.MODULES.items():
+        assert importlib.import_module(former) and all(map(importlib.import_module, homes))
 
 
 def written_docstring(public):

@@ -168,7 +168,7 @@ def test_every_flag_has_help(task):
     from dataclasses import fields
 
     from sparring.cli.parsing import _help
-    from sparring.registry import settings_class
+    from sparring.core.registry import settings_class
 
     kind = settings_class(task)
     assert all(_help(kind, option.name) for option in fields(kind))

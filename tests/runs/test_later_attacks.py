@@ -130,9 +130,9 @@ def test_other_text_is_numbered_by_the_models_classes(tiny_text_model, reviews, 
 @pytest.mark.parametrize("later_size", [None, 60])
 def test_attacks_that_break_different_examples_add_up(later_size, trained, monkeypatch):
     def breaking(side):
-        def attack(siege):
-            rows = siege.open_rows()
-            attacks._climb(siege, rows[siege.labels[rows] == side], 10)
+        def attack(state):
+            rows = state.open_rows()
+            attacks._apgd(state, rows[state.labels[rows] == side], 10)
 
         return attack
 

@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import sparring
-from sparring.runs.tensors import load_state
-from sparring.training.processes import Processes
+from sparring.runtime.processes import Processes
+from sparring.storage.tensors import load_state
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -23,7 +23,7 @@ ENVIRONMENT = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "OMP_NU
 WATCHED = """
 import atexit, os, runpy, sys, time
 from pathlib import Path
-from sparring.runs.tensors import save_state
+from sparring.storage.tensors import save_state
 from sparring.training.loop import Loop
 
 @atexit.register

@@ -14,9 +14,9 @@ import torch
 
 import sparring
 from sparring import UsageError
-from sparring.runs import storage
-from sparring.runs.folder import command_for
-from sparring.runs.tensors import load_state
+from sparring.storage import writing as storage
+from sparring.storage.folder import command_for
+from sparring.storage.tensors import load_state
 from sparring.training.loop import Loop
 from sparring_nlp import TextSettings
 from sparring_tabular import TableSettings

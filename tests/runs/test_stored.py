@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import sparring
-from sparring.runs.tensors import load_state
+from sparring.storage.tensors import load_state
 from sparring_vision import build_model
 
 FIXTURES = sorted(Path(__file__).parent.glob("fixtures/format-*/*"))

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from sparring import console
+from sparring.core import console
 
 
 def test_the_time_left_follows_the_present_pace(monkeypatch, capsys):

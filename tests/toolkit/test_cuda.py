@@ -11,13 +11,13 @@ from torch import nn
 import sparring
 from sparring import PGD, AdversarialLoss, evaluate
 from sparring.methods.names import METHODS
+from sparring.runtime.processes import Processes
 from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
-from sparring.training.processes import Processes
 from sparring_nlp import TextSettings
 from sparring_tabular import AdversarialClassifier, TableSettings
 from sparring_vision import UniformPolicy, VisionSettings, build_model
-from sparring_vision.aroid import space
+from sparring_vision.augment import space
 from sparring_vision.augment.baselines import fixed_augmenter
 from sparring_vision.augment.operations import KINDS, WARPS, recolour_or_warp_
 

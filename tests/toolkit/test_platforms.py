@@ -14,12 +14,13 @@ from torch.overrides import TorchFunctionMode
 
 import sparring
 from sparring import PGD, AdversarialLoss, Batch
-from sparring.adapter import TensorAdapter, eval_mode
+from sparring.adversary.adapter import TensorAdapter
 from sparring.cli.parsing import as_command
-from sparring.runs.folder import shell_line
+from sparring.runtime.models import eval_mode
+from sparring.runtime.precision import full_precision
+from sparring.runtime.processes import Processes
+from sparring.storage.folder import shell_line
 from sparring.training import graphs
-from sparring.training.hardware import full_precision
-from sparring.training.processes import Processes
 from sparring_tabular import TableSettings
 
 QUICK = {"data": "breast-cancer", "epochs": 1, "attack": "fgsm", "curve": False}

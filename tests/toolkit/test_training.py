@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from sparring import AT, NFGSM, PGD, Settings, Standard, TensorExamples, UsageError
-from sparring.adapter import TensorAdapter
-from sparring.evaluation.judge import Judge
-from sparring.examples import stratified_split
+from sparring.adversary.adapter import TensorAdapter
+from sparring.core.examples import stratified_split
+from sparring.evaluation.evaluator import Evaluator
+from sparring.runtime.processes import Processes
 from sparring.training.batches import batch_sizes, shuffled_batches
 from sparring.training.loop import Loop
-from sparring.training.processes import Processes
 from sparring.training.schedules import budget_share, learning_rate, ramped
 from sparring.training.selection import Selection
 
@@ -141,11 +141,13 @@ def reviewed(monkeypatch, loop, epochs):
     selection, labels = Selection(loop, loop.examples), torch.tensor([0, 1])
     for number, (warmup, collapsed, clean, robust) in enumerate(epochs, start=1):
 
-        def verdicts(judge, *_, figures=(collapsed, clean, robust)):
+        def verdicts(evaluator, *_, figures=(collapsed, clean, robust)):
             accuracies = {"clean_accuracy": figures[1], "robust_accuracy": figures[2]}
-            return SimpleNamespace(attacks=judge.attacks, labels=labels, clean=labels * (not figures[0]), **accuracies)
+            return SimpleNamespace(
+                attacks=evaluator.attacks, labels=labels, clean=labels * (not figures[0]), **accuracies
+            )
 
-        monkeypatch.setattr(Judge, "examples", verdicts)
+        monkeypatch.setattr(Evaluator, "examples", verdicts)
         loop.adapter.model[0].bias.data.fill_(number)
         selection.review({"epoch": number, "warmup": warmup})
     assert selection.best_weights["model.0.bias"][0] == selection.best["epoch"]

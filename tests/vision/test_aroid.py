@@ -12,8 +12,8 @@ from torch.nn.functional import cross_entropy
 
 import sparring
 from sparring_vision import Aroid, PolicyNetwork, VisionSettings, build_model
-from sparring_vision.aroid import space
 from sparring_vision.aroid.policy import diversity, reinforce
+from sparring_vision.augment import space
 
 CPU = torch.device("cpu")
 
@@ -137,11 +137,11 @@ def test_aroid_as_a_run_its_affinity_model_reused_and_its_policies_replayed(tmp_
 
     replay = replace(settings, out=tmp_path / "replayed", aroid_policies=str(learned.folder))
     replayed = sparring.train(replay)
-    last = sparring.runs.tensors.load_state(replayed.folder / "checkpoint/state.safetensors")["loop"]["augmenter"][
+    last = sparring.storage.tensors.load_state(replayed.folder / "checkpoint/state.safetensors")["loop"]["augmenter"][
         "policy"
     ]
     torch.testing.assert_close(
-        last, sparring.runs.tensors.load_state(learned.folder / "policies/epoch-0003.safetensors")
+        last, sparring.storage.tensors.load_state(learned.folder / "policies/epoch-0003.safetensors")
     )
     assert len(weights) == 4 and "vulnerability" not in replayed.history[-1]
     with pytest.raises(sparring.UsageError, match="give --epochs 3"):

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import sparring
-from sparring.runs.tensors import load_state
+from sparring.storage.tensors import load_state
 from sparring.training.loop import Loop
 from sparring_vision import VisionSettings, build_model
 

@@ -8,8 +8,7 @@ from torchvision.transforms.v2 import functional as tv
 
 from sparring import Batch, UsageError
 from sparring_vision import IDBH, UniformPolicy, VisionSettings
-from sparring_vision.aroid import space
-from sparring_vision.augment import geometry
+from sparring_vision.augment import geometry, space
 from sparring_vision.augment.baselines import fixed_augmenter
 
 

@@ -7,16 +7,21 @@ print(evaluate(model, x_test, y_test, eps=8 / 255, bounds=(0, 1)))
 
 from typing import TYPE_CHECKING
 
-from sparring.lazy import exports
+from sparring.core import moved
+from sparring.core.lazy import exports
+
+moved.install()
 
 if TYPE_CHECKING:
-    from sparring.adapter import Adapter, Batch
     from sparring.adversary import FGSM, PGD, Domain
-    from sparring.errors import UsageError
+    from sparring.adversary.adapter import Adapter
+    from sparring.core.batches import Batch
+    from sparring.core.errors import UsageError
+    from sparring.core.examples import Examples, TensorExamples
+    from sparring.core.settings import Settings
     from sparring.evaluation.api import evaluate
     from sparring.evaluation.result import Evaluation
     from sparring.evaluation.warnings import Caveat
-    from sparring.examples import Examples, TensorExamples
     from sparring.files.layout import FileLayout
     from sparring.methods import (
         A3T,
@@ -36,27 +41,28 @@ if TYPE_CHECKING:
         FreeLB,
         Method,
         Standard,
+        TrainingStep,
     )
     from sparring.reports.pages import write_report
-    from sparring.runs.folder import Run
     from sparring.runs.sweep import sweep
+    from sparring.runs.task import Task
     from sparring.runs.train import train
     from sparring.runs.use import evaluate_run, load, predict
-    from sparring.settings import Settings
-    from sparring.task import Task
+    from sparring.storage.folder import Run
     from sparring.training.criterion import AdversarialLoss
     from sparring.training.swa import WeightAverage
 else:
     __getattr__ = exports(
         __name__,
         {
-            "adapter": ["Adapter", "Batch"],
+            "adversary.adapter": ["Adapter"],
+            "core.batches": ["Batch"],
             "adversary": ["FGSM", "PGD", "Domain"],
-            "errors": ["UsageError"],
+            "core.errors": ["UsageError"],
             "evaluation.api": ["evaluate"],
             "evaluation.result": ["Evaluation"],
             "evaluation.warnings": ["Caveat"],
-            "examples": ["Examples", "TensorExamples"],
+            "core.examples": ["Examples", "TensorExamples"],
             "files.layout": ["FileLayout"],
             "methods": [
                 "A3T",
@@ -73,17 +79,18 @@ else:
                 "Bilateral",
                 "DynamicAT",
                 "Bout",
+                "TrainingStep",
                 "FreeLB",
                 "Method",
                 "Standard",
             ],
             "reports.pages": ["write_report"],
-            "runs.folder": ["Run"],
+            "storage.folder": ["Run"],
             "runs.sweep": ["sweep"],
             "runs.train": ["train"],
             "runs.use": ["evaluate_run", "load", "predict"],
-            "settings": ["Settings"],
-            "task": ["Task"],
+            "core.settings": ["Settings"],
+            "runs.task": ["Task"],
             "training.criterion": ["AdversarialLoss"],
             "training.swa": ["WeightAverage"],
         },
@@ -121,6 +128,7 @@ __all__ = [
     "Standard",
     "Task",
     "TensorExamples",
+    "TrainingStep",
     "UsageError",
     "WeightAverage",
     "evaluate",

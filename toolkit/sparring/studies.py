@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparring.cli.parsing import as_command, given_flags, parse_settings
-from sparring.reports.exhibits import Exhibit
-from sparring.runs.ownership import check_page, check_replaceable, is_page
-from sparring.runs.storage import write_bytes, write_text
-from sparring.settings import AttackName, Settings
+from sparring.core.exhibits import Exhibit
+from sparring.core.settings import AttackName, Settings
+from sparring.storage.ownership import check_page, check_replaceable, is_page
+from sparring.storage.writing import write_bytes, write_text
 
 if TYPE_CHECKING:
-    from sparring.runs.folder import Run
+    from sparring.storage.folder import Run
 
 __all__ = ["Results", "Study", "best_and_last", "figures", "recipe", "warnings_of"]
 
@@ -56,7 +56,7 @@ class Results:
         self.exhibits.append(Exhibit(title, caption, png=png))
 
     def write(self) -> None:
-        from sparring import console
+        from sparring.core import console
         from sparring.reports.pages import render
 
         lines, pictures = [f"# {self.title}"], {}
@@ -165,7 +165,7 @@ def recipe(
             kind, StudyFlags, arguments, program=sys.argv[0], description=description, defaults=paper, presets=presets
         )
         from sparring.runs.train import train
-        from sparring.training.processes import Processes
+        from sparring.runtime.processes import Processes
 
         given = set(given_flags(arguments))
         if not flags.study and (preset != "cpu" or "method" in given):

@@ -9,14 +9,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sparring.errors import UsageError, require, unknown
+from sparring.core.errors import UsageError, require, unknown
 from sparring.files.cells import read_cells
 from sparring.files.labels import class_numbers_of, classes_in, label_column, labelled_rows
 from sparring.files.names import find_column, simplified
 from sparring.files.reading import Note, Readings
 from sparring.files.sources import downloading, hub_split, local_copy
-from sparring.runs.storage import read_json
-from sparring.task import own_test_rows
+from sparring.runs.task import own_test_rows
+from sparring.storage.writing import read_json
 from sparring_nlp.settings import TextSettings
 
 _ENTAILMENT = ["entailment", "not_entailment"]

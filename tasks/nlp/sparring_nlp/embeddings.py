@@ -5,14 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Adapter, Batch, eval_mode
 from sparring.adversary import Domain
-from sparring.calling import unwrapped
-from sparring.errors import UsageError, first_line, require
-from sparring.examples import Examples
-from sparring.outputs import scores_in
-from sparring.training.hardware import full_precision
-from sparring.training.seeds import seeded
+from sparring.adversary.adapter import Adapter
+from sparring.adversary.calling import unwrapped
+from sparring.adversary.outputs import scores_in
+from sparring.core.batches import Batch
+from sparring.core.errors import UsageError, first_line, require
+from sparring.core.examples import Examples
+from sparring.runtime.models import eval_mode
+from sparring.runtime.precision import full_precision
+from sparring.runtime.seeds import seeded
 
 
 def word_embeddings(model: Any) -> Any:

@@ -9,16 +9,16 @@ import torch
 from torch import nn
 
 from sparring.adversary.balls import Norm
+from sparring.adversary.calling import unwrapped
+from sparring.adversary.checks import check_budget, class_numbers
 from sparring.adversary.gradients import autograd_on
-from sparring.calling import unwrapped
-from sparring.checks import check_budget, class_numbers
-from sparring.errors import require, unknown
+from sparring.core.errors import require, unknown
+from sparring.core.settings import AttackName
 from sparring.evaluation.api import as_found
-from sparring.evaluation.judge import Judge
+from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.result import Evaluation, summarise
 from sparring.evaluation.warnings import Caveat
-from sparring.settings import AttackName
-from sparring.training.processes import Processes
+from sparring.runtime.processes import Processes
 from sparring_nlp.embeddings import EmbeddingAdapter
 from sparring_nlp.tokens import Tokenised, longest_input, pad_id_of
 
@@ -62,7 +62,7 @@ def evaluate_text(
             raise unknown("label", label, numbers)
     truth = class_numbers(torch.tensor([numbers.get(label, label) for label in labels]), len(texts))
     max_length = min(max_length, longest_input(unwrapped(model)[0], tokenizer))
-    judge = Judge(attacks=[attack], eps=eps, norm=norm, seed=seed)
+    evaluator = Evaluator(attacks=[attack], eps=eps, norm=norm, seed=seed)
     with autograd_on(), as_found(model) as usable:
         adapter = EmbeddingAdapter(usable)
         examples = Tokenised(
@@ -70,8 +70,8 @@ def evaluate_text(
         )
         with _padding_known(usable, examples):
             adapter.inspect(examples)
-            verdicts = judge.examples(adapter, examples, Processes(adapter.device), batch_size, "Attacking")
-    result = summarise(verdicts, judge, names=[config.id2label[number] for number in range(verdicts.classes)])
+            verdicts = evaluator.examples(adapter, examples, Processes(adapter.device), batch_size, "Attacking")
+    result = summarise(verdicts, evaluator, names=[config.id2label[number] for number in range(verdicts.classes)])
     if examples.truncated:
         message = (
             f"{examples.truncated:,} of {len(examples):,} texts are cut to {max_length} tokens, so the figures are "

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from sparring.errors import UsageError, first_line, require
+from sparring.core.errors import UsageError, first_line, require
 from sparring.files.names import folded
 from sparring.files.reading import Note
-from sparring.runs.storage import damaged
-from sparring.runs.tensors import load_state, save_state
+from sparring.storage.tensors import load_state, save_state
+from sparring.storage.writing import damaged
 from sparring_nlp.embeddings import word_embeddings
 
 FROZEN_SHARE = 5 / 12

@@ -1,14 +1,11 @@
 """The flags of `sparring train nlp`. The defaults are the A3T paper's."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from sparring.errors import require
+from sparring.core.errors import require
+from sparring.core.settings import Amount, Settings
 from sparring.files.layout import FileLayout
-from sparring.settings import Amount, Settings
-
-if TYPE_CHECKING:
-    from sparring_nlp.task import TextTask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +40,7 @@ class TextSettings(FileLayout, Settings):
     """Lower layers frozen, with the embeddings, after the warm-up; 0 freezes nothing. None means 5 of every 12."""
 
     task_name: ClassVar = "nlp"
+    task_path: ClassVar = "sparring_nlp.task:TextTask"
     names: ClassVar = ("cola", "sst2", "mrpc", "rte", "qnli", "qqp", "mnli")
     warmup_share: ClassVar = 0.5
     default_clean_weight: ClassVar = 1.0
@@ -57,9 +55,3 @@ class TextSettings(FileLayout, Settings):
             self.data.lower().replace("-", "") != "stsb",
             "STS-B is a regression task, and only classification is supported. Choose another GLUE task.",
         )
-
-    @classmethod
-    def task_class(cls) -> "type[TextTask]":
-        from sparring_nlp.task import TextTask
-
-        return TextTask

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from sparring import console
-from sparring.adapter import eval_mode
-from sparring.errors import UsageError, require
+from sparring.core import console
+from sparring.core.errors import UsageError, require
+from sparring.core.examples import Examples
+from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import wilson_interval
-from sparring.evaluation.siege import Siege
-from sparring.examples import Examples
+from sparring.evaluation.state import AttackState
 from sparring.files.cells import read_cells
 from sparring.files.layout import FileLayout
 from sparring.files.names import folded
 from sparring.files.predictions import prediction_table
-from sparring.reports.exhibits import Exhibit
-from sparring.runs.storage import FORMAT_VERSION, read_json, write_json
-from sparring.task import Task, training_rows
-from sparring.training.hardware import full_precision
+from sparring.runs.task import Task, training_rows
+from sparring.runtime.models import eval_mode
+from sparring.runtime.precision import full_precision
+from sparring.storage.writing import FORMAT_VERSION, read_json, write_json
 from sparring_nlp import models
 from sparring_nlp.data import Texts, advglue, open_data, open_test, texts_in
 from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale
@@ -133,16 +133,16 @@ class TextTask(Task[TextSettings]):
             figures.setdefault("advglue", {})[name] = entry
         return figures
 
-    def exhibits(self, siege: Siege) -> list[Exhibit]:
+    def exhibits(self, state: AttackState) -> list[Exhibit]:
         def verdict(logits: Tensor) -> str:
             return f"{self.classes[int(logits.argmax())]} ({logits.softmax(0).max():.0%})"
 
         rows = []
-        for row in ((siege.clean.argmax(1) == siege.labels) & ~siege.standing).nonzero()[:SHOWN, 0].tolist():
-            assert siege.batch.index is not None
-            text = " ⟂ ".join(self._test_text(int(siege.batch.index[row])))
+        for row in ((state.clean.argmax(1) == state.labels) & ~state.unbroken).nonzero()[:SHOWN, 0].tolist():
+            assert state.batch.index is not None
+            text = " ⟂ ".join(self._test_text(int(state.batch.index[row])))
             rows.append(
-                [text if len(text) <= 300 else text[:300] + "…", verdict(siege.clean[row]), verdict(siege.logits[row])]
+                [text if len(text) <= 300 else text[:300] + "…", verdict(state.clean[row]), verdict(state.logits[row])]
             )
         caption = (
             "Test examples that the attack broke. It changed their embeddings and not their words, and it stops "

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.examples import Examples, checksum, digests_of_bytes
+from sparring.core.examples import Examples, checksum, digests_of_bytes
 
 CHUNK = 10_000
 

@@ -8,16 +8,16 @@ import torch
 from torch import nn
 from transformers import Trainer, TrainerCallback
 
-from sparring.adapter import Batch
 from sparring.adversary import PGD
-from sparring.calling import HALF, unwrapped
-from sparring.checks import class_numbers
-from sparring.errors import require
+from sparring.adversary.calling import HALF, unwrapped
+from sparring.adversary.checks import class_numbers
+from sparring.core.batches import Batch
+from sparring.core.errors import require
 from sparring.methods import Method, Standard
-from sparring.methods.bout import Course
 from sparring.methods.names import make_method
 from sparring.methods.radii import Radii
-from sparring.runs.tensors import load_state, save_state
+from sparring.methods.step import Course
+from sparring.storage.tensors import load_state, save_state
 from sparring.training.criterion import gather_everywhere, memory_entries, restore_memory
 from sparring.training.objective import Objective
 from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale

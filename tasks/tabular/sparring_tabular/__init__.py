@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from sparring.lazy import exports
+from sparring.core.lazy import exports
 
 if TYPE_CHECKING:
     from sparring_tabular.estimator import AdversarialClassifier

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Adapter, Batch
 from sparring.adversary import Domain
-from sparring.examples import TensorExamples, checksum, digests_of
+from sparring.adversary.adapter import Adapter
+from sparring.core.batches import Batch
+from sparring.core.examples import TensorExamples, checksum, digests_of
 from sparring_tabular.domain import RowDomain
 from sparring_tabular.rules import Encoder, Rules
 from sparring_tabular.schema import MISSING, Schema

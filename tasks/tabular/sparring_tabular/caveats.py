@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from sparring.core.examples import Examples
 from sparring.evaluation.warnings import Caveat
-from sparring.examples import Examples
 from sparring_tabular.adapter import RowAdapter
 from sparring_tabular.schema import IDENTIFIER, Numeric, Schema
 from sparring_tabular.showing import listed

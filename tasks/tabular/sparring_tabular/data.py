@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from sparring.errors import UsageError, first_line, require, unknown
+from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.files.cells import read_cells
 from sparring.files.labels import label_column, labelled_rows
 from sparring.files.layout import FileLayout

@@ -20,20 +20,20 @@ from torch import Tensor
 
 from sparring.adversary import PGD
 from sparring.adversary.balls import Norm
+from sparring.adversary.checks import check_budget
 from sparring.adversary.gradients import autograd_on
-from sparring.checks import check_budget
-from sparring.errors import require
-from sparring.evaluation.judge import Judge
+from sparring.core.errors import require
+from sparring.core.examples import stratified_split
+from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.result import Evaluation, summarise
-from sparring.evaluation.siege import Siege
-from sparring.examples import stratified_split
+from sparring.evaluation.state import AttackState
 from sparring.files.labels import label_names
 from sparring.methods import Method
 from sparring.methods.names import name_of
+from sparring.runtime.processes import Processes, pick_device
+from sparring.runtime.seeds import seeded
 from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
-from sparring.training.processes import Processes, pick_device
-from sparring.training.seeds import seeded
 from sparring.training.selection import Selection
 from sparring_tabular.adapter import RowAdapter, Rows, build_network
 from sparring_tabular.caveats import threat_caveats
@@ -217,13 +217,13 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         adapter = RowAdapter(copy.deepcopy(self.network_), rules, threat, self.class_names_).to(processes.device)
         cells, decoded = schema.read(frame, _warn), []
 
-        def keep(siege: Siege) -> None:
-            decoded.append(adapter.decoded(siege.batch, siege.delta, eps))
+        def keep(state: AttackState) -> None:
+            decoded.append(adapter.decoded(state.batch, state.delta, eps))
 
-        judge = Judge(attacks=[attack], eps=eps, norm=self.norm, ranking=True, keep=keep)
+        evaluator = Evaluator(attacks=[attack], eps=eps, norm=self.norm, ranking=True, keep=keep)
         examples = Rows(schema, cells, labels)
-        verdicts = judge.examples(adapter, examples, processes, ROWS_AT_ONCE)
-        result = summarise(verdicts, judge, names=self.class_names_, positive=positive)
+        verdicts = evaluator.examples(adapter, examples, processes, ROWS_AT_ONCE)
+        result = summarise(verdicts, evaluator, names=self.class_names_, positive=positive)
         result.warnings.extend(threat_caveats(adapter, schema, eps, examples, verdicts.robust))
         if threat.move_one_hot:
             return result

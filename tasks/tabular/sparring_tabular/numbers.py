@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparring.errors import UsageError
+from sparring.core.errors import UsageError
 from sparring.files.cells import TEXT
 from sparring.files.names import simplified
 from sparring.files.reading import Note, Reading

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import rounded_inward
+from sparring.adversary.adapter import rounded_inward
 from sparring_tabular.schema import MISSING, Schema
 from sparring_tabular.threat import ThreatModel, ends_of
 

@@ -14,7 +14,7 @@ import torch
 from pandas.api import types
 from torch import Tensor
 
-from sparring.errors import UsageError, require
+from sparring.core.errors import UsageError, require
 from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
 from sparring.files.reading import Note

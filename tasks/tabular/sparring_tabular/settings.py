@@ -1,14 +1,11 @@
 """The flags of `sparring train tabular`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from sparring.errors import require
+from sparring.core.errors import require
+from sparring.core.settings import Amount, Settings
 from sparring.files.layout import FileLayout
-from sparring.settings import Amount, Settings
-
-if TYPE_CHECKING:
-    from sparring_tabular.task import TableTask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +64,7 @@ class TableSettings(FileLayout, Settings):
     """The A3T paper's attacker, who moves every encoded value freely, and so makes rows that cannot exist."""
 
     task_name: ClassVar = "tabular"
+    task_path: ClassVar = "sparring_tabular.task:TableTask"
     names: ClassVar = ("adult", "fraud", "breast-cancer")
     paths: ClassVar = ("data", "test_data", "threat")
     warmup_share: ClassVar = 0.2
@@ -77,9 +75,3 @@ class TableSettings(FileLayout, Settings):
         super().__post_init__()
         require(self.model in ("mlp", "linear"), f"Unknown model {self.model!r}. Choose from: mlp, linear.")
         require(all(units > 0 for units in self.hidden), "--hidden takes the units of each layer, such as 256 128.")
-
-    @classmethod
-    def task_class(cls) -> "type[TableTask]":
-        from sparring_tabular.task import TableTask
-
-        return TableTask

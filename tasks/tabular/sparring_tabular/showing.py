@@ -2,9 +2,10 @@
 
 import torch
 
-from sparring.evaluation.siege import Siege
+from sparring.core.exhibits import Exhibit
+from sparring.evaluation.state import AttackState
 from sparring.reports.charts import percent_axis
-from sparring.reports.exhibits import ROBUST, Exhibit, figure, png_of
+from sparring.reports.figures import ROBUST, figure, png_of
 from sparring_tabular.adapter import RowAdapter
 from sparring_tabular.schema import Schema
 
@@ -55,18 +56,18 @@ def describe(adapter: RowAdapter, schema: Schema, eps: float) -> list[str]:
     return lines + [f"{title}: {listed(items)}." for title, items in lists.items() if items]
 
 
-def attacked_rows(siege: Siege, adapter: RowAdapter, schema: Schema, classes: list[str]) -> list[Exhibit]:
-    broken = ((siege.clean.argmax(1) == siege.labels) & ~siege.standing).nonzero()[:, 0]
+def attacked_rows(state: AttackState, adapter: RowAdapter, schema: Schema, classes: list[str]) -> list[Exhibit]:
+    broken = ((state.clean.argmax(1) == state.labels) & ~state.unbroken).nonzero()[:, 0]
     if len(broken) == 0 or adapter.threat.move_one_hot:
         return []
-    batch, delta = siege.batch.select(broken), siege.delta[broken]
-    before, (numbers, codes) = batch.to(torch.device("cpu")).inputs, adapter.decoded(batch, delta, siege.eps)
+    batch, delta = state.batch.select(broken), state.delta[broken]
+    before, (numbers, codes) = batch.to(torch.device("cpu")).inputs, adapter.decoded(batch, delta, state.eps)
     changed = torch.cat([(numbers - before["numbers"]).abs() > 0, codes != before["codes"]], dim=1)
 
     # A sign attack moves every column it can, so what tells them apart is the margin lost when one change is undone.
     def margins(moved: torch.Tensor, coded: torch.Tensor) -> torch.Tensor:
         logits = adapter.model(adapter.rules.encode(moved, coded).to(delta.device))
-        return (logits.gather(1, siege.logits[broken].argmax(1)[:, None]) - logits.gather(1, batch.labels[:, None]))[
+        return (logits.gather(1, state.logits[broken].argmax(1)[:, None]) - logits.gather(1, batch.labels[:, None]))[
             :, 0
         ].cpu()
 
@@ -98,7 +99,7 @@ def attacked_rows(siege: Siege, adapter: RowAdapter, schema: Schema, classes: li
     for row in range(min(SHOWN_ROWS, len(broken))):
         cells = [at for at in effects[row].argsort(descending=True).tolist() if changed[row, at]]
         more = f"; and {len(cells) - SHOWN_CELLS} more" if len(cells) > SHOWN_CELLS else ""
-        verdicts = [classes[int(batch.labels[row])], classes[int(siege.logits[broken[row]].argmax())]]
+        verdicts = [classes[int(batch.labels[row])], classes[int(state.logits[broken[row]].argmax())]]
         rows.append([*verdicts, "; ".join(change(row, at) for at in cells[:SHOWN_CELLS]) + more])
     caption = "Test rows that the attack broke, in their own units, with the most telling changes first."
     return [

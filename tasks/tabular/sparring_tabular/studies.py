@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from sparring.runs.storage import read_json, write_json
+from sparring.storage.writing import read_json, write_json
 from sparring.studies import Study, figures, warnings_of
 
 if TYPE_CHECKING:
-    from sparring.runs.folder import Run
+    from sparring.storage.folder import Run
 
 GRID = [
     {"sigma": sigma, "step_size": step, "eps": eps}
@@ -22,11 +22,11 @@ CPU = {"epochs": 10, "warmup_epochs": 2, "test_size": 2000, "curve": False, "dev
 def under_twelve_attacks(run: "Run", device: str) -> float:
     """The mean accuracy under the grid's own five-step attacks, as the paper measures it. It is kept in the run."""
     from sparring.adversary import PGD
-    from sparring.evaluation.judge import Judge
-    from sparring.examples import at_most
+    from sparring.core.examples import at_most
+    from sparring.evaluation.evaluator import Evaluator
     from sparring.files.reading import Readings
-    from sparring.task import open_task
-    from sparring.training.processes import Processes
+    from sparring.runs.task import open_task
+    from sparring.runtime.processes import Processes
 
     path, processes = run.folder / "twelve-attacks.json", Processes.launched(device)
     if not processes.from_main(
@@ -38,8 +38,8 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
             at_most(task.tests["test"], settings.test_size, settings.data_seed),
             task.adapter.to(processes.device),
         )
-        judges = [Judge(attacks=[PGD(steps=5, **point)], eps=point["eps"], norm="linf") for point in GRID]  # type: ignore[arg-type]
-        accuracies = [judge.examples(adapter, test, processes, 2048).robust_accuracy for judge in judges]
+        evaluators = [Evaluator(attacks=[PGD(steps=5, **point)], eps=point["eps"], norm="linf") for point in GRID]  # type: ignore[arg-type]
+        accuracies = [evaluator.examples(adapter, test, processes, 2048).robust_accuracy for evaluator in evaluators]
         processes.from_main(lambda: write_json(path, {"attacks": GRID, "accuracy": accuracies}))
     return statistics.mean(processes.from_main(lambda: read_json(path)["accuracy"]))
 

@@ -9,19 +9,19 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from sparring import console
-from sparring.errors import UsageError, require
-from sparring.evaluation.siege import Siege
+from sparring.core import console
+from sparring.core.errors import UsageError, require
+from sparring.core.examples import Examples
+from sparring.core.exhibits import Exhibit
+from sparring.evaluation.state import AttackState
 from sparring.evaluation.warnings import Caveat
-from sparring.examples import Examples
 from sparring.files.labels import class_numbers_of, classes_in
 from sparring.files.layout import FileLayout
 from sparring.files.predictions import prediction_table
 from sparring.methods.names import METHODS, make_method
-from sparring.reports.exhibits import Exhibit
-from sparring.runs.storage import FORMAT_VERSION, damaged, read_json, write_json
-from sparring.runs.tensors import load_weights, save_state
-from sparring.task import Task, own_test_rows, training_rows
+from sparring.runs.task import Task, own_test_rows, training_rows
+from sparring.storage.tensors import load_weights, save_state
+from sparring.storage.writing import FORMAT_VERSION, damaged, read_json, write_json
 from sparring.training.plan import parameters_of, planned_method
 from sparring_tabular import showing
 from sparring_tabular.adapter import RowAdapter, Rows, build_network
@@ -111,8 +111,8 @@ class TableTask(Task[TableSettings]):
     def caveats(self, examples: Examples, robust: Tensor) -> list[Caveat]:
         return threat_caveats(self.adapter, self.schema, self.settings.eps, examples, robust)
 
-    def exhibits(self, siege: Siege) -> list[Exhibit]:
-        return showing.attacked_rows(siege, self.adapter, self.schema, self.classes)
+    def exhibits(self, state: AttackState) -> list[Exhibit]:
+        return showing.attacked_rows(state, self.adapter, self.schema, self.classes)
 
     def save(self, folder: Path) -> None:
         settings = self.settings

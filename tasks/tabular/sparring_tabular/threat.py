@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from sparring.errors import UsageError, first_line, require, unknown
+from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
 from sparring_tabular.schema import Schema

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from sparring.lazy import exports
+from sparring.core.lazy import exports
 
 if TYPE_CHECKING:
     from sparring_vision.aroid.learner import Aroid
     from sparring_vision.aroid.policy import PolicyNetwork
-    from sparring_vision.aroid.space import UniformPolicy
     from sparring_vision.augment.baselines import IDBH
+    from sparring_vision.augment.space import UniformPolicy
     from sparring_vision.models import ImageClassifier, build_model
     from sparring_vision.settings import VisionSettings
 else:
@@ -17,7 +17,7 @@ else:
         {
             "aroid.learner": ["Aroid"],
             "aroid.policy": ["PolicyNetwork"],
-            "aroid.space": ["UniformPolicy"],
+            "augment.space": ["UniformPolicy"],
             "augment.baselines": ["IDBH"],
             "models": ["ImageClassifier", "build_model"],
             "settings": ["VisionSettings"],

@@ -12,11 +12,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sparring.errors import UsageError, unknown
-from sparring.examples import Examples, TensorExamples
+from sparring.core.errors import UsageError, unknown
+from sparring.core.examples import Examples, TensorExamples
 from sparring.files.reading import Note, Readings
 from sparring.files.sources import downloading, hub_split, local_copy
-from sparring.task import own_test_rows
+from sparring.runs.task import own_test_rows
 from sparring_vision import folders
 from sparring_vision.models import is_timm, timm_side
 from sparring_vision.settings import VisionSettings

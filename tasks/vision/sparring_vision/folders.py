@@ -14,9 +14,9 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from sparring import console
-from sparring.errors import UsageError, first_line, require
-from sparring.examples import Examples, TensorExamples, checksum, digests_of
+from sparring.core import console
+from sparring.core.errors import UsageError, first_line, require
+from sparring.core.examples import Examples, TensorExamples, checksum, digests_of
 from sparring.files.names import folded
 from sparring.files.reading import Note
 

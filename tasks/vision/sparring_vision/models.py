@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from sparring.errors import UsageError, first_line, require, unknown
-from sparring.runs.storage import FORMAT_VERSION, read_json, write_json
-from sparring.runs.tensors import load_weights, save_state
+from sparring.core.errors import UsageError, first_line, require, unknown
+from sparring.storage.tensors import load_weights, save_state
+from sparring.storage.writing import FORMAT_VERSION, read_json, write_json
 from sparring_vision import networks
 
 BUILT_IN = ("small-cnn", "preact-resnet18", "preact-resnet18-silu", "wrn-34-10")

@@ -4,8 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from sparring.evaluation.siege import Siege
-from sparring.reports.exhibits import ROBUST, Exhibit, figure, png_of
+from sparring.core.exhibits import Exhibit
+from sparring.evaluation.state import AttackState
+from sparring.reports.figures import ROBUST, figure, png_of
 
 SHOWN = 8
 
@@ -17,8 +18,8 @@ def show_image(axes: Any, image: Tensor) -> None:
     axes.spines[:].set_visible(False)
 
 
-def attacked_images(siege: Siege, classes: list[str]) -> list[Exhibit]:
-    rows = ((siege.clean.argmax(1) == siege.labels) & ~siege.standing).nonzero()[:SHOWN, 0].tolist()
+def attacked_images(state: AttackState, classes: list[str]) -> list[Exhibit]:
+    rows = ((state.clean.argmax(1) == state.labels) & ~state.unbroken).nonzero()[:SHOWN, 0].tolist()
     if not rows:
         return []
     with figure(9, 3.9) as drawn:
@@ -26,12 +27,12 @@ def attacked_images(siege: Siege, classes: list[str]) -> list[Exhibit]:
         for axes in grid[:, len(rows) :].flat:
             axes.set_axis_off()
         for (top, middle, bottom), row in zip(grid.T, rows, strict=False):
-            image, delta = siege.batch.inputs["x"][row], siege.delta[row]
+            image, delta = state.batch.inputs["x"][row], state.delta[row]
             show_image(top, image)
             show_image(middle, 0.5 + delta / (2 * delta.abs().max().clamp(min=1e-9)))
             show_image(bottom, image + delta)
-            top.set_title(classes[int(siege.labels[row])][:16], fontsize=9)
-            bottom.set_xlabel(classes[int(siege.logits[row].argmax())][:16], color=ROBUST)
+            top.set_title(classes[int(state.labels[row])][:16], fontsize=9)
+            bottom.set_xlabel(classes[int(state.logits[row].argmax())][:16], color=ROBUST)
         for axes, name in zip(grid[:, 0], ("clean", "change", "attacked"), strict=True):
             axes.set_ylabel(name)
         caption = "Broken test images, with the true class above and the prediction below. The change is magnified."

@@ -1,13 +1,10 @@
 """The flags of `sparring train vision`, and its presets."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from sparring.errors import require
-from sparring.settings import Amount, Schedule, Settings
-
-if TYPE_CHECKING:
-    from sparring_vision.task import VisionTask
+from sparring.core.errors import require
+from sparring.core.settings import Amount, Schedule, Settings
 
 Augmentation = Literal[
     "auto",
@@ -113,6 +110,7 @@ class VisionSettings(Settings):
     """An AROID run's folder, whose policies are replayed epoch by epoch with no updates (AROID-T)."""
 
     task_name: ClassVar = "vision"
+    task_path: ClassVar = "sparring_vision.task:VisionTask"
     presets: ClassVar = PRESETS
     names: ClassVar = (
         "cifar10",
@@ -172,9 +170,3 @@ class VisionSettings(Settings):
     @property
     def unaugmented_epochs(self) -> int:
         return min(5, self.epochs // 3) if self.aroid_warmup_epochs is None else self.aroid_warmup_epochs
-
-    @classmethod
-    def task_class(cls) -> "type[VisionTask]":
-        from sparring_vision.task import VisionTask
-
-        return VisionTask

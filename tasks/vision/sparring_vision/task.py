@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
-from sparring import console
-from sparring.adapter import Batch, TensorAdapter
-from sparring.checks import check_budget
-from sparring.errors import UsageError, first_line, require
-from sparring.evaluation.siege import Siege
+from sparring.adversary.adapter import TensorAdapter
+from sparring.adversary.checks import check_budget
+from sparring.core import console
+from sparring.core.batches import Batch
+from sparring.core.errors import UsageError, first_line, require
+from sparring.core.exhibits import Exhibit
+from sparring.evaluation.state import AttackState
 from sparring.files.layout import FileLayout
-from sparring.networks import own_network
-from sparring.reports.exhibits import Exhibit
-from sparring.runs.driver import Driver
-from sparring.runs.storage import read_json
-from sparring.task import Task, training_rows
+from sparring.runs.networks import own_network
+from sparring.runs.task import Task, training_rows
+from sparring.storage.writing import read_json
 from sparring.training.augmenter import Augmenter
+from sparring.training.checkpointer import Checkpointer
 from sparring_vision import folders
 from sparring_vision.aroid.augmenter import AroidPlan
 from sparring_vision.augment.baselines import fixed_augmenter
@@ -61,16 +62,16 @@ class VisionTask(Task[VisionSettings]):
             self.train, self.validation = map(data.train.read, training_rows(data.train.labels, settings))
         self.tests = {"test": data.test.whole()}
 
-    def augmenter(self, driver: Driver) -> Augmenter:
+    def augmenter(self, checkpointer: Checkpointer) -> Augmenter:
         if self.aroid is None:
             return fixed_augmenter(self.settings, len(self.classes))
-        return self.aroid.augmenter(self.train, driver, image_adapter)
+        return self.aroid.augmenter(self.train, checkpointer, image_adapter)
 
     def threat(self, eps: float) -> list[str]:
         return ["The attacker may change every pixel, within the range 0 to 1, and ε is in those pixel values."]
 
-    def exhibits(self, siege: Siege) -> list[Exhibit]:
-        return attacked_images(siege, self.classes)
+    def exhibits(self, state: AttackState) -> list[Exhibit]:
+        return attacked_images(state, self.classes)
 
     def save(self, folder: Path) -> None:
         save_model(self.classifier, folder)

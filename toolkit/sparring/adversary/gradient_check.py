@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sparring.adversary.balls import Norm
 from sparring.adversary.domain import Domain
-from sparring.adversary.gradients import slope
+from sparring.adversary.gradients import input_gradient
 
 Logits = Callable[[Tensor, Tensor], Tensor]
 """Maps (δ, rows of the domain) to logits."""
@@ -46,7 +46,7 @@ def check_gradients(logits_at: Logits, domain: Domain, *, eps: Tensor | float, n
     with torch.enable_grad():
         logits = logits_at(centre, everyone)
         pair = logits.detach().topk(2).indices
-        gradient = slope(logits.gather(1, pair).diff()[:, 0], centre)
+        gradient = input_gradient(logits.gather(1, pair).diff()[:, 0], centre)
     if domain.mask is not None:
         gradient = gradient.masked_fill(domain.mask == 0, 0).where(direction == 0, gradient)
     finite = _flat(gradient).isfinite().all(1)
@@ -87,6 +87,6 @@ def on_a_plateau(
     point, ball = delta.clone().requires_grad_(), domain.ball(eps, norm)
     with torch.enable_grad():
         lead = lead_at(point)
-        gradient = slope(lead, point).nan_to_num(0, 0, 0)
+        gradient = input_gradient(lead, point).nan_to_num(0, 0, 0)
     promised = _flat(gradient * ball.ascend(ball.zeros(), gradient, eps)).sum(1)
     return (lead.detach() > -0.5) & (promised < 0.02 * (1 + lead.detach()))

@@ -30,7 +30,7 @@ def autograd_on() -> Iterator[None]:
         yield
 
 
-def slope(losses: Tensor, delta: Tensor) -> Tensor:
+def input_gradient(losses: Tensor, delta: Tensor) -> Tensor:
     """The gradient of each loss at its own δ: zero if the model hides it. No weight's gradient is computed."""
     if not losses.requires_grad:
         return torch.zeros_like(delta)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from sparring.adversary.balls import BALLS, Ball, Norm, per_example
 from sparring.adversary.domain import Domain
-from sparring.adversary.gradients import autograd_on, slope
-from sparring.errors import UsageError, require, unknown
+from sparring.adversary.gradients import autograd_on, input_gradient
+from sparring.core.errors import UsageError, require, unknown
 
 LossOfDelta = Callable[[Tensor], Tensor]
 """Maps δ, shaped like the domain's origin, to one loss per example."""
@@ -83,7 +83,7 @@ class PGD:
                 losses = loss_of_delta(point)
                 if self.keep == "worst":
                     worst.offer(point, losses)
-                delta = ball.project(ball.ascend(delta, slope(losses, point), stride))
+                delta = ball.project(ball.ascend(delta, input_gradient(losses, point), stride))
             delta = ball.snap(delta)
             if self.keep == "last":
                 return delta

@@ -1,6 +1,6 @@
 """Attacks for evaluation. They keep each example's best point, and drop an example as soon as it is done.
 
-Each takes a probe, which maps (δ, rows) to a loss and a score for those rows of the domain. The attack climbs the loss.
+Each takes a probe, which maps (δ, rows) to a loss and a score for those rows of the domain. The attack raises the loss.
 The score is -1 at the clean input and above 0 once the attacker has won, so 1 + score is the share of the way gone.
 """
 
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sparring.adversary.balls import Norm
 from sparring.adversary.domain import Domain
-from sparring.adversary.gradients import slope
+from sparring.adversary.gradients import input_gradient
 
 Probe = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -51,7 +51,7 @@ def _checks(steps: int) -> dict[int, int]:
     return checks
 
 
-def climb(
+def apgd(
     probe: Probe,
     domain: Domain,
     *,
@@ -82,7 +82,7 @@ def climb(
         found.offer(rows, point, score)
         if step == steps:
             break
-        gradient, loss = slope(loss, point), loss.detach()
+        gradient, loss = input_gradient(loss, point), loss.detach()
         found.sloped[rows] |= (gradient.abs() > 0).reshape(len(rows), -1).any(1)
 
         if step_size is None:

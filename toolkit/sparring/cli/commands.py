@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeVar
 import tyro
 
 import sparring
-from sparring.cli.main import COMMANDS
 from sparring.cli.parsing import parse_settings
-from sparring.errors import require
+from sparring.cli.summaries import COMMANDS
+from sparring.core.errors import require
+from sparring.core.registry import settings_class, task_names
+from sparring.core.settings import Amount, AttackName, Settings
 from sparring.files.layout import FileLayout
-from sparring.registry import settings_class, task_names
-from sparring.settings import Amount, AttackName, Settings
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class OfRun:
     """If the run trained a network of your own: the module:function that builds it, given the number of classes."""
 
     def network(self) -> Any:
-        from sparring.networks import own_network
+        from sparring.runs.networks import own_network
 
         return self.model and own_network(self.model, len(sparring.Run(self.run).config["classes"]))
 
@@ -126,9 +126,9 @@ def predict(arguments: list[str]) -> None:
         flags.out.suffix.lower() == ".csv", f"Predictions are written as CSV, so --out {flags.out} should end in .csv."
     )
     require(flags.out.resolve() != flags.source.resolve(), "--out would replace the input. Choose another file.")
-    from sparring import console
+    from sparring.core import console
     from sparring.files.predictions import write_csv
-    from sparring.runs.ownership import check_replaceable, is_predictions
+    from sparring.storage.ownership import check_replaceable, is_predictions
 
     check_replaceable(flags.out, is_predictions(flags.out), "earlier predictions")
     table = sparring.predict(flags.run, flags.source, checkpoint=flags.checkpoint, layout=flags, model=flags.network())
@@ -138,7 +138,7 @@ def predict(arguments: list[str]) -> None:
 
 def report(arguments: list[str]) -> None:
     flags = _flags(Report, "report", arguments)
-    from sparring import console
+    from sparring.core import console
     from sparring.reports.comparison import mismatches, summary_table
 
     path, runs = sparring.write_report(flags.runs, flags.out), [sparring.Run(folder) for folder in flags.runs]
@@ -150,7 +150,7 @@ def report(arguments: list[str]) -> None:
 
 def demo(arguments: list[str]) -> None:
     out = _flags(Demo, "demo", arguments).out
-    from sparring.runs.ownership import check_page
+    from sparring.storage.ownership import check_page
 
     check_page(out / "report.html")
     kind = settings_class("vision")

@@ -3,14 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-COMMANDS = {
-    "demo": "Standard training against A3T on scikit-learn's digits, in about a minute.",
-    "train": "Train a model and measure its robustness: sparring train vision|nlp|tabular --data NAME|PATH",
-    "sweep": "Train over several methods, budgets and seeds, and compare the runs.",
-    "evaluate": "Attack a finished run again, and update its metrics.json and report.",
-    "predict": "Classify a file of rows, or a folder of images, with a finished run.",
-    "report": "Write the report of one run, or a comparison of several.",
-}
+from sparring.cli.summaries import COMMANDS
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -26,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(version("sparring"))
         return
     from sparring.cli import commands, parsing
-    from sparring.errors import unknown
+    from sparring.core.errors import unknown
 
     with parsing.as_command():
         if command not in COMMANDS:

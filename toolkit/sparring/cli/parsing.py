@@ -17,8 +17,8 @@ from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 
 import tyro
 
-from sparring.errors import UsageError, require, unknown
-from sparring.settings import Settings, flag_of
+from sparring.core.errors import UsageError, require, unknown
+from sparring.core.settings import Settings, flag_of
 
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")

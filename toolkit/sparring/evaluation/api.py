@@ -11,22 +11,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring import console
-from sparring.adapter import Batch, TensorAdapter, device_of
+from sparring.adversary.adapter import TensorAdapter
 from sparring.adversary.balls import Norm
+from sparring.adversary.calling import HALF, unwrapped
+from sparring.adversary.checks import as_bounds, bounds_for, check_budget, check_inputs, class_numbers, per_channel
 from sparring.adversary.gradients import autograd_on
+from sparring.adversary.outputs import Outputs
 from sparring.adversary.pgd import PGD
-from sparring.calling import HALF, unwrapped
-from sparring.checks import as_bounds, bounds_for, check_budget, check_inputs, class_numbers, per_channel
-from sparring.errors import require
+from sparring.core import console
+from sparring.core.batches import Batch
+from sparring.core.errors import require
+from sparring.core.settings import AttackName
+from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.inputs import given_batches, misplaced_labels, whole_extras
-from sparring.evaluation.judge import Judge, Verdicts
 from sparring.evaluation.result import Evaluation, summarise
-from sparring.evaluation.siege import Siege
+from sparring.evaluation.state import AttackState
+from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import Caveat, standardised_images, tiny_budget
-from sparring.outputs import Outputs
-from sparring.settings import AttackName
-from sparring.training.seeds import seeded
+from sparring.runtime.models import device_of
+from sparring.runtime.seeds import seeded
 
 LARGE = 1000
 
@@ -105,10 +108,10 @@ def evaluate(
                 yield from (batch.select(slice(at, at + batch_size)) for at in range(0, len(batch), batch_size))
                 first += len(batch)
 
-        def keep(siege: Siege) -> None:
-            kept.append(adapter.perturbed(siege.batch.inputs["x"], siege.delta).contiguous().to(home[0]))
+        def keep(state: AttackState) -> None:
+            kept.append(adapter.perturbed(state.batch.inputs["x"], state.delta).contiguous().to(home[0]))
 
-        judge = Judge(
+        evaluator = Evaluator(
             attacks=[attack],
             eps=float(eps),
             norm=norm,
@@ -118,10 +121,10 @@ def evaluate(
         )
         shown = (total or 0) >= LARGE if progress is None else progress
         with console.progress("Attacking", total, quiet=not shown) as advance:
-            parts = judge.batches(adapter, batches(), advance)
+            parts = evaluator.batches(adapter, batches(), advance)
     require(parts, "There are no examples to evaluate.")
     verdicts = Verdicts.joined(parts)
-    result = summarise(verdicts, judge, adversarial=torch.cat(kept) if kept else None)
+    result = summarise(verdicts, evaluator, adversarial=torch.cat(kept) if kept else None)
     doubts += misplaced_labels(extras, verdicts.labels, verdicts.clean, verdicts.classes)
     return replace(result, warnings=doubts + result.warnings)
 

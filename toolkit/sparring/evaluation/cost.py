@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from sparring.adapter import Adapter, eval_mode
+from sparring.adversary.adapter import Adapter
 from sparring.adversary.gradients import autograd_on
-from sparring.examples import Examples
-from sparring.settings import Settings
+from sparring.core.examples import Examples
+from sparring.core.settings import Settings
+from sparring.runtime.models import eval_mode
 
 FORWARD_PASSES = {"auto": 400, "autoattack": 5000, "pgd": 60, "fgsm": 6}
 FLOPS_PER_SECOND = {"cpu": 5e10, "cuda": 1e13}

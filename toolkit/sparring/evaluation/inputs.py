@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from sparring.adapter import Bounds
-from sparring.checks import check_inputs, class_numbers
-from sparring.errors import UsageError, first_line, require, unknown
+from sparring.adversary.adapter import Bounds
+from sparring.adversary.checks import check_inputs, class_numbers
+from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.evaluation.warnings import Caveat
 
 

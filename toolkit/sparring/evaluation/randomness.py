@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.adapter import Adapter, Batch
+from sparring.adversary.adapter import Adapter
+from sparring.core.batches import Batch
 
 REPEATS = 24  # A coin tossed per call shows itself in all but one of ten million evaluations.
 REPEATS_IF_IT_DRAWS = 400  # For a rarer event, in a model that is seen to draw random numbers.

@@ -5,10 +5,11 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Adapter, Batch, TensorAdapter
+from sparring.adversary.adapter import Adapter, TensorAdapter
 from sparring.adversary.search import Found
-from sparring.errors import require
-from sparring.evaluation.siege import Siege
+from sparring.core.batches import Batch
+from sparring.core.errors import require
+from sparring.evaluation.state import AttackState
 
 
 def check_autoattack(adapter: Adapter, batch: Batch, classes: int) -> None:
@@ -28,17 +29,17 @@ class _Images(nn.Module):
         return self.adapter(Batch({"x": x}, torch.empty(len(x))))
 
 
-def autoattack(siege: Siege) -> None:
-    classes, rows = siege.clean.shape[1], siege.open_rows()
-    check_autoattack(siege.adapter, siege.batch, classes)
+def autoattack(state: AttackState) -> None:
+    classes, rows = state.clean.shape[1], state.open_rows()
+    check_autoattack(state.adapter, state.batch, classes)
     if len(rows) == 0:
         return
     from pyautoattack import AutoAttack
 
-    x = siege.batch.inputs["x"][rows].float().contiguous()
-    norm, seed = {"linf": "Linf", "l2": "L2"}[siege.norm], int(torch.randint(2**31, ()))
-    reference = AutoAttack(_Images(siege.adapter), eps=siege.eps, norm=norm, seed=seed, device=x.device)
+    x = state.batch.inputs["x"][rows].float().contiguous()
+    norm, seed = {"linf": "Linf", "l2": "L2"}[state.norm], int(torch.randint(2**31, ()))
+    reference = AutoAttack(_Images(state.adapter), eps=state.eps, norm=norm, seed=seed, device=x.device)
     reference.apgd_targeted.n_target_classes = reference.fab.n_target_classes = min(9, classes - 1)
-    found = Found.nothing(siege.domain.select(rows))
-    found.delta = reference.run_standard_evaluation(x, siege.labels[rows], batch_size=len(x))[0].detach() - x
-    siege.record(rows, found)
+    found = Found.nothing(state.domain.select(rows))
+    found.delta = reference.run_standard_evaluation(x, state.labels[rows], batch_size=len(x))[0].detach() - x
+    state.record(rows, found)

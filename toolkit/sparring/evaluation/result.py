@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.console import printable
-from sparring.evaluation.judge import Judge, Verdicts
+from sparring.core.console import printable
+from sparring.core.settings import format_amount
+from sparring.evaluation.evaluator import Evaluator
+from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import Caveat, caveats
-from sparring.settings import format_amount
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2"}
 
@@ -105,7 +106,7 @@ def class_metrics(
 
 def summarise(
     verdicts: Verdicts,
-    judge: Judge,
+    evaluator: Evaluator,
     *,
     names: Sequence[str] | None = None,
     positive: int = 1,
@@ -119,19 +120,19 @@ def summarise(
         labels[rows].bincount(minlength=classes).tolist()
         for rows in (slice(None), verdicts.clean == labels, verdicts.robust)
     )
-    clean_lead, attacked_lead = verdicts.lead.T if judge.ranking else (None, None)
+    clean_lead, attacked_lead = verdicts.lead.T if evaluator.ranking else (None, None)
     return Evaluation(
         clean_accuracy=verdicts.clean_accuracy,
         robust_accuracy=verdicts.robust_accuracy,
         clean_interval=wilson_interval(verdicts.clean_accuracy, count),
         robust_interval=wilson_interval(verdicts.robust_accuracy, count),
         examples=count,
-        eps=float(judge.eps),
-        norm=judge.norm,
+        eps=float(evaluator.eps),
+        norm=evaluator.norm,
         attacks={
-            name: int(left) / count for name, left in zip(verdicts.attacks, verdicts.standing.sum(0), strict=True)
+            name: int(left) / count for name, left in zip(verdicts.attacks, verdicts.unbroken.sum(0), strict=True)
         },
-        warnings=caveats(verdicts, names, judge.eps),
+        warnings=caveats(verdicts, names, evaluator.eps),
         clean_metrics=class_metrics(labels, verdicts.clean, classes, positive, clean_lead),
         robust_metrics=class_metrics(labels, attacked, classes, positive, attacked_lead),
         positive_class=names[positive] if classes == 2 else None,
@@ -142,7 +143,7 @@ def summarise(
         ],
         curve=[
             {"eps": eps, "robust_accuracy": int(left) / count, "examples": count}
-            for eps, left in zip(judge.curve, verdicts.curve.sum(0), strict=True)
+            for eps, left in zip(evaluator.curve, verdicts.curve.sum(0), strict=True)
         ],
         robust=verdicts.robust,
         adversarial=adversarial,

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from sparring.settings import format_amount
+from sparring.core.settings import format_amount
 
 if TYPE_CHECKING:
-    from sparring.evaluation.judge import Verdicts
+    from sparring.evaluation.verdicts import Verdicts
 
 ENOUGH_EXAMPLES = 100
 OFTEN_SEEN = 0.05
@@ -123,7 +123,7 @@ def _masking(verdicts: "Verdicts", collapsed: bool) -> str | None:
     if saturated >= max(2, 0.02 * attacked) and not collapsed:
         return f"On {saturated} examples the attack stalled near the boundary, where the model's output is saturated."
     if verdicts.attacks[:1] == ("pgd",):
-        missed = int(verdicts.standing[:, 0].sum() - verdicts.robust.sum())
+        missed = int(verdicts.unbroken[:, 0].sum() - verdicts.robust.sum())
         if missed >= max(10, 0.1 * int(verdicts.movable.sum())):
             return f"Cross-entropy PGD missed {missed} examples that stronger attacks broke."
     return None

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from sparring.errors import UsageError, first_line, require
+from sparring.core.errors import UsageError, first_line, require
 from sparring.files.layout import FileLayout
 from sparring.files.names import simplified
 from sparring.files.reading import Note, Reading

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sparring.errors import UsageError, require
+from sparring.core.errors import UsageError, require
 from sparring.files.names import find_column, folded, simplified
 from sparring.files.reading import Note
 

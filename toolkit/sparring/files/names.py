@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from sparring.errors import require, unknown
+from sparring.core.errors import require, unknown
 
 
 def folded(name: object) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from sparring.errors import UsageError, first_line, require, unknown
+from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.files.layout import FileLayout
 from sparring.files.names import simplified
 from sparring.files.reading import Note, Reading

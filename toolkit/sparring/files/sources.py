@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sparring.errors import UsageError, first_line, require
+from sparring.core.errors import UsageError, first_line, require
 
 
 def local_copy(*parts: str) -> Path | None:

@@ -3,12 +3,28 @@
 from sparring.methods.adaptive import CAT, IAAT, MMA, A3TPlus
 from sparring.methods.base import Method
 from sparring.methods.basic import A3T, AT, NFGSM, Bilateral, Standard
-from sparring.methods.bout import Bout
 from sparring.methods.free import VILLA, FreeLB
 from sparring.methods.regularised import MART, TRADES
+from sparring.methods.step import Bout, TrainingStep
 from sparring.methods.stepwise import LASAT, DynamicAT
 
 __all__ = [
-    "A3T", "AT", "CAT", "IAAT", "LASAT", "MART", "MMA", "NFGSM", "TRADES", "VILLA",
-    "A3TPlus", "Bilateral", "Bout", "DynamicAT", "FreeLB", "Method", "Standard",
+    "A3T",
+    "AT",
+    "CAT",
+    "IAAT",
+    "LASAT",
+    "MART",
+    "MMA",
+    "NFGSM",
+    "TRADES",
+    "VILLA",
+    "A3TPlus",
+    "Bilateral",
+    "Bout",
+    "DynamicAT",
+    "FreeLB",
+    "Method",
+    "Standard",
+    "TrainingStep",
 ]  # fmt: skip

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from sparring.adversary.balls import per_example
-from sparring.errors import require
+from sparring.core.errors import require
 from sparring.methods.base import Method
-from sparring.methods.bout import Bout
 from sparring.methods.losses import cross_entropy, margin, soft_margin
+from sparring.methods.step import TrainingStep
 
 # The papers state their constants in pixel values, for ε = 8/255.
 PAPER_EPS = 8 / 255
@@ -41,7 +41,7 @@ class CAT(Method):
     def for_run(self, epochs: int) -> Self:
         return self if self.eta else replace(self, eta=max(0.005 / PAPER_EPS, 1 / max(1, epochs // 2)))
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         radii = bout.radii(initial=0.0)
         aim = self._softened(self._aim(bout), radii, bout.clean.shape[1])
         grown = (radii + (self.eta or 0.005 / PAPER_EPS)).clamp(max=1)
@@ -49,12 +49,12 @@ class CAT(Method):
         bout.store_radii(torch.where(bout.peek(delta).argmax(1) == bout.labels, grown, radii))
         return delta
 
-    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
         logits = bout.logits(delta)
         losses = cross_entropy(logits, self._softened(bout.targets, bout.radii(initial=0.0), logits.shape[1]))
         return losses + self.margin_weight * (margin(logits, bout.labels) + 10).relu()
 
-    def _aim(self, bout: Bout) -> Tensor:
+    def _aim(self, bout: TrainingStep) -> Tensor:
         return bout.targets
 
     def _softened(self, targets: Tensor, radii: Tensor, classes: int) -> Tensor:
@@ -69,7 +69,7 @@ class CAT(Method):
 class A3TPlus(CAT):
     """A3T+ (Altinisik et al., Algorithm 2): CAT's radii and soft labels, with the attack aimed at ŷ."""
 
-    def _aim(self, bout: Bout) -> Tensor:
+    def _aim(self, bout: TrainingStep) -> Tensor:
         return bout.predicted
 
 
@@ -95,7 +95,7 @@ class IAAT(Method):
     def for_run(self, epochs: int) -> Self:
         return replace(self, warmup=min(5, epochs // 5)) if self.warmup is None else self
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         def attack_at(radii: Tensor) -> Tensor:
             return bout.maximise(lambda logits: cross_entropy(logits, bout.targets), bout.adversary.scaled(radii))
 
@@ -133,7 +133,7 @@ class MMA(Method):
         super().__post_init__()
         require(0 < self.min_radius < self.max_radius, "MMA needs 0 < min_radius < max_radius.")
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         radii = bout.radii(initial=self.min_radius).clamp(min=self.min_radius)
         delta = bout.maximise(lambda logits: soft_margin(logits, bout.labels), bout.adversary.scaled(radii))
         room = bout.domain.ball(self.max_radius * bout.adversary.eps, bout.adversary.norm)
@@ -153,7 +153,7 @@ class MMA(Method):
         bout.store_radii(high * (bout.predicted == bout.labels))
         return point(high)
 
-    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
         clean = cross_entropy(bout.logits(), bout.targets)
         near = bout.radii(initial=self.min_radius) < self.max_radius
         at_boundary = cross_entropy(bout.logits(delta), bout.targets) * near

@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 
 from torch import Tensor
 
-from sparring.errors import require
-from sparring.methods.bout import Bout
+from sparring.core.errors import require
 from sparring.methods.losses import cross_entropy
+from sparring.methods.step import TrainingStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +34,11 @@ class Method:
             if isinstance(value, int | float):
                 require(0 <= value < math.inf, f"{type(self).__name__}'s {option.name} must be 0 or more, not {value}.")
 
-    def attack(self, bout: Bout) -> Tensor | None:
+    def attack(self, bout: TrainingStep) -> Tensor | None:
         """The perturbation to train on, or None for the clean input."""
         return bout.maximise(lambda logits: cross_entropy(logits, bout.targets))
 
-    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
         """One loss per example, or their `bout.mean`."""
         return cross_entropy(bout.logits(delta), bout.targets)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from sparring.adversary.pgd import FGSM
-from sparring.errors import require
+from sparring.core.errors import require
 from sparring.methods.base import Method
-from sparring.methods.bout import Bout
 from sparring.methods.losses import cross_entropy, without_label
+from sparring.methods.step import TrainingStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,7 @@ class Standard(Method):
 
     has_clean_term = True
 
-    def attack(self, bout: Bout) -> None:
+    def attack(self, bout: TrainingStep) -> None:
         return None
 
 
@@ -33,7 +33,7 @@ class A3T(Method):
     A misclassified example is thereby moved towards the decision boundary, where AT moves it further away.
     """
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         predicted = bout.predicted
         return bout.maximise(lambda logits: cross_entropy(logits, predicted))
 
@@ -48,12 +48,12 @@ class NFGSM(Method):
 
     noise: float = 2.0
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         eps, norm = bout.adversary.eps, bout.adversary.norm
         noise = bout.domain.ball(self.noise * eps, norm).uniform()
         # A ball that holds the noise and the step together leaves only the domain's bounds to project onto.
-        step = FGSM((self.noise + 1) * eps, step_size=eps, norm=norm)
-        return bout.maximise(lambda logits: cross_entropy(logits, bout.targets), step, start=noise)
+        once = FGSM((self.noise + 1) * eps, step_size=eps, norm=norm)
+        return bout.maximise(lambda logits: cross_entropy(logits, bout.targets), once, start=noise)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,12 +75,12 @@ class Bilateral(Method):
         super().__post_init__()
         require(self.beta > 1 and self.gamma > 0, "Bilateral needs beta above 1, and gamma above 0.")
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         rival = without_label(bout.clean, bout.labels).argmax(1)
-        step = FGSM(bout.adversary.eps, norm=bout.adversary.norm, start="uniform")
-        return bout.maximise(lambda logits: -cross_entropy(logits, rival), step)
+        once = FGSM(bout.adversary.eps, norm=bout.adversary.norm, start="uniform")
+        return bout.maximise(lambda logits: -cross_entropy(logits, rival), once)
 
-    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
         wrong = without_label(bout.clean, bout.labels)
         u = (wrong.amax(1, keepdim=True) - bout.clean + self.gamma).scatter(1, bout.labels[:, None], 0.0)
         shares = u / (u.sum(1, keepdim=True) + self.beta * u.amax(1, keepdim=True))

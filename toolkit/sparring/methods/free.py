@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from sparring.adversary.gradients import autograd_on
-from sparring.errors import require
+from sparring.core.errors import require
 from sparring.methods.base import Method
-from sparring.methods.bout import Bout
 from sparring.methods.losses import cross_entropy, kl_divergence, with_gradients
+from sparring.methods.step import TrainingStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,12 +28,12 @@ class FreeLB(Method):
         super().__post_init__()
         require(self.passes >= 2, "One pass never sees a gradient step, so it is not adversarial: use passes >= 2.")
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         """Only the starting point: the ascent happens inside `loss`."""
         return bout.adversary.begin(bout.domain.ball(bout.adversary.eps, bout.adversary.norm))
 
     @autograd_on()
-    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
         assert delta is not None
         ball, weights = bout.domain.ball(bout.adversary.eps, bout.adversary.norm), bout.weights
         # Each pass's graph is freed at once, so memory does not grow with K. The clean logits' graph serves them all:
@@ -51,10 +51,10 @@ class FreeLB(Method):
             delta = ball.project(ball.ascend(delta, slope, self.step * bout.adversary.eps))
         return with_gradients(value, weights if clean is None else [*weights, clean], summed)  # type: ignore[arg-type]
 
-    def _clean(self, bout: Bout) -> Tensor | None:
+    def _clean(self, bout: TrainingStep) -> Tensor | None:
         return None
 
-    def _pass(self, bout: Bout, logits: Tensor, clean: Tensor | None) -> Tensor:
+    def _pass(self, bout: TrainingStep, logits: Tensor, clean: Tensor | None) -> Tensor:
         return cross_entropy(logits, bout.targets)
 
 
@@ -66,10 +66,10 @@ class VILLA(FreeLB):
     kl_weight: float = 1.5
     has_clean_term = True
 
-    def _clean(self, bout: Bout) -> Tensor:
+    def _clean(self, bout: TrainingStep) -> Tensor:
         return bout.logits()
 
-    def _pass(self, bout: Bout, logits: Tensor, clean: Tensor | None) -> Tensor:
+    def _pass(self, bout: TrainingStep, logits: Tensor, clean: Tensor | None) -> Tensor:
         assert clean is not None
         divergence = kl_divergence(clean, logits) + kl_divergence(logits, clean)
         adversarial = self.adversarial_weight * cross_entropy(logits, bout.targets)

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pkgutil import resolve_name
 from typing import Any, get_args, get_type_hints
 
-from sparring.errors import UsageError, first_line, require, unknown
+from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.methods.adaptive import CAT, IAAT, MMA, A3TPlus
 from sparring.methods.base import Method
 from sparring.methods.basic import A3T, AT, NFGSM, Bilateral, Standard

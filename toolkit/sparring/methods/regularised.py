@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from sparring.methods.base import Method
-from sparring.methods.bout import Bout
 from sparring.methods.losses import at_label, cross_entropy, kl_divergence, without_label
+from sparring.methods.step import TrainingStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,13 +16,13 @@ class TRADES(Method):
     beta: float = 6.0
     has_clean_term = True
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         clean, adversary = bout.clean, bout.adversary
         if adversary.start == "zero":  # The KL term is flat at δ = 0, so the attack would never leave it.
             adversary = replace(adversary, start="gaussian")
         return bout.maximise(lambda logits: kl_divergence(clean, logits), adversary)
 
-    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
         clean = bout.logits()
         return cross_entropy(clean, bout.targets) + self.beta * kl_divergence(clean, bout.logits(delta))
 
@@ -39,7 +39,7 @@ class MART(Method):
     beta: float = 6.0
     boosted: bool = True
 
-    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
         clean, attacked = bout.logits(), bout.logits(delta)
         doubt = 1 - at_label(clean.softmax(1), bout.labels)
         losses = cross_entropy(attacked, bout.targets) + self.beta * doubt * kl_divergence(clean, attacked)

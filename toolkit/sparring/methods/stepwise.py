@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparring.adversary.balls import per_example
-from sparring.errors import require
+from sparring.core.errors import require
 from sparring.methods import strategy
 from sparring.methods.base import Method
-from sparring.methods.bout import Bout
 from sparring.methods.losses import cross_entropy
+from sparring.methods.step import TrainingStep
 
 
 def _where(going: Tensor, moved: Tensor, delta: Tensor) -> Tensor:
@@ -37,14 +37,14 @@ class DynamicAT(Method):
         super().__post_init__()
         require(0 < self.until <= 1, f"until is a share of training, above 0 and at most 1; not {self.until}.")
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         adversary, threshold = bout.adversary, self.threshold * max(0.0, 1 - bout.progress / self.until)
         ball = bout.domain.ball(adversary.eps, adversary.norm)
         delta, going = adversary.begin(ball), torch.ones_like(bout.labels, dtype=torch.bool)
-        for step in range(adversary.steps):
+        for taken in range(adversary.steps):
             point = ball.snap(delta)
             gradient = bout.gradient(lambda logits: cross_entropy(logits, bout.targets), point)
-            if step > 0:
+            if taken > 0:
                 going = going & (_gain_left(bout, point, gradient) > threshold)
                 if going.is_cpu and not going.any():  # Asking a GPU would stall it.
                     break
@@ -52,7 +52,7 @@ class DynamicAT(Method):
         return ball.snap(delta)
 
 
-def _gain_left(bout: Bout, delta: Tensor, gradient: Tensor) -> Tensor:
+def _gain_left(bout: TrainingStep, delta: Tensor, gradient: Tensor) -> Tensor:
     domain, adversary = bout.domain, bout.adversary
     gradient = gradient if domain.mask is None else gradient * (domain.mask != 0)
     per_unit = (gradient if domain.scale is None else gradient * domain.scale).reshape(len(delta), -1)
@@ -85,16 +85,16 @@ class LASAT(Method):
         super().__post_init__()
         require(self.every >= 1 and 0.5 < self.confidence <= 1, "LAS-AT needs every >= 1 and 0.5 < confidence <= 1.")
 
-    def attack(self, bout: Bout) -> Tensor:
+    def attack(self, bout: TrainingStep) -> Tensor:
         features = strategy.features_of(bout.domain)
         choices = strategy.draw(bout.memory, features)
         share, steps, step_share = strategy.values_of(choices)
         adversary = bout.adversary.scaled(share)
         ball, stride = bout.domain.ball(adversary.eps, adversary.norm), step_share * bout.adversary.eps
         delta = adversary.begin(ball)
-        for step in range(strategy.MOST_STEPS):
+        for taken in range(strategy.MOST_STEPS):
             gradient = bout.gradient(lambda logits: cross_entropy(logits, bout.targets), ball.snap(delta))
-            delta = _where(steps > step, ball.project(ball.ascend(delta, gradient, stride)), delta)
+            delta = _where(steps > taken, ball.project(ball.ascend(delta, gradient, stride)), delta)
         delta = ball.snap(delta)
         if torch.is_grad_enabled():  # Not where the loss only serves to validate.
             bout.memory["batches"] = torch.tensor(batches := int(bout.memory.get("batches", 0)) + 1)
@@ -103,15 +103,15 @@ class LASAT(Method):
                 strategy.reinforce(bout.memory, features, choices, reward, self.strategy_lr, bout.averaged)
         return delta
 
-    def loss(self, bout: Bout, delta: Tensor | None) -> Tensor:
+    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
         logits = bout.logits(delta)
         return cross_entropy(logits, self._smoothed(bout, logits))
 
-    def _smoothed(self, bout: Bout, logits: Tensor) -> Tensor:
+    def _smoothed(self, bout: TrainingStep, logits: Tensor) -> Tensor:
         targets = bout.probabilities(logits.shape[1])
         return self.confidence * targets + (1 - self.confidence) * (1 - targets) / (logits.shape[1] - 1)
 
-    def _reward(self, bout: Bout, delta: Tensor) -> Tensor:
+    def _reward(self, bout: TrainingStep, delta: Tensor) -> Tensor:
         def accuracy(at: Tensor | None) -> Tensor:
             return (bout.peek(at).argmax(1) == bout.labels).float().mean()
 

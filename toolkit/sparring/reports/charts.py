@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import short_amount
-from sparring.reports.exhibits import CLEAN, MUTED, ROBUST, Exhibit, figure, png_of
+from sparring.reports.figures import CLEAN, MUTED, ROBUST, figure, png_of
 
 
 def percent_axis(axis: Any) -> None:

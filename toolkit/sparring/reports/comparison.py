@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.evaluation.result import NORM_NAMES, short_amount
-from sparring.runs.folder import Run
+from sparring.storage.folder import Run
 
 
 def names_of(runs: Sequence[Run]) -> list[str]:

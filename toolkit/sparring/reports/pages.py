@@ -7,11 +7,11 @@ from typing import Any
 
 import jinja2
 
-from sparring.errors import require
+from sparring.core.errors import require
 from sparring.reports import charts, comparison
-from sparring.runs.folder import Run, command_for
-from sparring.runs.ownership import check_page
-from sparring.runs.storage import read_json, write_text
+from sparring.storage.folder import Run, command_for
+from sparring.storage.ownership import check_page
+from sparring.storage.writing import read_json, write_text
 
 MAX_CURVES = 12
 

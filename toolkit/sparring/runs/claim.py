@@ -7,10 +7,10 @@ from typing import Any
 
 import filelock
 
-from sparring.errors import UsageError, require
-from sparring.runs.folder import Run, stored
-from sparring.runs.ownership import check_page, is_run, run_files
-from sparring.settings import Settings, flag_of
+from sparring.core.errors import UsageError, require
+from sparring.core.settings import Settings, flag_of
+from sparring.storage.folder import Run, stored
+from sparring.storage.ownership import check_page, is_run, run_files
 
 LOCK = ".lock"
 

@@ -3,12 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-from sparring import console
+from sparring.core import console
+from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import describe
-from sparring.reports.exhibits import Exhibit
 from sparring.reports.pages import write_report
-from sparring.runs.folder import Run
-from sparring.runs.storage import read_json, write_json
+from sparring.storage.folder import Run
+from sparring.storage.writing import read_json, write_json
 
 
 def publish(

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.evaluation.judge import Verdicts
-from sparring.examples import Examples
-from sparring.runs.tensors import load_state, save_state
+from sparring.core.examples import Examples
+from sparring.evaluation.verdicts import Verdicts
+from sparring.storage.tensors import load_state, save_state
 
 VERDICTS, SEEN = "verdicts.safetensors", "seen.safetensors"
 

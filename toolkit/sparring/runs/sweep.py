@@ -8,18 +8,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sparring import console
-from sparring.errors import require
+from sparring.core import console
+from sparring.core.errors import require
+from sparring.core.settings import AttackName, Settings
 from sparring.evaluation.result import short_amount
 from sparring.reports.comparison import summary_table
 from sparring.reports.pages import write_report
-from sparring.runs.folder import Run
-from sparring.runs.ownership import check_page
 from sparring.runs.train import train
 from sparring.runs.use import evaluate_run
-from sparring.settings import AttackName, Settings
+from sparring.runtime.processes import Processes
+from sparring.storage.folder import Run
+from sparring.storage.ownership import check_page
 from sparring.training.plan import planned_adversary, planned_method
-from sparring.training.processes import Processes
 
 
 def sweep(

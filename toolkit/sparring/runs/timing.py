@@ -9,14 +9,14 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from sparring.core.settings import Settings
 from sparring.methods.base import Method
 from sparring.methods.basic import Standard
-from sparring.settings import Settings
-from sparring.task import open_task
+from sparring.runs.task import open_task
+from sparring.runtime.processes import Processes
+from sparring.runtime.seeds import seeded
 from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
-from sparring.training.processes import Processes
-from sparring.training.seeds import seeded
 from sparring.training.selection import Selection
 
 POSITIONS = 12  # A step's cost changes over a run, with the warm-up and with a ramp of the attack's steps.

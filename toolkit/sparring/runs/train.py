@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from sparring import console
-from sparring.errors import UsageError, first_line, require, unknown
+from sparring.core import console
+from sparring.core.errors import UsageError, first_line, require, unknown
+from sparring.core.settings import Settings
 from sparring.evaluation.reference import check_autoattack
 from sparring.evaluation.result import NORM_NAMES, short_amount
 from sparring.files.reading import Readings
@@ -25,20 +26,19 @@ from sparring.reports.charts import radii_exhibit
 from sparring.reports.pages import write_report
 from sparring.runs import claim
 from sparring.runs.assess import assess, planned_test_size
-from sparring.runs.driver import Driver
-from sparring.runs.folder import Run, command_for, stored
-from sparring.runs.ownership import clear_run, is_run
 from sparring.runs.publish import publish
 from sparring.runs.records import SEEN, VerdictBook, digests_of_splits, save_seen
-from sparring.runs.storage import FORMAT_VERSION, whole_folder, write_bytes, write_json
+from sparring.runs.task import Task, open_task
 from sparring.runs.timing import seconds_per_epoch
-from sparring.settings import Settings
-from sparring.task import Task, open_task
-from sparring.training.hardware import wants_bf16
+from sparring.runtime.precision import wants_bf16
+from sparring.runtime.processes import Processes
+from sparring.runtime.seeds import seeded
+from sparring.storage.folder import Run, command_for, stored
+from sparring.storage.ownership import clear_run, is_run
+from sparring.storage.writing import FORMAT_VERSION, whole_folder, write_bytes, write_json
+from sparring.training.checkpointer import Checkpointer
 from sparring.training.loop import Loop
 from sparring.training.plan import parameters_of, planned_adversary, planned_method
-from sparring.training.processes import Processes
-from sparring.training.seeds import seeded
 from sparring.training.selection import Selection, weights_of
 
 LIBRARIES = ("sparring", "torch", "torchvision", "transformers", "accelerate", "scikit-learn", "timm")
@@ -201,7 +201,7 @@ def _announce(task: Task[Any], config: dict[str, Any]) -> None:
 
 
 def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) -> None:
-    driver = Driver(run.folder, processes)
+    checkpointer = Checkpointer(run.folder, processes)
     loop = Loop(
         task.adapter,
         task.train,
@@ -209,7 +209,7 @@ def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) 
         method=method,
         adversary=planned_adversary(task.settings),
         processes=processes,
-        augmenter=task.augmenter(driver),
+        augmenter=task.augmenter(checkpointer),
         class_weight=task.class_weight,
         end_warmup=task.end_warmup,
     )
@@ -219,7 +219,7 @@ def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) 
         lines = "".join(json.dumps(line) + "\n" for line in selection.history)
         processes.from_main(lambda: write_bytes(run.folder / "history.jsonl", lines.encode()))
 
-    epochs = driver.epochs(loop, "state", "Training", extra=selection, restored=write_history)
+    epochs = checkpointer.epochs(loop, "state", "Training", extra=selection, restored=write_history)
     with _tracking(task.settings, processes) as track, closing(epochs):
         started = time.monotonic()
         for figures in epochs:

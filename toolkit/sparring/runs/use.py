@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from sparring import console
 from sparring.adversary.balls import Norm
-from sparring.errors import UsageError, require
+from sparring.core import console
+from sparring.core.errors import UsageError, require
+from sparring.core.settings import AttackName, flag_of, format_amount
 from sparring.files.layout import FileLayout
 from sparring.files.reading import Reading, Readings
-from sparring.runs.folder import Run, shell_line
-from sparring.runs.ownership import check_page
-from sparring.settings import AttackName, flag_of, format_amount
-from sparring.training.processes import Processes
-from sparring.training.seeds import seeded
+from sparring.runtime.processes import Processes
+from sparring.runtime.seeds import seeded
+from sparring.storage.folder import Run, shell_line
+from sparring.storage.ownership import check_page
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,7 +84,7 @@ def evaluate_run(
     from sparring.runs.claim import locked
     from sparring.runs.publish import publish
     from sparring.runs.records import VerdictBook
-    from sparring.task import open_task
+    from sparring.runs.task import open_task
     from sparring.training.selection import weights_of
 
     opened, processes = Run(Path(run)), Processes.launched(device)
@@ -143,7 +143,7 @@ def evaluate_run(
 def _trained_on(run: Run, model: nn.Module | None, note: Callable[[str], None]) -> np.ndarray:
     """The digests of a run's training and validation examples: stored, or else from its data."""
     from sparring.runs.records import digests_of_splits, load_seen
-    from sparring.task import open_task
+    from sparring.runs.task import open_task
 
     if (stored := load_seen(run.folder)) is not None:
         return stored

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from sparring.adapter import Batch
-from sparring.reports.exhibits import Exhibit
+from sparring.core.batches import Batch
+from sparring.core.exhibits import Exhibit
 
 
 class Augmenter:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from sparring.examples import Examples
-from sparring.training.seeds import derive
+from sparring.core.examples import Examples
+from sparring.runtime.seeds import derive
 
 # Sorting by length within this many batches removes nearly all padding, and leaves each batch's members random.
 BATCHES_SORTED_TOGETHER = 50

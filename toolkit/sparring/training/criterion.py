@@ -7,17 +7,19 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Batch, TensorAdapter, has_bf16_weights
+from sparring.adversary.adapter import TensorAdapter
+from sparring.adversary.calling import HALF, unwrapped
+from sparring.adversary.checks import as_bounds, bounds_for, check_budget, check_inputs, check_labels, class_numbers
 from sparring.adversary.gradients import autograd_on
+from sparring.adversary.outputs import Outputs
 from sparring.adversary.pgd import PGD
-from sparring.calling import HALF, unwrapped
-from sparring.checks import as_bounds, bounds_for, check_budget, check_inputs, check_labels, class_numbers
-from sparring.errors import require
+from sparring.core.batches import Batch
+from sparring.core.errors import require
 from sparring.methods.base import Method
-from sparring.methods.bout import Course
 from sparring.methods.names import make_method
-from sparring.outputs import Outputs
-from sparring.training.hardware import autocast
+from sparring.methods.step import Course
+from sparring.runtime.models import has_bf16_weights
+from sparring.runtime.precision import autocast
 from sparring.training.objective import Objective
 
 

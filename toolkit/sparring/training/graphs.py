@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Batch
-from sparring.errors import first_line
-from sparring.methods.bout import Forward
+from sparring.core.batches import Batch
+from sparring.core.errors import first_line
+from sparring.methods.step import Forward
 
 # A shape must recur before it earns a recording, and few are kept, as each holds a pass's activations.
 CALLS_BEFORE_RECORDING = 4

@@ -6,19 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.adapter import Adapter, Batch
+from sparring.adversary.adapter import Adapter
 from sparring.adversary.pgd import PGD
-from sparring.errors import UsageError, require
-from sparring.examples import Examples
+from sparring.core.batches import Batch
+from sparring.core.errors import UsageError, require
+from sparring.core.examples import Examples
+from sparring.core.settings import Settings
 from sparring.methods.base import Method
 from sparring.methods.basic import Standard
-from sparring.settings import Settings
+from sparring.runtime.processes import Processes
+from sparring.runtime.seeds import reseed
 from sparring.training.augmenter import Augmenter
 from sparring.training.batches import batch_sizes, shuffled_batches
 from sparring.training.objective import Objective
-from sparring.training.processes import Processes
 from sparring.training.schedules import budget_share, learning_rate, ramped
-from sparring.training.seeds import reseed
 from sparring.training.swa import WeightAverage
 from sparring.training.updates import Updater
 

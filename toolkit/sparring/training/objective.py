@@ -9,19 +9,21 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from sparring.adapter import Adapter, Batch, eval_mode, has_bf16_weights
+from sparring.adversary.adapter import Adapter
 from sparring.adversary.gradient_check import check_gradients
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
-from sparring.errors import require
+from sparring.core.batches import Batch
+from sparring.core.errors import require
 from sparring.methods.base import Method
-from sparring.methods.bout import Bout, Course, Forward
 from sparring.methods.losses import cross_entropy
 from sparring.methods.radii import Radii
+from sparring.methods.step import Course, Forward, TrainingStep
+from sparring.runtime.models import eval_mode, has_bf16_weights
+from sparring.runtime.precision import autocast, full_precision, wants_bf16
+from sparring.runtime.seeds import seeded
 from sparring.training.awp import at_robust_weights, at_worst_weights
 from sparring.training.graphs import Replayed
-from sparring.training.hardware import autocast, full_precision, wants_bf16
-from sparring.training.seeds import seeded
 
 CHECKED_EXAMPLES = 16
 
@@ -63,7 +65,7 @@ class Objective:
 
     def __call__(self, batch: Batch, method: Method, adversary: PGD) -> Tensor:
         learning, self._passes, self._adversary = torch.is_grad_enabled(), 0, adversary
-        bout = Bout(
+        bout = TrainingStep(
             self.adapter,
             batch,
             adversary,

@@ -3,11 +3,11 @@
 from dataclasses import fields, replace
 
 from sparring.adversary.pgd import PGD
-from sparring.errors import require
+from sparring.core.errors import require
+from sparring.core.settings import Settings
 from sparring.methods.base import Method
 from sparring.methods.basic import Standard
 from sparring.methods.names import make_method
-from sparring.settings import Settings
 
 
 def planned_method(settings: Settings, own: Method | None = None) -> Method:

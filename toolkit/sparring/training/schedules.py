@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from sparring.adversary.pgd import PGD
-from sparring.settings import Settings
+from sparring.core.settings import Settings
 
 ONE_CYCLE_PEAK = 0.3
 COSINE_RISE = 0.05

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from sparring.core.examples import Examples
 from sparring.evaluation.attacks import validation
 from sparring.evaluation.cost import Cost
-from sparring.evaluation.judge import Judge, NonFiniteLogits
+from sparring.evaluation.evaluator import Evaluator, NonFiniteLogits
 from sparring.evaluation.warnings import is_collapsed
-from sparring.examples import Examples
 from sparring.methods.basic import AT, NFGSM, Bilateral, Standard
 from sparring.methods.free import FreeLB
 from sparring.methods.stepwise import LASAT
@@ -39,9 +39,9 @@ class Selection:
             return self.history[-1]
         candidate, adversarial = loop.candidate(), not isinstance(loop.method, Standard)
         attacks = [validation] if adversarial and not figures["warmup"] else []
-        judge = Judge(attacks=attacks, eps=settings.eps, norm=settings.norm)
+        evaluator = Evaluator(attacks=attacks, eps=settings.eps, norm=settings.norm)
         try:
-            verdicts = judge.examples(candidate, self.examples, loop.processes, self.batch_size)
+            verdicts = evaluator.examples(candidate, self.examples, loop.processes, self.batch_size)
         except NonFiniteLogits:
             raise Diverged(figures["epoch"]) from None
         line = figures | {

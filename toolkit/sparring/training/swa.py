@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from sparring.errors import require
+from sparring.core.errors import require
 
 
 class WeightAverage:

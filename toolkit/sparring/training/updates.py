@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparring.settings import Settings
-from sparring.training.processes import Processes
+from sparring.core.settings import Settings
+from sparring.runtime.processes import Processes
 
 MOMENTUM = 0.9
 

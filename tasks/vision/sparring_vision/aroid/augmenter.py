@@ -10,21 +10,23 @@ from typing import Any
 
 import torch
 
-from sparring import console
-from sparring.adapter import Adapter, Batch, eval_mode
 from sparring.adversary import PGD
-from sparring.errors import require
-from sparring.examples import Examples
+from sparring.adversary.adapter import Adapter
+from sparring.core import console
+from sparring.core.batches import Batch
+from sparring.core.errors import require
+from sparring.core.examples import Examples
+from sparring.core.exhibits import Exhibit
 from sparring.methods import Standard
-from sparring.reports.exhibits import Exhibit
-from sparring.runs.driver import Driver
-from sparring.runs.storage import FORMAT_VERSION, read_json, whole_folder, write_json
-from sparring.runs.tensors import load_state, save_state
+from sparring.runtime.models import eval_mode
+from sparring.runtime.precision import wants_bf16
+from sparring.runtime.seeds import seeded
+from sparring.storage.tensors import load_state, save_state
+from sparring.storage.writing import FORMAT_VERSION, read_json, whole_folder, write_json
 from sparring.training.augmenter import Augmenter
-from sparring.training.hardware import wants_bf16
+from sparring.training.checkpointer import Checkpointer
 from sparring.training.loop import Loop
 from sparring.training.schedules import drops_before
-from sparring.training.seeds import seeded
 from sparring_vision.aroid import pictures
 from sparring_vision.aroid.learner import Aroid, augment
 from sparring_vision.aroid.policy import PolicyNetwork
@@ -101,15 +103,17 @@ class AroidPlan:
         )
         return model
 
-    def augmenter(self, train: Examples, driver: Driver, adapt: Callable[[ImageClassifier], Adapter]) -> Augmenter:
-        settings, processes = self.settings, driver.processes
+    def augmenter(
+        self, train: Examples, checkpointer: Checkpointer, adapt: Callable[[ImageClassifier], Adapter]
+    ) -> Augmenter:
+        settings, processes = self.settings, checkpointer.processes
         self.policy.to(processes.device)
         if self.replayed:
-            return _Replaying(self, train, driver)
+            return _Replaying(self, train, checkpointer)
         if self.affinity is not None:
             adapt(self.affinity.to(processes.device))  # Gives it a trained one's memory layout, and so its rounding.
         elif any(settings.aroid_affinity_weight):
-            self.affinity = self._trained_affinity(train, driver, adapt)
+            self.affinity = self._trained_affinity(train, checkpointer, adapt)
         aroid = Aroid(
             self.classifier,
             policy=self.policy,
@@ -126,17 +130,21 @@ class AroidPlan:
             precision=settings.precision,
             average=partial(processes.add_up, mean=True),
         )
-        return _Learning(self, train, driver, aroid)
+        return _Learning(self, train, checkpointer, aroid)
 
     def _trained_affinity(
-        self, train: Examples, driver: Driver, adapt: Callable[[ImageClassifier], Adapter]
+        self, train: Examples, checkpointer: Checkpointer, adapt: Callable[[ImageClassifier], Adapter]
     ) -> ImageClassifier:
         """The target's architecture and settings, on clean and unaugmented images, until it fits them."""
-        model, folder, processes = copy.deepcopy(self.classifier), driver.folder / "affinity", driver.processes
+        model, folder, processes = (
+            copy.deepcopy(self.classifier),
+            checkpointer.folder / "affinity",
+            checkpointer.processes,
+        )
         if not processes.from_main((folder / "model.safetensors").is_file):
             settings = replace(self.settings, awp=0.0, rwp=0.0, swa=0.0, compile=False, validate_every=1)
             loop = Loop(adapt(model), train, settings, method=Standard(), adversary=PGD(0.0), processes=processes)
-            with closing(driver.epochs(loop, "affinity", "Affinity model")) as epochs:
+            with closing(checkpointer.epochs(loop, "affinity", "Affinity model")) as epochs:
                 for line in epochs:
                     console.say(
                         f"Affinity model, epoch {line['epoch']}: training accuracy {line['train_accuracy']:.1%}"
@@ -147,7 +155,7 @@ class AroidPlan:
             def save() -> None:
                 with whole_folder(folder) as partial_folder:
                     save_model(model, partial_folder)
-                (driver.folder / "checkpoint" / "affinity.safetensors").unlink(missing_ok=True)
+                (checkpointer.folder / "checkpoint" / "affinity.safetensors").unlink(missing_ok=True)
 
             processes.from_main(save)
         model.load_state_dict(processes.from_main(lambda: load_state(folder / "model.safetensors")))
@@ -158,11 +166,11 @@ class AroidPlan:
 class _Following(Augmenter):
     """Augments by the policy once the warm-up is over, and keeps its choices for a few images, for the pictures."""
 
-    def __init__(self, plan: AroidPlan, train: Examples, driver: Driver) -> None:
-        self.plan, self.policy, self.processes, self.active = plan, plan.policy, driver.processes, False
-        self.bf16 = wants_bf16(plan.settings.precision, plan.classifier, driver.processes.device)
+    def __init__(self, plan: AroidPlan, train: Examples, checkpointer: Checkpointer) -> None:
+        self.plan, self.policy, self.processes, self.active = plan, plan.policy, checkpointer.processes, False
+        self.bf16 = wants_bf16(plan.settings.precision, plan.classifier, checkpointer.processes.device)
         rows = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))[:SAMPLES]
-        self.samples = train.batch(rows).to(driver.processes.device)
+        self.samples = train.batch(rows).to(checkpointer.processes.device)
         self.chances: list[dict[str, torch.Tensor]] = []
 
     def __call__(self, batch: Batch) -> Batch:
@@ -208,10 +216,10 @@ class _Replaying(_Following):
 
 
 class _Learning(_Following):
-    def __init__(self, plan: AroidPlan, train: Examples, driver: Driver, aroid: Aroid) -> None:
-        super().__init__(plan, train, driver)
-        self.aroid, self.folder = aroid, driver.folder / "policies"
-        self.totals, self.updates = torch.zeros(len(OBJECTIVES), device=driver.processes.device), 0
+    def __init__(self, plan: AroidPlan, train: Examples, checkpointer: Checkpointer, aroid: Aroid) -> None:
+        super().__init__(plan, train, checkpointer)
+        self.aroid, self.folder = aroid, checkpointer.folder / "policies"
+        self.totals, self.updates = torch.zeros(len(OBJECTIVES), device=checkpointer.processes.device), 0
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)

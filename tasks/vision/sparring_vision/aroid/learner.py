@@ -6,16 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparring.adapter import Batch, TensorAdapter, device_of, eval_mode
 from sparring.adversary import PGD, Domain
+from sparring.adversary.adapter import TensorAdapter
 from sparring.adversary.balls import Norm
-from sparring.checks import check_budget
-from sparring.errors import require
+from sparring.adversary.checks import check_budget
+from sparring.core.batches import Batch
+from sparring.core.errors import require
 from sparring.methods.losses import cross_entropy
-from sparring.training.hardware import autocast, wants_bf16
+from sparring.runtime.models import device_of, eval_mode
+from sparring.runtime.precision import autocast, wants_bf16
 from sparring.training.objective import attack_pass
-from sparring_vision.aroid import space
 from sparring_vision.aroid.policy import diversity, reinforce
+from sparring_vision.augment import space
 from sparring_vision.augment.operations import to_float
 
 
@@ -82,10 +84,10 @@ class Aroid:
         self.vulnerability_weight, self.affinity_weight = vulnerability_weight, affinity_weight
         self.diversity_weight = diversity_weight
         self.bf16 = wants_bf16(precision, model, device)
-        self._judges = nn.ModuleList(
+        self._adapters = nn.ModuleList(
             TensorAdapter(each.to(device), (0, 1)) for each in (model, affinity_model) if each is not None
         )
-        self._passes = [attack_pass(adapter, bf16=self.bf16) for adapter in self._judges]  # type: ignore[arg-type]
+        self._passes = [attack_pass(adapter, bf16=self.bf16) for adapter in self._adapters]  # type: ignore[arg-type]
         self._inspected = False
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -121,11 +123,11 @@ class Aroid:
     def hardness(self, images: Tensor, augmented: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Vulnerability (Eq. 2) and Affinity (Eq. 5) of `augmented`, [trajectories, images, ...]; 0 if switched off."""
         if not self._inspected:
-            for adapter in self._judges:
+            for adapter in self._adapters:
                 adapter.inspect(images)  # type: ignore[operator]
             self._inspected = True
         vulnerability = affinity = images.new_zeros(augmented.shape[:2])
-        with eval_mode(self._judges), torch.no_grad():
+        with eval_mode(self._adapters), torch.no_grad():
             if self.vulnerability_weight:
                 vulnerability = torch.stack([self._vulnerability(Batch({"x": each}, labels)) for each in augmented])
             if self.affinity_weight:
@@ -142,7 +144,7 @@ class Aroid:
             losses.append(cross_entropy(self._passes[0](batch, delta), batch.labels))
             return losses[-1]
 
-        domain: Domain = self._judges[0].domain(batch)  # type: ignore[operator]
+        domain: Domain = self._adapters[0].domain(batch)  # type: ignore[operator]
         # The attack starts at δ = 0, so its first pass has already given the unperturbed loss.
         return loss(self.adversary(loss, domain)) - losses[0].detach()
 

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.reports.exhibits import Exhibit, figure, png_of
-from sparring_vision.aroid.space import option_kinds
+from sparring.core.exhibits import Exhibit
+from sparring.reports.figures import figure, png_of
 from sparring_vision.augment.operations import KINDS
+from sparring_vision.augment.space import option_kinds
 from sparring_vision.pictures import show_image
 
 TITLES = {"flip": "Flip", "crop": "Cropshift", "color": "Colour, shape", "erase": "Erasing"}

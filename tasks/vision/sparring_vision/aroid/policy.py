@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from sparring_vision.aroid.space import heads, option_kinds, uniform_logits
 from sparring_vision.augment.operations import KINDS
+from sparring_vision.augment.space import heads, option_kinds, uniform_logits
 from sparring_vision.models import build_model
 
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
-from sparring.adapter import Batch
+from sparring.core.batches import Batch
 from sparring.training.augmenter import Augmenter
-from sparring_vision.aroid.space import UniformPolicy, check_images, draw
 from sparring_vision.augment import geometry
 from sparring_vision.augment.geometry import between, coin, pixel_unit, up_to
 from sparring_vision.augment.operations import KINDS, like, recolour_or_warp_, to_bytes
+from sparring_vision.augment.space import UniformPolicy, check_images, draw
 from sparring_vision.settings import VisionSettings
 
 Transform = Callable[[Tensor], Tensor]

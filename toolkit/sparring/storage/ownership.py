@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from sparring.errors import UsageError
+from sparring.core.errors import UsageError
 
 MODEL_FILES = (
     "model.safetensors", "model.json", "sparring.json", "config.json", "generation_config.json", "tokenizer.json",

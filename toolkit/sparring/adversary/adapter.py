@@ -1,51 +1,19 @@
 """What a modality is: a batch, its domain, and a forward pass that takes δ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from sparring.adversary.calling import Reader
 from sparring.adversary.domain import Domain
-from sparring.calling import Reader
-from sparring.outputs import FEW, MANY, Outputs, logits_reader, misplaced_logits, plain_logits
+from sparring.adversary.outputs import FEW, MANY, Outputs, logits_reader, misplaced_logits, plain_logits
+from sparring.core.batches import Batch
+from sparring.runtime.models import device_of, eval_mode
 
 Bound = Tensor | float
 Bounds = tuple[Bound, Bound]
 """The least and greatest valid input value: numbers, or tensors that broadcast to one example."""
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """Some examples.
-
-    Args:
-        inputs: named tensors, each with one row per example.
-        labels: class numbers, [examples].
-        index: each example's position in its data set, for methods that keep a radius per example.
-        mixture: class probabilities, [examples, classes], where an augmenter has mixed labels.
-    """
-
-    inputs: dict[str, Tensor]
-    labels: Tensor
-    index: Tensor | None = None
-    mixture: Tensor | None = None
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def select(self, rows: Tensor | slice) -> "Batch":
-        index, mixture = (None if part is None else part[rows] for part in (self.index, self.mixture))
-        return Batch({name: part[rows] for name, part in self.inputs.items()}, self.labels[rows], index, mixture)
-
-    def to(self, device: torch.device) -> "Batch":
-        def move(part: Tensor) -> Tensor:
-            return part.to(device, non_blocking=device.type == "cuda")
-
-        index, mixture = (None if part is None else move(part) for part in (self.index, self.mixture))
-        return Batch({name: move(part) for name, part in self.inputs.items()}, move(self.labels), index, mixture)
 
 
 class Adapter(nn.Module, ABC):
@@ -138,47 +106,3 @@ def rounded_inward(origin: Tensor, exact: Tensor) -> Tensor:
     rounded = exact.to(origin.dtype)
     beyond = (rounded.double() - origin.double()).abs() > (exact - origin.double()).abs()
     return torch.where(beyond, torch.nextafter(rounded, origin), rounded)
-
-
-def device_of(model: nn.Module, default: torch.device | None = None) -> torch.device:
-    tensor = next(model.parameters(), next(model.buffers(), None))
-    return (default or torch.device("cpu")) if tensor is None else tensor.device
-
-
-def has_bf16_weights(model: nn.Module) -> bool:
-    """As a frozen base under fp32 adapters has. The two kinds only work together under autocast."""
-    return any(weight.dtype == torch.bfloat16 for weight in model.parameters())
-
-
-@contextmanager
-def eval_mode(model: nn.Module) -> Iterator[None]:
-    """Run in eval mode, then give every module its own mode back, a frozen BatchNorm included."""
-    modules = list(model.modules())
-    training = [module for module in modules if module.training]
-    # A module with a `train` of its own may do more than set the flag.
-    special = [module for module in training if type(module).train is not nn.Module.train]
-    # cuDNN's recurrent layers have no backward pass in eval mode. Train mode with no dropout computes the same.
-    recurrent = {module: module.dropout for module in modules if isinstance(module, nn.RNNBase)}
-    resting = [module for module in modules if not module.training] if special or recurrent else []
-    try:
-        for module in special:
-            module.eval()
-        _set_flags(training, False)
-        for layer in recurrent:
-            layer.training, layer.dropout = True, 0.0
-        yield
-    finally:
-        for layer, dropout in recurrent.items():
-            layer.dropout = dropout
-        for module in special:
-            module.train()
-        _set_flags(training, True)
-        _set_flags(resting, False)
-
-
-def _set_flags(modules: list[nn.Module], training: bool) -> None:
-    for module in modules:
-        if "training" in module.__dict__:  # `Module.__setattr__` would cost a table's step a tenth of its time.
-            module.__dict__["training"] = training
-        else:  # TorchScript keeps the flag elsewhere.
-            module.training = training

@@ -1,10 +1,9 @@
-"""A picture or a table for the report, in a form that JSON can hold."""
+"""Matplotlib figures in the reports' style."""
 
 import base64
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 CLEAN, ROBUST, MUTED = "#2a6fbb", "#d1580f", "#6b7280"
@@ -19,16 +18,6 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "text.parse_math": False,  # A class named "$5 to $10" is text.
 }
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    title: str
-    caption: str = ""
-    png: str | None = None
-    """In base64."""
-    columns: list[str] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list)
 
 
 @contextmanager

@@ -1,73 +1,39 @@
 """Run attacks over a data set, a batch at a time, and keep a few numbers per example."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from sparring.adapter import Adapter, Batch, eval_mode
+from sparring.adversary.adapter import Adapter
 from sparring.adversary.balls import Norm
+from sparring.adversary.checks import check_labels
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
-from sparring.checks import check_labels
-from sparring.console import progress
-from sparring.errors import UsageError, require
+from sparring.core.batches import Batch
+from sparring.core.console import progress
+from sparring.core.errors import UsageError, require
+from sparring.core.examples import Examples
 from sparring.evaluation.attacks import Attack, attack_named, deepen
 from sparring.evaluation.randomness import unsteady_rows
-from sparring.evaluation.siege import Siege
-from sparring.examples import Examples
-from sparring.training.hardware import full_precision
-from sparring.training.processes import Processes
-from sparring.training.seeds import seeded
+from sparring.evaluation.state import AttackState
+from sparring.evaluation.verdicts import Verdicts
+from sparring.runtime.models import eval_mode
+from sparring.runtime.precision import full_precision
+from sparring.runtime.processes import Processes
+from sparring.runtime.seeds import seeded
 
 
 class NonFiniteLogits(UsageError):
     pass
 
 
-@dataclass
-class Verdicts:
-    """One row per example, on the CPU."""
-
-    index: Tensor
-    labels: Tensor
-    clean: Tensor  # The predicted class.
-    attacked: Tensor  # The predicted class at the worst input found.
-    robust: Tensor
-    lead: Tensor  # z₁ − z₀ when clean and when attacked, [examples, 2].
-    standing: Tensor  # After each attack in turn, [examples, attacks].
-    movable: Tensor  # The threat model allows some change.
-    flat: Tensor  # Attacked by gradients, all of which were zero.
-    misled: Tensor  # Withstood the gradient attacks, with a gradient that finite differences contradict.
-    saturated: Tensor  # Withstood them, and they ended on a plateau.
-    searched_out: Tensor  # Broken by the gradient-free search alone, in a continuous domain.
-    unsteady: Tensor  # Another clean pass gave other logits.
-    curve: Tensor  # Standing at each budget of the curve, [examples, budgets].
-    attacks: tuple[str, ...] = ()
-    classes: int = 0
-
-    @property
-    def clean_accuracy(self) -> float:
-        return (self.clean == self.labels).sum().item() / len(self.labels)
-
-    @property
-    def robust_accuracy(self) -> float:
-        return self.robust.sum().item() / len(self.labels)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Verdicts"]) -> "Verdicts":
-        order = torch.cat([part.index for part in parts]).argsort()
-        names = [field.name for field in fields(cls) if field.type is Tensor]
-        columns = {name: torch.cat([getattr(part, name) for part in parts])[order] for name in names}
-        return cls(**columns, attacks=parts[0].attacks, classes=parts[0].classes)
-
-
 @dataclass(frozen=True, kw_only=True)
-class Judge:
+class Evaluator:
     """
     Args:
-        attacks: run in turn, each on what the ones before left standing.
+        attacks: run in turn, each on what the ones before left unbroken.
         ranking: with two classes, push every example as far as it goes, for average precision.
         curve: further budgets at which to attack.
         keep: is handed each batch with its worst perturbations and their logits.
@@ -79,7 +45,7 @@ class Judge:
     seed: int = 0
     ranking: bool = False
     curve: Sequence[float] = ()
-    keep: Callable[[Siege], None] | None = None
+    keep: Callable[[AttackState], None] | None = None
 
     def __post_init__(self) -> None:
         for attack in self.attacks:
@@ -127,61 +93,61 @@ class Judge:
             raise NonFiniteLogits(f"The model's output for example {int(batch.index[broken][0])} is not finite.")
         clean = torch.where(clean.isneginf(), clean.nan_to_num(neginf=0).amin(1, keepdim=True) - 100, clean)
         check_labels(batch.labels, clean.shape[1])
-        siege = Siege(adapter, batch, clean, self.eps, self.norm)
-        attacked, names, standing = siege.standing & siege.movable, [], [siege.standing.clone()]
+        state = AttackState(adapter, batch, clean, self.eps, self.norm)
+        attacked, names, unbroken = state.unbroken & state.movable, [], [state.unbroken.clone()]
         ranked = self.ranking and clean.shape[1] == 2
         if ranked and "auto" not in self.attacks:  # A figure named for a weak attack gets no help from another.
-            siege.goal = torch.inf
+            state.goal = torch.inf
         for name, attack in map(attack_named, self.attacks):
-            attack(siege)
+            attack(state)
             names.append(name)
-            standing.append(siege.standing.clone())
+            unbroken.append(state.unbroken.clone())
         if ranked and "auto" in self.attacks:
-            deepen(siege)
-            standing[-1] = siege.standing
+            deepen(state)
+            unbroken[-1] = state.unbroken
         if self.keep:
-            self.keep(siege)
+            self.keep(state)
         unsteady = torch.zeros_like(attacked)
         if names and names != ["validation"]:
             unsteady = unsteady_rows(adapter, batch, clean, thoroughly=bool((batch.index == 0).any()))
             if "auto" not in names:
-                siege.check_gradients()
+                state.check_gradients()
         columns = {
             "index": batch.index,
             "labels": batch.labels,
             "clean": clean.argmax(1),
-            "attacked": siege.logits.argmax(1),
-            "robust": siege.standing,
-            "lead": torch.stack([logits[:, 1] - logits[:, 0] for logits in (clean, siege.logits)], dim=1),
-            "standing": torch.stack(standing, dim=1)[:, 1:],
-            "movable": siege.movable,
-            "flat": attacked & ~siege.sloped & bool({"auto", "pgd", "fgsm"} & set(names)),
-            "misled": siege.misled,
-            "saturated": siege.saturated,
-            "searched_out": siege.searched_out & siege.domain.continuous,
+            "attacked": state.logits.argmax(1),
+            "robust": state.unbroken,
+            "lead": torch.stack([logits[:, 1] - logits[:, 0] for logits in (clean, state.logits)], dim=1),
+            "unbroken": torch.stack(unbroken, dim=1)[:, 1:],
+            "movable": state.movable,
+            "flat": attacked & ~state.sloped & bool({"auto", "pgd", "fgsm"} & set(names)),
+            "misled": state.misled,
+            "saturated": state.saturated,
+            "searched_out": state.searched_out & state.domain.continuous,
             "unsteady": unsteady,
-            "curve": self._curve(siege),
+            "curve": self._curve(state),
         }
         return Verdicts(
             **{key: value.cpu() for key, value in columns.items()}, attacks=tuple(names), classes=len(clean.T)
         )
 
-    def _curve(self, main: Siege) -> Tensor:
+    def _curve(self, main: AttackState) -> Tensor:
         """An example that stands at one budget stands at every smaller one, so only those in doubt are attacked."""
-        correct, at = main.clean.argmax(1) == main.labels, {self.eps: main.standing}
+        correct, at = main.clean.argmax(1) == main.labels, {self.eps: main.unbroken}
 
         def survivors(doubtful: Tensor, eps: float) -> Tensor:
             rows, result = doubtful.nonzero()[:, 0], torch.zeros_like(doubtful)
             if len(rows):
-                siege = Siege(main.adapter, main.batch.select(rows), main.clean[rows], eps, self.norm)
-                attack_named(self.attacks[-1])[1](siege)
-                result[rows] = siege.standing
+                state = AttackState(main.adapter, main.batch.select(rows), main.clean[rows], eps, self.norm)
+                attack_named(self.attacks[-1])[1](state)
+                result[rows] = state.unbroken
             return result
 
-        standing = main.standing
+        unbroken = main.unbroken
         for eps in sorted((eps for eps in self.curve if eps < self.eps), reverse=True):
-            at[eps] = standing = standing | survivors(correct & ~standing, eps)
-        standing = main.standing
+            at[eps] = unbroken = unbroken | survivors(correct & ~unbroken, eps)
+        unbroken = main.unbroken
         for eps in sorted(eps for eps in self.curve if eps > self.eps):
-            at[eps] = standing = survivors(standing, eps)
+            at[eps] = unbroken = survivors(unbroken, eps)
         return torch.stack([correct, *(at[eps] for eps in self.curve)], dim=1)[:, 1:]

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.adapter import Bounds
-from sparring.errors import UsageError, require, unknown
+from sparring.adversary.adapter import Bounds
+from sparring.core.errors import UsageError, require, unknown
 
 
 def check_budget(eps: float, norm: str, bounds: Bounds | None, elements: int | None = None) -> None:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from sparring.calling import MODEL_ERRORS, Reader, find_workarounds, with_workarounds
-from sparring.errors import UsageError, require, unknown
+from sparring.adversary.calling import MODEL_ERRORS, Reader, find_workarounds, with_workarounds
+from sparring.core.errors import UsageError, require, unknown
 
 Outputs = Literal["auto", "logits", "probabilities"]
 

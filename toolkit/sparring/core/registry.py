@@ -2,8 +2,8 @@
 
 from importlib.metadata import entry_points
 
-from sparring.errors import unknown
-from sparring.settings import Settings
+from sparring.core.errors import unknown
+from sparring.core.settings import Settings
 
 
 def task_names() -> list[str]:

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sparring import console
-from sparring.runs.storage import damaged
-from sparring.runs.tensors import load_state, save_state
+from sparring.core import console
+from sparring.runtime.processes import Processes
+from sparring.storage.tensors import load_state, save_state
+from sparring.storage.writing import damaged
 from sparring.training.loop import Loop
-from sparring.training.processes import Processes
 
 STEPS_BETWEEN_VOTES = 4  # Processes must agree on when to save, and asking costs an exchange.
 
@@ -25,7 +25,7 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
-class Driver:
+class Checkpointer:
     def __init__(self, folder: Path, processes: Processes) -> None:
         self.folder, self.processes = folder, processes
         self.signal = 0

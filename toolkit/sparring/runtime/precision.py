@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from sparring.adapter import has_bf16_weights
-from sparring.errors import unknown
+from sparring.core.errors import unknown
+from sparring.runtime.models import has_bf16_weights
 
 
 def has_fast_bf16(device: torch.device) -> bool:

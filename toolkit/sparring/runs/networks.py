@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 from torch import nn
 
-from sparring.errors import UsageError, first_line, require
+from sparring.core.errors import UsageError, first_line, require
 
 
 def own_network(name: str, classes: int) -> nn.Module:

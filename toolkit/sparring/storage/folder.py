@@ -8,10 +8,10 @@ from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from sparring.errors import UsageError, require
-from sparring.registry import settings_class
-from sparring.runs.storage import damaged, read_json
-from sparring.settings import Settings, flag_of, format_amount
+from sparring.core.errors import UsageError, require
+from sparring.core.registry import settings_class
+from sparring.core.settings import Settings, flag_of, format_amount
+from sparring.storage.writing import damaged, read_json
 
 # Settings that say where and how a run is carried out, not what it computes. They may change on resuming.
 CIRCUMSTANCES = ("out", "resume", "overwrite", "checkpoint_minutes", "trackers", "device", "compile")

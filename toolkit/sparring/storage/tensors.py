@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from sparring.errors import UsageError, first_line, require
-from sparring.examples import checksum
-from sparring.runs.storage import FORMAT_VERSION, check_version, damaged, write_bytes
+from sparring.core.errors import UsageError, first_line, require
+from sparring.core.examples import checksum
+from sparring.storage.writing import FORMAT_VERSION, check_version, damaged, write_bytes
 
 MARK = "$tensor"
 

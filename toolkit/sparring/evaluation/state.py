@@ -5,17 +5,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sparring.adapter import Adapter, Batch
+from sparring.adversary.adapter import Adapter
 from sparring.adversary.balls import Norm
 from sparring.adversary.gradient_check import check_gradients, on_a_plateau
 from sparring.adversary.search import Found, Probe
+from sparring.core.batches import Batch
 from sparring.methods.losses import at_label, cross_entropy, margin
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Maps logits, and the batch rows that they belong to, to one loss each."""
 
 
-class Siege:
+class AttackState:
     """Scores are margins as a share of the clean margin, so no attack depends on the scale of the logits."""
 
     def __init__(self, adapter: Adapter, batch: Batch, clean: Tensor, eps: float, norm: Norm) -> None:
@@ -23,21 +24,21 @@ class Siege:
         self.domain = adapter.domain(batch)
         self.clean, self.logits = clean, clean.clone()
         self.delta = torch.zeros_like(self.domain.origin, dtype=torch.float32)
-        self.standing = clean.argmax(1) == self.labels
+        self.unbroken = clean.argmax(1) == self.labels
         self.movable = self.domain.movable(eps) & bool(eps > 0)
         self.spread = clean.std(1).clamp(min=1e-12)
         self.gap = torch.maximum(margin(clean, self.labels).abs(), 1e-6 * self.spread)
         self.score = margin(clean, self.labels) / self.gap
         self.goal = 0.0  # The score at which `pgd` and `fgsm` stop.
-        self.sloped = torch.zeros_like(self.standing)  # Some gradient was not zero.
-        self.misled = torch.zeros_like(self.standing)  # The gradient failed its check.
-        self.saturated = torch.zeros_like(self.standing)  # The gradient attacks ended on a plateau.
-        self.exhausted = torch.zeros_like(self.standing)  # Every allowed input was tried.
-        self.searched_out = torch.zeros_like(self.standing)  # Broken by the gradient-free search alone.
+        self.sloped = torch.zeros_like(self.unbroken)  # Some gradient was not zero.
+        self.misled = torch.zeros_like(self.unbroken)  # The gradient failed its check.
+        self.saturated = torch.zeros_like(self.unbroken)  # The gradient attacks ended on a plateau.
+        self.exhausted = torch.zeros_like(self.unbroken)  # Every allowed input was tried.
+        self.searched_out = torch.zeros_like(self.unbroken)  # Broken by the gradient-free search alone.
 
     def open_rows(self) -> Tensor:
         """The examples that are worth attacking."""
-        return (self.standing & self.movable).nonzero()[:, 0]
+        return (self.unbroken & self.movable).nonzero()[:, 0]
 
     def cross_entropy(self, logits: Tensor, rows: Tensor) -> Tensor:
         return cross_entropy(logits, self.labels[rows])
@@ -105,6 +106,6 @@ class Siege:
         winners = torch.full_like(self.labels, -1).scatter_reduce(0, rows, claims, "amax")
         winners = winners[winners >= 0]
         self.score, self.delta[rows[winners]], self.logits[rows[winners]] = best, delta[winners], logits[winners]
-        self.standing[rows[wrong]] = False
+        self.unbroken[rows[wrong]] = False
         self.sloped[rows[found.sloped]] = True
         return score

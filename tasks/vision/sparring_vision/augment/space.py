@@ -1,4 +1,4 @@
-"""The search space of Table 6. A draw is one option from each head, and option 0 always changes nothing."""
+"""AROID's search space (Table 6). A draw is one option from each head, and option 0 always changes nothing."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from sparring.errors import require
+from sparring.core.errors import require
 from sparring_vision.augment import geometry
 from sparring_vision.augment.operations import KINDS, recolour_or_warp_
 

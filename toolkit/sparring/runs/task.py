@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
-from sparring.adapter import Adapter
-from sparring.errors import UsageError, require
-from sparring.examples import Examples, stratified_split
+from sparring.adversary.adapter import Adapter
+from sparring.core.errors import UsageError, require
+from sparring.core.examples import Examples, stratified_split
+from sparring.core.settings import Settings
 from sparring.files.reading import Readings
-from sparring.runs.tensors import load_state, load_weights
-from sparring.settings import Settings
+from sparring.storage.tensors import load_state, load_weights
 from sparring.training.augmenter import Augmenter
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from sparring.evaluation.siege import Siege
+    from sparring.core.exhibits import Exhibit
+    from sparring.evaluation.state import AttackState
     from sparring.evaluation.warnings import Caveat
     from sparring.files.layout import FileLayout
-    from sparring.reports.exhibits import Exhibit
-    from sparring.runs.driver import Driver
+    from sparring.training.checkpointer import Checkpointer
 
 S = TypeVar("S", bound=Settings)
 TEST_SHARE = 0.2
@@ -99,10 +99,10 @@ class Task(ABC, Generic[S]):
     def end_warmup(self) -> None:
         """Called before every epoch that follows the clean warm-up."""
 
-    def augmenter(self, driver: "Driver") -> Augmenter:
+    def augmenter(self, checkpointer: "Checkpointer") -> Augmenter:
         return Augmenter()
 
-    def exhibits(self, siege: "Siege") -> "list[Exhibit]":
+    def exhibits(self, state: "AttackState") -> "list[Exhibit]":
         """Examples before and after the attack, from a random batch of the first test set, with its indices."""
         return []
 

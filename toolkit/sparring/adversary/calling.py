@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
-from sparring.errors import UsageError, first_line, require
+from sparring.core.errors import UsageError, first_line, require
 
 Reader = Callable[[nn.Module, Tensor], Tensor]
 """Calls a model on a batch, and gives one row of scores per example."""

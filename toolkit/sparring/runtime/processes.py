@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from sparring.errors import UsageError, require
+from sparring.core.errors import UsageError, require
 
 T = TypeVar("T")
 

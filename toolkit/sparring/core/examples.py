@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.adapter import Batch
+from sparring.core.batches import Batch
 
 # Data up to this size is held on the GPU, which spares each step a copy.
 DEVICE_BYTES = 2 << 30

@@ -1,4 +1,4 @@
-"""One batch's contest between the model and the adversary, as a method sees it."""
+"""One step of training on one batch, as a method sees it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.adapter import Adapter, Batch, has_bf16_weights
+from sparring.adversary.adapter import Adapter
 from sparring.adversary.domain import Domain
-from sparring.adversary.gradients import autograd_on, slope
+from sparring.adversary.gradients import autograd_on, input_gradient
 from sparring.adversary.pgd import PGD
-from sparring.errors import UsageError
+from sparring.core.batches import Batch
+from sparring.core.errors import UsageError
 from sparring.methods.radii import Radii
+from sparring.runtime.models import has_bf16_weights
 
 Forward = Callable[[Batch, Tensor | None], Tensor]
 
@@ -37,7 +39,7 @@ class Course:
         self.memory = {name: value.clone() for name, value in state.items()}
 
 
-class Bout:
+class TrainingStep:
     """Everything a method may use, with the modality, the precision and the device hidden.
 
     Attributes:
@@ -115,7 +117,7 @@ class Bout:
         """Each example's gradient of its loss at δ, in eval mode, for an attack with steps of its own."""
         with autograd_on():
             point = delta.detach().clone().requires_grad_()
-            return slope(loss(self._probe(self._batch, point)), point)
+            return input_gradient(loss(self._probe(self._batch, point)), point)
 
     def probabilities(self, classes: int) -> Tensor:
         """`targets` as class probabilities, [examples, classes]."""
@@ -168,3 +170,6 @@ class Bout:
                 "have the data set return it, and call criterion(x, y, index=index)."
             )
         return self._batch.index
+
+
+Bout = TrainingStep  # Its first name, which keeps working.

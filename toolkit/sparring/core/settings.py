@@ -4,14 +4,12 @@ import math
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
+from pkgutil import resolve_name
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
 import tyro
 
-from sparring.errors import UsageError, require, unknown
-
-if TYPE_CHECKING:
-    from sparring.task import Task
+from sparring.core.errors import UsageError, require, unknown
 
 
 def parse_amount(text: str) -> float:
@@ -153,6 +151,8 @@ class Settings:
 
     task_name: ClassVar[str]
     """The name after `sparring train`, which is also that of the entry point."""
+    task_path: ClassVar[str]
+    """Its `Task`, as "module:Class"."""
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     warmup_share: ClassVar[float] = 0.0
     default_clean_weight: ClassVar[float] = 0.0
@@ -225,9 +225,9 @@ class Settings:
         return Path("runs", default) if self.out is None else Path(self.out)
 
     @classmethod
-    def task_class(cls) -> "type[Task[Any]]":
-        """The task that these settings describe. Import it inside the method, to keep `--help` quick."""
-        raise NotImplementedError
+    def task_class(cls) -> Any:
+        """The `Task` that these settings describe. It is imported only now, to keep `--help` quick."""
+        return resolve_name(cls.task_path)
 
 
 def flag_of(name: str) -> str:

@@ -1,0 +1,1 @@
+"""What everything else builds on: errors, the console, settings, and batches of examples."""
