@@ -149,7 +149,7 @@ def test_average_precision_is_attacked_beyond_the_boundary():
         ({"ranges": {"age": (200, 300)}}, "'age' holds no training row"),
         ({"budgets": {"job": 1}}, "'job', which is not a numeric column"),
         ({"budgets": {"age": -1}}, "budget of 'age'"),
-        ({"relations": ["paid < billed"]}, "must read COLUMN <= COLUMN"),
+        ({"relations": ["paid billed"]}, "paid billed"),
         ({"relations": ["stamp <= age"]}, "wrong way round"),
         ({"attacked_class": "scam"}, "fraud, genuine"),
         ({"category_changes": 1, "mutable": ["age"]}, "no categorical column"),

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sparring.core.examples import Examples, TensorExamples
     from sparring.core.settings import Settings
     from sparring.evaluation.api import evaluate
+    from sparring.evaluation.own_attack import Attack, Target
     from sparring.evaluation.result import Evaluation
     from sparring.evaluation.warnings import Caveat
     from sparring.files.layout import FileLayout
@@ -44,6 +45,8 @@ if TYPE_CHECKING:
         TrainingStep,
     )
     from sparring.reports.pages import write_report
+    from sparring.runs.audit import audit
+    from sparring.runs.export import export
     from sparring.runs.sweep import sweep
     from sparring.runs.task import Task
     from sparring.runs.train import train
@@ -86,6 +89,9 @@ else:
             ],
             "reports.pages": ["write_report"],
             "storage.folder": ["Run"],
+            "evaluation.own_attack": ["Attack", "Target"],
+            "runs.audit": ["audit"],
+            "runs.export": ["export"],
             "runs.sweep": ["sweep"],
             "runs.train": ["train"],
             "runs.use": ["evaluate_run", "load", "predict"],
@@ -112,6 +118,7 @@ __all__ = [
     "A3TPlus",
     "Adapter",
     "AdversarialLoss",
+    "Attack",
     "Batch",
     "Bilateral",
     "Bout",
@@ -126,13 +133,16 @@ __all__ = [
     "Run",
     "Settings",
     "Standard",
+    "Target",
     "Task",
     "TensorExamples",
     "TrainingStep",
     "UsageError",
     "WeightAverage",
+    "audit",
     "evaluate",
     "evaluate_run",
+    "export",
     "load",
     "predict",
     "sweep",

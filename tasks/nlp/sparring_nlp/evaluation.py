@@ -15,7 +15,8 @@ from sparring.adversary.gradients import autograd_on
 from sparring.core.errors import require, unknown
 from sparring.core.settings import AttackName
 from sparring.evaluation.api import as_found
-from sparring.evaluation.evaluator import Evaluator
+from sparring.evaluation.attacks import subject_of
+from sparring.evaluation.evaluator import Evaluator, listed
 from sparring.evaluation.result import Evaluation, summarise
 from sparring.evaluation.warnings import Caveat
 from sparring.runtime.processes import Processes
@@ -62,16 +63,17 @@ def evaluate_text(
             raise unknown("label", label, numbers)
     truth = class_numbers(torch.tensor([numbers.get(label, label) for label in labels]), len(texts))
     max_length = min(max_length, longest_input(unwrapped(model)[0], tokenizer))
-    evaluator = Evaluator(attacks=[attack], eps=eps, norm=norm, seed=seed)
     with autograd_on(), as_found(model) as usable:
         adapter = EmbeddingAdapter(usable)
+        subject = subject_of(adapter, eps, norm).deciding([name for _, name in sorted(config.id2label.items())])
+        evaluator = Evaluator(subject=subject, attacks=listed(attack), seed=seed)
         examples = Tokenised(
             tokenizer, [texts] if pairs is None else [texts, pairs], truth, max_length, pad_id_of(usable)
         )
         with _padding_known(usable, examples):
             adapter.inspect(examples)
-            verdicts = evaluator.examples(adapter, examples, Processes(adapter.device), batch_size, "Attacking")
-    result = summarise(verdicts, evaluator, names=[config.id2label[number] for number in range(verdicts.classes)])
+            verdicts = evaluator.examples(examples, Processes(adapter.device), batch_size, "Attacking")
+    result = summarise(verdicts, evaluator, examples)
     if examples.truncated:
         message = (
             f"{examples.truncated:,} of {len(examples):,} texts are cut to {max_length} tokens, so the figures are "

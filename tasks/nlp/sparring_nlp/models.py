@@ -109,6 +109,7 @@ def _settle_head(model: Any, own: list[str], names: list[str], *, trained: bool,
     def unnamed(labels: list[str]) -> bool:
         return all(re.fullmatch(rf"(?i)(label_)?{number}", label) for number, label in enumerate(labels))
 
+    model.kept_head = trained and (same or unnamed(own) or unnamed(names))
     if not trained:
         note("The classification head is new: the checkpoint has none for these classes.")
     elif same:

@@ -21,6 +21,7 @@ from sparring.files.predictions import prediction_table
 from sparring.runs.task import Task, training_rows
 from sparring.runtime.models import eval_mode
 from sparring.runtime.precision import full_precision
+from sparring.storage.decision import load_decision
 from sparring.storage.writing import FORMAT_VERSION, read_json, write_json
 from sparring_nlp import models
 from sparring_nlp.data import Texts, advglue, open_data, open_test, texts_in
@@ -51,7 +52,7 @@ class TextTask(Task[TextSettings]):
             self.model, self.tokenizer = models.open_pretrained(
                 settings.model, names or data.classes, (lambda _: None) if names else note, as_given=bool(names)
             )
-            self.scale = embedding_scale(self.model)
+            self.scale, self.may_be_trained = embedding_scale(self.model), self.model.kept_head
         else:
             self.model, self.tokenizer = models.open_saved(saved)
             card = read_json(saved / CARD, "text", "label", "embedding_scale")
@@ -195,7 +196,9 @@ class TextTask(Task[TextSettings]):
         adapter.inspect(examples := Tokenised(tokenizer, columns, labels, card["max_length"], pad_id_of(opened)))
         if examples.truncated:
             note(f"{examples.truncated:,} of {len(examples):,} examples are truncated to {card['max_length']} tokens.")
-        return prediction_table(_logits(adapter, examples).softmax(1).numpy(), _classes_of(opened))
+        return prediction_table(
+            _logits(adapter, examples).double().softmax(1).numpy(), _classes_of(opened), *load_decision(folder)
+        )
 
 
 def _classes_of(model: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tables for Sparring: threat models in the user's own terms, and a scikit-learn estimator."""
+"""Tables for Sparring: threat models in the user's own terms, audits of any model, and scikit-learn estimators."""
 
 from typing import TYPE_CHECKING
 
@@ -6,11 +6,20 @@ from sparring.core.lazy import exports
 
 if TYPE_CHECKING:
     from sparring_tabular.estimator import AdversarialClassifier
+    from sparring_tabular.evaluation import evaluate_table
     from sparring_tabular.settings import TableSettings
     from sparring_tabular.threat import ThreatModel
+    from sparring_tabular.trees.estimator import HardenedTrees
 else:
     __getattr__ = exports(
-        __name__, {"estimator": ["AdversarialClassifier"], "settings": ["TableSettings"], "threat": ["ThreatModel"]}
+        __name__,
+        {
+            "estimator": ["AdversarialClassifier"],
+            "evaluation": ["evaluate_table"],
+            "settings": ["TableSettings"],
+            "threat": ["ThreatModel"],
+            "trees.estimator": ["HardenedTrees"],
+        },
     )
 
-__all__ = ["AdversarialClassifier", "TableSettings", "ThreatModel"]
+__all__ = ["AdversarialClassifier", "HardenedTrees", "TableSettings", "ThreatModel", "evaluate_table"]

@@ -28,19 +28,23 @@ def build_network(width: int, hidden: Sequence[int], classes: int) -> nn.Sequent
 
 
 class Rows(TensorExamples):
-    """Batches hold the cells, `numbers` and `codes`, and their encoding, `x`."""
+    """Batches hold the cells, `numbers` and `codes`; and for a network, their encoding, `x`."""
 
-    def __init__(self, schema: Schema, cells: dict[str, Tensor], labels: Tensor) -> None:
+    def __init__(self, schema: Schema, cells: dict[str, Tensor], labels: Tensor, *, encoded: bool = True) -> None:
         super().__init__(dict(cells), labels)
-        self.encode = Encoder(schema)
+        self.encode, self.encoded = Encoder(schema), encoded
         self._digests: np.ndarray | None = None
-        if 4 * len(labels) * schema.width <= ENCODED_BYTES:
+        if encoded and 4 * len(labels) * schema.width <= ENCODED_BYTES:
             parts = zip(cells["numbers"].split(10_000), cells["codes"].split(10_000), strict=True)
             self.tensors["x"] = torch.cat([self.encode(*part) for part in parts])
 
     def inputs(self, rows: Tensor) -> dict[str, Tensor]:
         picked = super().inputs(rows)
-        return picked if "x" in picked else picked | {"x": self.encode(picked["numbers"], picked["codes"])}
+        return (
+            picked
+            if "x" in picked or not self.encoded
+            else picked | {"x": self.encode(picked["numbers"], picked["codes"])}
+        )
 
     def hold_on(self, device: torch.device) -> None:
         if "x" in self.tensors:
@@ -68,7 +72,7 @@ class RowAdapter(Adapter):
     def __init__(self, model: nn.Module, rules: Rules, threat: ThreatModel, classes: Sequence[str]) -> None:
         super().__init__(model)
         self.rules, self.threat = rules, threat
-        self.attacked = None if threat.attacked_class is None else list(classes).index(threat.attacked_class)
+        self.attacked = threat.attacked_among(classes)
 
     def domain(self, batch: Batch) -> Domain:
         rules, threat, x, numbers = self.rules, self.threat, batch.inputs["x"], batch.inputs["numbers"]
@@ -79,32 +83,32 @@ class RowAdapter(Adapter):
             return Domain(x, mask=mask)
         lower = torch.where(rules.rises_only, x, rules.lower) if threat.increase_only else rules.lower
         upper = torch.where(rules.falls_only, x, rules.upper) if threat.decrease_only else rules.upper
-        scale = rules.scale if threat.budgets else None
+        scale = rules.scale if rules.scaled else None
         if not rules.discrete:
             return Domain(x, mask=mask, lower=lower, upper=upper, scale=scale)
-        codes = batch.inputs["codes"][:, rules.blocks if rules.changes else slice(0)]
+        all_codes = batch.inputs["codes"]
+        codes = all_codes[:, rules.blocks if rules.changes else slice(0)]
         free = (codes != MISSING) | threat.new_categories
         free = free if chosen is None else free & chosen
         return RowDomain(
-            x, mask=mask, lower=lower, upper=upper, scale=scale, rules=rules, numbers=numbers, codes=codes, free=free
+            x,
+            mask=mask,
+            lower=lower,
+            upper=upper,
+            scale=scale,
+            rules=rules,
+            numbers=numbers,
+            codes=codes,
+            free=free,
+            all_codes=all_codes,
+            attacked=torch.ones_like(batch.labels, dtype=torch.bool) if chosen is None else chosen[:, 0],
         )
 
     def forward(self, batch: Batch, delta: Tensor | None = None) -> Tensor:
         x = batch.inputs["x"]
         return self.model(x if delta is None else x + delta).float()
 
-    def held_still(self, schema: Schema, eps: float) -> list[str]:
-        """The columns that may move, and cannot, as they are whole numbers with a budget below 1."""
-        stuck = zip(schema.numeric, self.rules.held_still(eps).tolist(), strict=True)
-        return [c.name for c, held in stuck if held and self.threat.can_move(c.name) and not self.threat.move_one_hot]
-
     def decoded(self, batch: Batch, delta: Tensor, eps: float) -> tuple[Tensor, Tensor]:
         """The attacked rows' numbers and category codes, on the CPU."""
         numbers = self.rules.moved_numbers(batch.inputs["numbers"], delta, eps)
         return numbers.cpu(), self.rules.moved_codes(batch.inputs["codes"], batch.inputs["x"], delta).cpu()
-
-    def confirm(self, batch: Batch, delta: Tensor, eps: float) -> Tensor:
-        """A row counts as broken only if it still fools the model after decoding and encoding anew."""
-        if self.threat.move_one_hot:
-            return self(batch, delta)
-        return self.model(self.rules.encode(*self.decoded(batch, delta, eps)).to(delta.device)).float()

@@ -1,34 +1,83 @@
-"""Warnings that a table's attacker was weaker than its user is likely to think."""
+"""Warnings that a table's attacker is not the one that its user is likely to have in mind."""
 
 import math
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from sparring.core.examples import Examples
 from sparring.evaluation.warnings import Caveat
-from sparring_tabular.adapter import RowAdapter
-from sparring_tabular.schema import IDENTIFIER, Numeric, Schema
-from sparring_tabular.showing import listed
+from sparring_tabular.limits import Limits
+from sparring_tabular.schema import IDENTIFIER, Numeric
 
 FEW_COLUMNS = 1 / 3
 ROWS_AT_ONCE = 2048
+MAX_COMPARED, EVIDENCE = 200, 30  # Columns that are compared in pairs, and the rows that must bear a pattern out.
 
 
-def threat_caveats(adapter: RowAdapter, schema: Schema, eps: float, examples: Examples, robust: Tensor) -> list[Caveat]:
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+
+
+def threat_caveats(
+    limits: Limits, attacked: int | None, eps: float, examples: Examples, robust: Tensor
+) -> list[Caveat]:
     """`robust` says which of the examples withstood the attack: only those can be overstated."""
-    attacked = robust if adapter.attacked is None else robust & (examples.labels == adapter.attacked)
-    if eps == 0 or adapter.threat.move_one_hot or not attacked.any():
+    if eps == 0:
         return []
-    numbers = torch.cat(
-        [examples.inputs(rows)["numbers"].cpu() for rows in attacked.nonzero()[:, 0].split(ROWS_AT_ONCE)]
+    sample = examples.inputs(torch.arange(0, len(examples), 1 + len(examples) // (2 * ROWS_AT_ONCE)))
+    cells = sample["numbers"].cpu().numpy(), sample["codes"].cpu().numpy()
+    found = [*_untied_columns(limits, eps, *cells), *_wrong_formulas(limits, *cells)]
+    rows = (robust if attacked is None else robust & (examples.labels == attacked)).nonzero()[:, 0]
+    if len(rows) == 0:
+        return found
+    numbers = torch.cat([examples.inputs(some)["numbers"].cpu() for some in rows.split(ROWS_AT_ONCE)])
+    return [*_little_attack(limits, eps, numbers), *_capped_budgets(limits, eps, numbers), *found]
+
+
+def _untied_columns(limits: Limits, eps: float, numbers: np.ndarray, codes: np.ndarray) -> list[Caveat]:
+    """About a column that can change, and that in these rows settles the value of another."""
+    names, count, held = limits.schema.used[:MAX_COMPARED], numbers.shape[1], limits.held_still(eps)
+    ranks = (
+        pd.DataFrame(np.column_stack([numbers, codes])[:, :MAX_COMPARED])
+        .rank(method="dense", na_option="top")
+        .to_numpy(int)
     )
-    return [*_little_attack(adapter, schema, eps, numbers), *_capped_budgets(adapter, schema, eps, numbers)]
+    ruled = [{*columns.tolist()} for columns, _ in limits.ties]
+    ruled += [{at} | formula.expanded(limits.derived).columns() for at, formula in limits.derived.items()]
+    ruled += [set().union(*(each.excess.columns() for each in clause)) for clause in limits.clauses]
+    usual, pairs = np.array([np.bincount(column).argmax() for column in ranks.T]), {}
+    for at in np.flatnonzero(np.append(limits.moves, limits.changeable)[:MAX_COMPARED]):
+        ordered = ranks[np.argsort(ranks[:, at], kind="stable")]
+        change, repeats = np.diff(ordered, axis=0), np.diff(ordered[:, at]) == 0
+        # Either its values repeat, and the other column always follows; or the two are in the very same order.
+        follows = (ordered[1:][repeats] != usual).sum(0) >= EVIDENCE
+        in_order = ((change >= 0).all(0) | (change <= 0).all(0)) & ((change != 0).sum(0) >= EVIDENCE)
+        for other in np.flatnonzero(~change[repeats].any(0) & (follows | (in_order & (at < count)))):
+            if other != at and names[at] not in held and not any({at, other} <= group for group in ruled):
+                pairs.setdefault(frozenset((at, other)), f"{names[at]} determines {names[other]}")
+    message = (
+        f"In these rows {listed(list(pairs.values()))}, and no rule ties them, so the attacker can make rows that "
+        "cannot exist. Add them under tied or derived."
+    )
+    return [Caveat("untied-columns", message)] if pairs else []
 
 
-def _little_attack(adapter: RowAdapter, schema: Schema, eps: float, numbers: Tensor) -> list[Caveat]:
+def _wrong_formulas(limits: Limits, numbers: np.ndarray, codes: np.ndarray) -> list[Caveat]:
+    wrong = [
+        limits.schema.numeric[at].name
+        for at, formula in limits.derived.items()
+        if (np.abs(formula(numbers, codes) - numbers[:, at]) > 0.05 * limits.units[at]).mean() > 0.1
+    ]
+    message = f"The formula of {listed(wrong)} does not give the values in the table. Check it under derived."
+    return [Caveat("wrong-formula", message)] if wrong else []
+
+
+def _little_attack(limits: Limits, eps: float, numbers: Tensor) -> list[Caveat]:
     """About columns that stay still though the user did not freeze them."""
-    threat, held = adapter.threat, adapter.held_still(schema, eps)
+    threat, schema, held = limits.threat, limits.schema, limits.held_still(eps)
     allowed = [name for name in schema.used if threat.can_move(name)]
     moving = {
         column.name: _is_identifier(column, cells)
@@ -62,10 +111,10 @@ def _is_identifier(column: Numeric, cells: Tensor) -> bool:
     return bool(IDENTIFIER.search(column.name)) or (even and bool((cells % 1 == 0).all()))
 
 
-def _capped_budgets(adapter: RowAdapter, schema: Schema, eps: float, numbers: Tensor) -> list[Caveat]:
+def _capped_budgets(limits: Limits, eps: float, numbers: Tensor) -> list[Caveat]:
     """About budgets that the user stated, and that a range which they did not state cuts short."""
-    threat, capped = adapter.threat, []
-    for column, cells, unit in zip(schema.numeric, numbers.T, adapter.rules.units.tolist(), strict=True):
+    threat, schema, capped = limits.threat, limits.schema, []
+    for column, cells, unit in zip(schema.numeric, numbers.T, limits.units.tolist(), strict=True):
         if threat.budgets.get(column.name) and column.name not in threat.ranges:
             whole = column.integer or column.name in threat.integers
             budget = math.floor(eps * unit * (1 + 1e-9)) if whole else eps * unit

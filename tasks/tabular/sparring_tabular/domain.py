@@ -9,6 +9,7 @@ from torch import Tensor
 from sparring.adversary.balls import Ball, L2Ball, Norm
 from sparring.adversary.domain import Choices, Domain
 from sparring_tabular.choices import Options, combinations
+from sparring_tabular.repair import repaired
 from sparring_tabular.rules import Rules
 
 NO_CATEGORY_SCORE = 0.5  # Between a one-hot value's 0 and 1, so that projecting a valid row changes nothing.
@@ -23,6 +24,8 @@ class RowDomain(Domain):
     numbers: Tensor
     codes: Tensor  # Of the changeable categorical columns; negative where a cell has no known category.
     free: Tensor  # Whether each of those cells may change.
+    all_codes: Tensor
+    attacked: Tensor  # Whether each row is of the attacked class.
 
     @property
     def continuous(self) -> bool:
@@ -37,7 +40,8 @@ class RowDomain(Domain):
         return _RowBall(self, numeric)
 
     def select(self, rows: Tensor) -> Self:
-        return replace(super().select(rows), numbers=self.numbers[rows], codes=self.codes[rows], free=self.free[rows])
+        parts = {name: getattr(self, name)[rows] for name in ("numbers", "codes", "free", "all_codes", "attacked")}
+        return replace(super().select(rows), **parts)
 
     def movable(self, eps: float) -> Tensor:
         return (self._numbers_free() & ~self.rules.held_still(eps)).any(1) | self.free.any(1)
@@ -69,10 +73,12 @@ class RowDomain(Domain):
                 delta = rest.project(rest.ascend(rest.zeros(), gradient[owners], 100 * left))
             delta[:, listed.nonzero()[:, 0]] = (found.moves[part] / rules.stds[listed]).float()
             delta[:, rules.count :] = rules.category_moves(domain.codes, found.codes[part])[:, rules.count :]
-            return owners, domain.ball(eps, norm).snap(delta) if others.any() else delta
+            return owners, domain.ball(eps, norm).snap(delta) if others.any() or rules.further else delta
 
         parts = torch.arange(len(found.owners), device=best.device).split(max(64, min(4096, 2**22 // best.shape[1])))
-        return Choices(lambda: map(perturbations, parts), len(found.owners), room, complete=not others.any())
+        return Choices(
+            lambda: map(perturbations, parts), len(found.owners), room, complete=not (others.any() or rules.further)
+        )
 
 
 class _RowBall(Ball):
@@ -126,7 +132,19 @@ class _RowBall(Ball):
             numbers = self.domain.numbers
             moves = (rules.moved_numbers(numbers, delta, self.eps * (1 + 1e-6)) - numbers).nan_to_num(0) / rules.stds
             delta = torch.cat([moves.float(), delta[:, rules.count :]], dim=1)
-        return delta
+        return self._repaired(delta) if rules.further else delta
+
+    def _repaired(self, delta: Tensor) -> Tensor:
+        """The δ of the nearest row that also keeps the further rules, with its derived columns."""
+        domain, rules, eps = self.domain, self.rules, float(torch.as_tensor(self.eps).max())
+        moved = (
+            rules.moved_numbers(domain.numbers, delta, self.eps),
+            rules.moved_codes(domain.all_codes, self.origin, delta),
+        )
+        before = (part.cpu().numpy() for part in (domain.numbers, domain.all_codes, domain.attacked))
+        reach = rules.limits.reach(*before, eps, "l2" if isinstance(self.numeric, L2Ball) else "linf")  # type: ignore[call-arg]
+        cells = repaired(rules.limits, reach, *(part.detach().cpu().numpy() for part in moved))  # type: ignore[call-arg]
+        return rules.encode(*map(torch.from_numpy, cells)).to(delta.device) - self.origin
 
     def _respent(self, delta: Tensor, rounded: Tensor) -> Tensor:
         """Spend the L2 length that rounding freed: on whole steps, best value first, and the rest on real numbers."""

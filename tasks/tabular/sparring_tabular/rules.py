@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from sparring.adversary.adapter import rounded_inward
+from sparring_tabular.limits import Limits
 from sparring_tabular.schema import MISSING, Schema
-from sparring_tabular.threat import ThreatModel, ends_of
+from sparring_tabular.threat import ThreatModel
 
 
 class Encoder:
@@ -62,27 +63,19 @@ class Rules(nn.Module):
     def __init__(self, schema: Schema, threat: ThreatModel, eps: float, single: frozenset[str] = frozenset()) -> None:
         super().__init__()
         self.encode, self.count, self.changes = Encoder(schema), len(schema.numeric), threat.category_changes
+        self.limits = limits = Limits(schema, threat, eps, single)
         names, encoder = [column.name for column in schema.numeric], self.encode
-
-        def flags(chosen: object) -> Tensor:
-            return torch.tensor([name in chosen for name in names], dtype=torch.bool)  # type: ignore[operator]
 
         def wide(values: Tensor, rest: float) -> Tensor:
             return nn.functional.pad(values.float(), (0, schema.width - len(names)), value=rest)
 
-        spans = [ends_of(threat.ranges.get(column.name, (column.low, column.high))) for column in schema.numeric]
-        lows, highs = torch.tensor(spans, dtype=torch.float64).reshape(-1, 2).T
-        units = torch.tensor(
-            [threat.budgets[c.name] / eps if threat.budgets.get(c.name) else c.std for c in schema.numeric],
-            dtype=torch.float64,
+        lows, highs, units, movable, integers, singles, rises_only, falls_only = (
+            torch.tensor(getattr(limits, name))
+            for name in ("lows", "highs", "units", "moves", "integers", "singles", "rises_only", "falls_only")
         )
-        movable = flags([name for name in names if threat.can_move(name)])
-        integers = flags([*threat.integers, *(column.name for column in schema.numeric if column.integer)])
         lows, highs = torch.where(integers, lows.ceil(), lows), torch.where(integers, highs.floor(), highs)
-        mask, leeway = (
-            wide(movable, 0),
-            0.5 * integers,
-        )  # Moves are rounded towards zero, so they may overshoot a bound.
+        mask = wide(movable, 0)
+        leeway = 0.5 * integers  # Moves are rounded towards zero, so they may overshoot a bound.
         blocks = torch.tensor(
             [at for at, c in enumerate(schema.categorical) if threat.can_move(c.name)], dtype=torch.long
         )
@@ -93,21 +86,26 @@ class Rules(nn.Module):
             mask[slots[real_slots]] = 1
         buffers = {
             "stds": encoder.std, "lows": lows, "highs": highs, "units": units, "integers": integers,
-            "singles": flags(single), "mask": mask, "scale": wide(units / encoder.std, 1),
+            "singles": singles, "mask": mask, "scale": wide(units / encoder.std, 1),
             "lower": wide((lows - leeway - encoder.mean) / encoder.std, 0),
             "upper": wide((highs + leeway - encoder.mean) / encoder.std, 1),
-            "rises_only": wide(flags(threat.increase_only), 0) > 0,
-            "falls_only": wide(flags(threat.decrease_only), 0) > 0,
+            "rises_only": wide(rises_only, 0) > 0,
+            "falls_only": wide(falls_only, 0) > 0,
             "whole": wide(integers, 0) > 0, "spread": wide(encoder.std, 1),
             "slots": slots, "real_slots": real_slots, "blocks": blocks,
         }  # fmt: skip
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor, persistent=False)
         self.new_categories, self.width = threat.new_categories, schema.width
-        self.relations = [(names.index(small), names.index(large)) for small, large in threat.pairs()]
+        self.relations = [(names.index(small), names.index(large)) for small, large in threat.pairs(names)]
         self.chain_length = _chain_length(self.relations)
         self.rounds = bool((integers & movable).any())
-        self.discrete = self.rounds or bool(self.changes or self.relations)
+        # Rules that gradients do not see: a step is repaired to keep them, and the search over rows follows it.
+        self.further = len(limits.clauses) > len(self.relations) or bool(
+            threat.derived or threat.tied or threat.values or threat.decimals
+        )
+        self.discrete = self.rounds or bool(self.changes or self.relations) or self.further
+        self.scaled = bool(threat.budgets) or any(column.spread for column in schema.numeric)
 
     def held_still(self, eps: float) -> Tensor:
         """The integer columns whose budget is below 1."""

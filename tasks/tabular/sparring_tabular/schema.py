@@ -4,8 +4,8 @@ The encoding is: standardised numbers, a flag for each numeric column that had g
 """
 
 import re
-from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from sparring_tabular.numbers import SIGNS
 
 MAX_CATEGORIES = 2000
 MAX_WIDTH = 20_000
+MAX_COMBINATIONS = 10_000
 IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|index|row ?(no|number)?)$|[a-z]I[dD]$|^Unnamed: 0$")
 NO_CATEGORY = ("", "?")
 MISSING, UNSEEN = -1, -2  # The codes of a cell with no category, and with one that training did not see.
@@ -41,6 +42,7 @@ class Numeric:
     gaps: bool
     unit: str = ""  # The sign that the training file wrote in its cells, such as € or %.
     decimal: str = ""  # The decimal mark that they showed.
+    spread: float = 0.0  # The unit of ε, where other rows than the training rows give it.
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Schema:
     numeric: list[Numeric]
     categorical: list[Categorical]
     columns: list[str]  # All of the training table's, in order, used or not.
+    combinations: Sequence[dict[str, Any]] = ()  # For each group of tied `columns`, the `rows` of cells seen in them.
 
     @property
     def width(self) -> int:
@@ -123,7 +126,43 @@ class Schema:
                 note(f"{sum(counts.values()):,} {what}: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
         return {"numbers": torch.from_numpy(numbers), "codes": torch.from_numpy(codes)}
 
-    def locate(self, name: str, frame: pd.DataFrame) -> str:
+    def with_combinations(self, groups: Sequence[Sequence[str]], frame: pd.DataFrame) -> "Schema":
+        """Knowing which cells occur together in each group of columns. Categories are codes, and a gap is None."""
+        found, cells = [], self.read(frame, lambda text: None) if groups else {}
+        for group in groups:
+            table = pd.DataFrame(np.column_stack([cells["numbers"], cells["codes"]]), columns=self.used)
+            seen = table[list(group)].drop_duplicates()
+            require(
+                len(seen) <= MAX_COMBINATIONS,
+                f"The tied columns {', '.join(group)} have {len(seen):,} combinations; the limit is "
+                f"{MAX_COMBINATIONS:,}. For real numbers, use a relation or a derived column.",
+            )
+            found.append(
+                {"columns": list(group), "rows": seen.astype(object).where(seen.notna(), None).to_numpy().tolist()}
+            )
+        return replace(self, combinations=found) if found else self
+
+    def combinations_of(self, group: Sequence[str]) -> np.ndarray:
+        """[combinations, columns], with infinity for a missing number."""
+        rows = next((each["rows"] for each in self.combinations if each["columns"] == list(group)), None)
+        require(
+            rows is not None,
+            f"The model was fitted without tying {', '.join(group)}, so their combinations are not known. Fit it "
+            "again, or call evaluate_table with the training rows as reference.",
+        )
+        return np.nan_to_num(np.array(rows, float), nan=np.inf) + 0.0
+
+    def within(self, reference: "Schema") -> "Schema":
+        """This encoding, with the ranges and the standard deviations of other rows as the attacker's."""
+        other = {simplified(column.name): column for column in reference.numeric}
+        numeric = [
+            replace(own, low=given.low, high=given.high, spread=given.std) if given else own
+            for own, given in ((column, other.get(simplified(column.name))) for column in self.numeric)
+        ]
+        return replace(self, numeric=numeric)
+
+    @staticmethod
+    def locate(name: str, frame: pd.DataFrame) -> str:
         if name not in frame.columns and simplified(name) not in map(simplified, frame.columns):
             raise UsageError(
                 f"The column {name!r} is missing. The table has: {', '.join(map(str, frame.columns[:40]))}."
@@ -136,7 +175,7 @@ class Schema:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Schema":
         numeric, coded = [Numeric(**c) for c in saved["numeric"]], [Categorical(**c) for c in saved["categorical"]]
-        return cls(numeric, coded, saved["columns"])
+        return cls(numeric, coded, saved["columns"], saved.get("combinations", ()))
 
 
 def _holds_numbers(cells: pd.Series) -> bool:

@@ -1,11 +1,14 @@
 """The flags of `sparring train tabular`."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Literal
 
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings
 from sparring.files.layout import FileLayout
+
+NETWORKS, TREES = ("mlp", "linear"), ("xgboost", "lightgbm", "hist-gradient-boosting")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +19,7 @@ class TableSettings(FileLayout, Settings):
     data: str
     """adult, fraud, breast-cancer, or a CSV, TSV, Parquet or xlsx file."""
     model: str = "mlp"
-    """mlp or linear."""
+    """mlp or linear; or the tree ensembles xgboost, lightgbm or hist-gradient-boosting."""
     eps: Amount = 0.2
     """The attacker's budget, in standard deviations of each column."""
     steps: int = 5
@@ -26,6 +29,12 @@ class TableSettings(FileLayout, Settings):
 
     hidden: tuple[int, ...] = (256, 128)
     """Units in each hidden layer of the MLP."""
+    trees: int = 200
+    """A tree ensemble's rounds of boosting."""
+    depth: int = 6
+    """The greatest depth of its trees."""
+    shrinkage: float = 0.1
+    """Its learning rate."""
     class_weight: Literal["none", "balanced"] = "none"
     """balanced weights each class's loss by the inverse of its frequency."""
     label: str | None = None
@@ -57,7 +66,15 @@ class TableSettings(FileLayout, Settings):
     new_categories: bool = False
     """A category change may also type a category that training never saw, blank a cell, or fill a blank one."""
     relations: tuple[str, ...] = ()
-    """Relations between two columns that every row keeps, each in quotes: "paid <= billed"."""
+    """Rules that every row keeps, each in quotes: "paid <= billed", "a + b == c" or "cards > 0 => limit > 0"."""
+    derived: tuple[str, ...] = ()
+    """Columns that are recomputed from others, as COLUMN=FORMULA: "load=loan / income"."""
+    tied: tuple[str, ...] = ()
+    """Groups of columns that keep to combinations that have been seen, with commas: education,education-num."""
+    values: tuple[str, ...] = ()
+    """The only values of a number, as COLUMN=VALUE,VALUE: term=36,60."""
+    decimals: tuple[str, ...] = ()
+    """The decimal places in which a number moves, as COLUMN=PLACES: amount=2."""
     attacked_class: str | None = None
     """The only class whose rows are attacked, such as fraud. None means all."""
     move_one_hot: bool = False
@@ -65,6 +82,16 @@ class TableSettings(FileLayout, Settings):
 
     task_name: ClassVar = "tabular"
     task_path: ClassVar = "sparring_tabular.task:TableTask"
+    audit_path: ClassVar = "sparring_tabular.audit:TableAudit"
+    audit_flags: ClassVar = (
+        *Settings.audit_flags, *vars(FileLayout()), "label", "ignore", "categorical", "threat", "immutable", "mutable",
+        "budgets", "ranges", "integers", "increase_only", "decrease_only", "category_changes", "new_categories",
+        "relations", "derived", "tied", "values", "decimals", "attacked_class",
+    )  # fmt: skip
+    audited_models: ClassVar = (
+        "A joblib, pickle or skops file of anything with predict_proba; XGBoost's or LightGBM's own file; an ONNX "
+        "file; or a run. Opening a joblib or pickle file runs the code in it, so give only one that you trust."
+    )
     names: ClassVar = ("adult", "fraud", "breast-cancer")
     paths: ClassVar = ("data", "test_data", "threat")
     warmup_share: ClassVar = 0.2
@@ -73,5 +100,8 @@ class TableSettings(FileLayout, Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.model in ("mlp", "linear"), f"Unknown model {self.model!r}. Choose from: mlp, linear.")
         require(all(units > 0 for units in self.hidden), "--hidden takes the units of each layer, such as 256 128.")
+        require(self.trees and self.depth and self.shrinkage, "--trees, --depth and --shrinkage must be above 0.")
+
+    def task_kind(self) -> Any:
+        return resolve_name("sparring_tabular.trees.task:TreeTask") if self.model in TREES else self.task_class()

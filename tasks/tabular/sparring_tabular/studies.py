@@ -3,6 +3,7 @@
 import itertools
 import statistics
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sparring.storage.writing import read_json, write_json
@@ -10,6 +11,8 @@ from sparring.studies import Study, figures, warnings_of
 
 if TYPE_CHECKING:
     from sparring.storage.folder import Run
+
+__all__ = ["CPU", "PAPER", "grid_study"]
 
 GRID = [
     {"sigma": sigma, "step_size": step, "eps": eps}
@@ -23,6 +26,7 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
     """The mean accuracy under the grid's own five-step attacks, as the paper measures it. It is kept in the run."""
     from sparring.adversary import PGD
     from sparring.core.examples import at_most
+    from sparring.evaluation.attacks import subject_of
     from sparring.evaluation.evaluator import Evaluator
     from sparring.files.reading import Readings
     from sparring.runs.task import open_task
@@ -34,12 +38,13 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
     ):
         settings = run.settings
         task = open_task(settings, Readings(run.config), saved=run.model_folder())
-        test, adapter = (
-            at_most(task.tests["test"], settings.test_size, settings.data_seed),
-            task.adapter.to(processes.device),
-        )
-        evaluators = [Evaluator(attacks=[PGD(steps=5, **point)], eps=point["eps"], norm="linf") for point in GRID]  # type: ignore[arg-type]
-        accuracies = [evaluator.examples(adapter, test, processes, 2048).robust_accuracy for evaluator in evaluators]
+        test = at_most(task.tests["test"], settings.test_size, settings.data_seed)
+        subjects = [subject_of(task.adapter.to(processes.device), point["eps"], "linf") for point in GRID]
+        evaluators = [
+            Evaluator(subject=replace(subject, ranking=False), attacks=[PGD(steps=5, **point)])
+            for subject, point in zip(subjects, GRID, strict=True)
+        ]  # type: ignore[arg-type]
+        accuracies = [evaluator.examples(test, processes, 2048).robust_accuracy for evaluator in evaluators]
         processes.from_main(lambda: write_json(path, {"attacks": GRID, "accuracy": accuracies}))
     return statistics.mean(processes.from_main(lambda: read_json(path)["accuracy"]))
 

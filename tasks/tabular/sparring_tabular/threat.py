@@ -10,14 +10,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
+from sparring_tabular.formulas import derived_columns, parse_relation
 from sparring_tabular.schema import Schema
 
 COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_only")
+TABLES = ("budgets", "ranges", "derived", "values", "decimals")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +40,12 @@ class ThreatModel:
         decrease_only: columns that can only fall.
         category_changes: how many categorical cells of a row can change, each to any category seen in training.
         new_categories: such a change may also type a category that training never saw, blank a cell, or fill one.
-        relations: such as "paid <= billed". A row that already breaks one may not break it by more.
+        relations: such as "paid <= billed", "a + b == c" or "cards > 0 => limit > 0". Backticks quote a column's
+            name. A row that already breaks one may not break it by more.
+        derived: a formula for each column that is computed from others, such as {"load": "loan / income"}.
+        tied: groups of columns that only take combinations seen in the training or reference rows.
+        values: the only values of a numeric column, such as {"term": [36, 60]}.
+        decimals: the decimal places in which a column moves: {"amount": 2} is cents.
         attacked_class: the only class whose rows are attacked.
         move_one_hot: the A3T paper's attacker, who moves every encoded value with no regard for validity.
     """
@@ -53,13 +61,25 @@ class ThreatModel:
     relations: Sequence[str] = ()
     attacked_class: Any = None
     move_one_hot: bool = False
-    new_categories: bool = False
+    new_categories: bool = field(default=False, repr=False)
+    derived: Mapping[Any, str] = field(default_factory=dict, repr=False)
+    tied: Sequence[Sequence[Any]] = field(default=(), repr=False)
+    values: Mapping[Any, Sequence[float]] = field(default_factory=dict, repr=False)
+    decimals: Mapping[Any, int] = field(default_factory=dict, repr=False)
+
+    def __repr__(self) -> str:
+        """The last five rules show only when set. Pickled estimators know their attacker by this text."""
+        shown = [each.name for each in fields(self) if each.repr or getattr(self, each.name)]
+        return f"ThreatModel({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(ThreatModel()) | state)
 
     def __post_init__(self) -> None:
         for name in (*COLUMN_LISTS, "relations"):
             value = getattr(self, name)
             object.__setattr__(self, name, [value] if isinstance(value, str | int) else list(value))
-        for name in ("budgets", "ranges"):
+        for name in TABLES:
             require(isinstance(getattr(self, name), Mapping), f"{name} must give a value for each of some columns.")
         for column, amount in self.budgets.items():
             if not (isinstance(amount, Real) and 0 <= amount < math.inf):
@@ -72,12 +92,30 @@ class ThreatModel:
                 raise UsageError(f"The range of {column!r} must be [low, high], not {ends!r}.")
             low, high = ends_of(ends)
             require(low <= high, f"The range of {column!r} is empty: {low:g} is above {high:g}.")
+        self._check_further_rules()
         for name in ("move_one_hot", "new_categories"):
             require(getattr(self, name) in (True, False), f"{name} is true or false, not {getattr(self, name)!r}.")
         changes = self.category_changes
         require(
             isinstance(changes, Integral) and changes >= 0, f"category_changes must be a whole number, not {changes!r}."
         )
+
+    def _check_further_rules(self) -> None:
+        groups = [self.tied] if self.tied and isinstance(next(iter(self.tied)), str | int) else self.tied
+        require(
+            all(isinstance(group, tuple | list) and len(group) > 1 for group in groups),
+            f'tied takes groups of two columns or more, such as [["city", "zip"]]; not {self.tied!r}.',
+        )
+        object.__setattr__(self, "tied", [list(group) for group in groups])
+        for table, valid, form in (
+            ("derived", lambda text: isinstance(text, str), "a formula in quotes"),
+            ("decimals", lambda places: isinstance(places, Integral) and 0 <= int(places) <= 9, "from 0 to 9"),
+            ("values", _are_numbers, "a list of numbers"),
+        ):
+            for column, value in getattr(self, table).items():
+                if not valid(value):
+                    _refuse_a_rule(column, table)
+                    raise UsageError(f"Under {table}, {column!r} must be {form}, not {value!r}.")
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> "ThreatModel":
@@ -110,14 +148,17 @@ class ThreatModel:
         plain = ThreatModel()
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != getattr(plain, f.name)}
 
-    def pairs(self) -> list[tuple[str, str]]:
-        """Each relation as (smaller, larger)."""
-        found = []
-        for relation in self.relations:
-            parts = [part.strip() for part in re.split(r"(<=|>=)", str(relation))]
-            require(len(parts) == 3 and all(parts), f"The relation {relation!r} must read COLUMN <= COLUMN, or >=.")
-            found.append((parts[0], parts[2]) if parts[1] == "<=" else (parts[2], parts[0]))
-        return found
+    @staticmethod
+    def pair_in(relation: str, columns: Sequence[str] | None = None) -> tuple[str, str] | None:
+        """(smaller, larger), if the relation only compares two of these columns. Their names then need no quotes."""
+        parts = [part.strip() for part in re.split(r"(<=|>=)", str(relation))]
+        if len(parts) != 3 or not (columns is None or {*map(simplified, parts[::2])} <= {*map(simplified, columns)}):
+            return None
+        return (parts[0], parts[2]) if parts[1] == "<=" else (parts[2], parts[0])
+
+    def pairs(self, columns: Sequence[str] | None = None) -> list[tuple[str, str]]:
+        """Each relation that only compares two columns, as (smaller, larger)."""
+        return [pair for relation in self.relations if (pair := self.pair_in(relation, columns))]
 
     def resolved(self, schema: Schema, classes: Sequence[str], eps: float) -> "ThreatModel":
         """With names as the table has them. An unknown name or a contradiction is an error that names it."""
@@ -126,14 +167,20 @@ class ThreatModel:
         def column(name: Any, role: str) -> str:
             if isinstance(name, Integral) and str(name) not in schema.columns and 0 <= int(name) < len(schema.columns):
                 name = schema.columns[int(name)]
-            if role in ("budgets", "ranges") and simplified(str(name)) not in map(simplified, schema.columns):
+            if role in TABLES and simplified(str(name)) not in map(simplified, schema.columns):
                 _refuse_a_rule(name, role)
             found = find_column(str(name), schema.columns, f"column in {role}")
             require(
-                role in ("immutable", "mutable") or found in numeric,
-                f"{role} names {found!r}, which is not a numeric column that the model uses.",
+                role in ("immutable", "mutable") or found in (schema.used if role == "tied" else numeric),
+                f"{role} names {found!r}, which is not a {'numeric ' * (role != 'tied')}column that the model uses.",
             )
             return found
+
+        def relation_of(text: str) -> str:
+            if pair := self.pair_in(text, schema.columns):
+                return " <= ".join(column(name, "relations") for name in pair)
+            parse_relation(text, schema)
+            return text.strip()
 
         lists = {role: sorted({column(name, role) for name in getattr(self, role)}) for role in COLUMN_LISTS}
         threat = ThreatModel(
@@ -144,9 +191,11 @@ class ThreatModel:
                 for name, ends in self.ranges.items()
             },
             category_changes=int(self.category_changes),
-            relations=[
-                f"{column(small, 'relations')} <= {column(large, 'relations')}" for small, large in self.pairs()
-            ],
+            relations=[relation_of(str(relation)) for relation in self.relations],
+            derived={column(name, "derived"): text.strip() for name, text in self.derived.items()},
+            tied=[[column(name, "tied") for name in group] for group in self.tied],
+            values={column(name, "values"): sorted(map(float, each)) for name, each in self.values.items()},
+            decimals={column(name, "decimals"): int(places) for name, places in self.decimals.items()},
             attacked_class=None if self.attacked_class is None else _class_named(self.attacked_class, classes),
             move_one_hot=self.move_one_hot,
             new_categories=self.new_categories,
@@ -154,10 +203,20 @@ class ThreatModel:
         threat._check(schema, eps)
         return threat
 
+    def attacked_among(self, classes: Sequence[str]) -> int | None:
+        """The number of the attacked class, if there is one."""
+        return None if self.attacked_class is None else list(classes).index(self.attacked_class)
+
     def can_move(self, name: str) -> bool:
-        return name not in self.immutable and (not self.mutable or name in self.mutable) and self.budgets.get(name) != 0
+        """Whether the attacker changes this column directly. A derived one only follows its sources."""
+        allowed = name not in self.immutable and (not self.mutable or name in self.mutable)
+        return allowed and self.budgets.get(name) != 0 and name not in self.derived
 
     def _check(self, schema: Schema, eps: float) -> None:
+        derived_columns(self.derived, schema)
+        own_rules = [*self.immutable, *self.mutable, *self.budgets, *self.values, *self.decimals]
+        for name in sorted({*self.derived} & {*own_rules, *(name for group in self.tied for name in group)}):
+            raise UsageError(f"{name!r} is derived, so it follows its sources. Give it no other rule but a range.")
         budgeted = [name for name, amount in self.budgets.items() if amount]
         for role, names in (
             ("is mutable", self.mutable), ("has a budget", budgeted),
@@ -174,7 +233,7 @@ class ThreatModel:
                 low <= most and least <= high,
                 f"The range of {name!r} holds no training row: they span {least:g} to {most:g}.",
             )
-        for small, large in self.pairs():
+        for small, large in self.pairs(list(spans)):
             require(small != large, f"The relation {small} <= {large} names one column twice.")
             require(
                 spans[small][0] <= spans[large][1],
@@ -209,6 +268,11 @@ def _refuse_a_rule(name: Any, table: str) -> None:
         str(name).replace("-", "_") not in [option.name for option in fields(ThreatModel)],
         f"{name} is a rule, but stands among the columns of {table}. In a TOML file, move it above [{table}].",
     )
+
+
+def _are_numbers(values: Any) -> bool:
+    listed = isinstance(values, tuple | list | range | np.ndarray) and len(values) > 0
+    return listed and all(isinstance(value, Real) and math.isfinite(value) for value in values)
 
 
 def ends_of(ends: Sequence[float | None]) -> tuple[float, float]:

@@ -72,7 +72,7 @@ def open_data(
             raise UsageError(f"{settings.data} has one size, and --image-size is for folders of images. Drop it.")
         train, test, classes, shape = _digits() if settings.data == "digits" else _from_hub(settings.data)
     else:
-        train_folder, test_folder = folders.split_folders(_root(settings.data), note)
+        train_folder, test_folder = folders.split_folders(root_of(settings.data), note)
         paths, labels, classes = class_files(train_folder)
         shape = shape or _shape_for(paths, settings, note, readings)
         train = _from_files(paths, labels, shape)
@@ -93,7 +93,7 @@ def open_test(folder: Path, classes: Sequence[str], shape: Sequence[int], note: 
     return _from_files(paths, labels, shape)
 
 
-def _root(data: str) -> Path:
+def root_of(data: str) -> Path:
     if data == "imagenette":
         return local_copy("imagenette") or _download_imagenette()
     if Path(data).is_file():

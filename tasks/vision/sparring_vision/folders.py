@@ -30,6 +30,18 @@ SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?=
 _one_at_a_time = threading.Lock()
 
 
+class Sizing(tuple[int, ...]):
+    """(channels, height, width), with the way in which a model's own preprocessing scales an image to that."""
+
+    stretch, resample = False, Image.Resampling.BICUBIC
+
+    @classmethod
+    def of(cls, shape: Sequence[int], stretch: bool = False, resample: int = Image.Resampling.BICUBIC) -> "Sizing":
+        sizing = cls(shape)
+        sizing.stretch, sizing.resample = stretch, Image.Resampling(resample)
+        return sizing
+
+
 def _visible(path: Path) -> bool:
     return not path.name.startswith(".") and path.name != "__MACOSX"
 
@@ -180,17 +192,16 @@ def common_size(paths: Sequence[Path]) -> tuple[int, int] | None:
 
 def read_image(path: Path, shape: Sequence[int]) -> np.ndarray:
     """uint8 pixels of that (channels, height, width): upright, on white if transparent, scaled to cover, centred."""
-    channels, height, width = shape
     with _opened(path) as opened:
-        opened.draft(None, (2 * max(height, width),) * 2)  # A JPEG can be decoded at a fraction of its size.
+        opened.draft(None, (2 * max(shape[1:]),) * 2)  # A JPEG can be decoded at a fraction of its size.
         with _one_at_a_time if opened.width * opened.height > LARGE_PIXELS else nullcontext():
-            pixels = _pixels(opened, channels, height, width)
+            pixels = _pixels(opened, shape if isinstance(shape, Sizing) else Sizing(shape))
             opened.close()
         return pixels
 
 
-def _pixels(opened: Image.Image, channels: int, height: int, width: int) -> np.ndarray:
-    image = ImageOps.exif_transpose(opened)
+def _pixels(opened: Image.Image, sizing: Sizing) -> np.ndarray:
+    (channels, height, width), image = sizing, ImageOps.exif_transpose(opened)
     if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     elif image.mode == "F":
@@ -200,7 +211,7 @@ def _pixels(opened: Image.Image, channels: int, height: int, width: int) -> np.n
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
     if image.size != (width, height):
-        image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+        image = (Image.Image.resize if sizing.stretch else ImageOps.fit)(image, (width, height), sizing.resample)
     return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.state import AttackState
-from sparring.reports.figures import ROBUST, figure, png_of
+from sparring.reports.figures import ROBUST, figure, svg_of
 
 SHOWN = 8
 
@@ -19,7 +19,7 @@ def show_image(axes: Any, image: Tensor) -> None:
 
 
 def attacked_images(state: AttackState, classes: list[str]) -> list[Exhibit]:
-    rows = ((state.clean.argmax(1) == state.labels) & ~state.unbroken).nonzero()[:SHOWN, 0].tolist()
+    rows = (state.correct & ~state.unbroken).nonzero()[:SHOWN, 0].tolist()
     if not rows:
         return []
     with figure(9, 3.9) as drawn:
@@ -27,7 +27,7 @@ def attacked_images(state: AttackState, classes: list[str]) -> list[Exhibit]:
         for axes in grid[:, len(rows) :].flat:
             axes.set_axis_off()
         for (top, middle, bottom), row in zip(grid.T, rows, strict=False):
-            image, delta = state.batch.inputs["x"][row], state.delta[row]
+            image, delta = state.batch.inputs["x"][row], state.worst["x"][row] - state.batch.inputs["x"][row]
             show_image(top, image)
             show_image(middle, 0.5 + delta / (2 * delta.abs().max().clamp(min=1e-9)))
             show_image(bottom, image + delta)
@@ -36,4 +36,4 @@ def attacked_images(state: AttackState, classes: list[str]) -> list[Exhibit]:
         for axes, name in zip(grid[:, 0], ("clean", "change", "attacked"), strict=True):
             axes.set_ylabel(name)
         caption = "Broken test images, with the true class above and the prediction below. The change is magnified."
-        return [Exhibit("Before and after the attack", caption, png=png_of(drawn))]
+        return [Exhibit("Before and after the attack", caption, svg=svg_of(drawn))]

@@ -81,6 +81,8 @@ class VisionSettings(Settings):
     otherwise means 64, or for a timm model 224. One made for larger images has its own size in place of 224."""
     augment: Augmentation = "auto"
     """Data augmentation. auto means flip-crop, or none for svhn and digits."""
+    certify: bool = False
+    """Also prove a lower bound on robust accuracy. For small networks of linear layers, convolutions and ReLU."""
     flip: bool | None = None
     """Whether augmentation may mirror an image. None means yes, except for svhn and digits."""
 
@@ -111,6 +113,9 @@ class VisionSettings(Settings):
 
     task_name: ClassVar = "vision"
     task_path: ClassVar = "sparring_vision.task:VisionTask"
+    audit_path: ClassVar = "sparring_vision.audit:VisionAudit"
+    audit_flags: ClassVar = (*Settings.audit_flags, "image_size", "certify")
+    audited_models: ClassVar = "A timm name, a transformers name or folder, module:function, an ONNX file, or a run."
     presets: ClassVar = PRESETS
     names: ClassVar = (
         "cifar10",

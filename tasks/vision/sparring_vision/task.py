@@ -12,11 +12,11 @@ from sparring.adversary.checks import check_budget
 from sparring.core import console
 from sparring.core.batches import Batch
 from sparring.core.errors import UsageError, first_line, require
-from sparring.core.exhibits import Exhibit
-from sparring.evaluation.state import AttackState
 from sparring.files.layout import FileLayout
 from sparring.runs.networks import own_network
+from sparring.runs.onnx_models import Export, converted
 from sparring.runs.task import Task, training_rows
+from sparring.storage.decision import load_decision
 from sparring.storage.writing import read_json
 from sparring.training.augmenter import Augmenter
 from sparring.training.checkpointer import Checkpointer
@@ -24,17 +24,17 @@ from sparring_vision import folders
 from sparring_vision.aroid.augmenter import AroidPlan
 from sparring_vision.augment.baselines import fixed_augmenter
 from sparring_vision.data import open_data, open_test
-from sparring_vision.models import OWN, ImageClassifier, build_model, load_model, save_model
-from sparring_vision.pictures import attacked_images
+from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_model, save_model
 from sparring_vision.settings import VisionSettings
+from sparring_vision.tested import ImagesUnderTest
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class VisionTask(Task[VisionSettings]):
+class VisionTask(ImagesUnderTest, Task[VisionSettings]):
     def __init__(self, settings: VisionSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
-        super().__init__(settings)
+        Task.__init__(self, settings)
         opened = None if saved is None else load_model(saved, model)
         if opened is not None and settings.test_data is not None:
             self.classifier, self.classes, self.adapter = opened, list(opened.classes), image_adapter(opened)
@@ -57,21 +57,16 @@ class VisionTask(Task[VisionSettings]):
                 settings.model, classes=data.classes, shape=data.shape, pretrained=settings.pretrained
             )
         self.adapter = image_adapter(self.classifier)
+        self.may_be_trained = model is not None or (is_timm(settings.model) and len(self.classes) >= 1000)
         if saved is None:
             self.aroid = AroidPlan(settings, self.classifier) if settings.augment == "aroid" else None
             self.train, self.validation = map(data.train.read, training_rows(data.train.labels, settings))
         self.tests = {"test": data.test.whole()}
 
-    def augmenter(self, checkpointer: Checkpointer) -> Augmenter:
+    def augmenter(self, driver: Checkpointer) -> Augmenter:
         if self.aroid is None:
             return fixed_augmenter(self.settings, len(self.classes))
-        return self.aroid.augmenter(self.train, checkpointer, image_adapter)
-
-    def threat(self, eps: float) -> list[str]:
-        return ["The attacker may change every pixel, within the range 0 to 1, and ε is in those pixel values."]
-
-    def exhibits(self, state: AttackState) -> list[Exhibit]:
-        return attacked_images(state, self.classes)
+        return self.aroid.augmenter(self.train, driver, image_adapter)
 
     def save(self, folder: Path) -> None:
         save_model(self.classifier, folder)
@@ -90,6 +85,15 @@ class VisionTask(Task[VisionSettings]):
         return load_model(folder, model)
 
     @classmethod
+    def exported(cls, folder: Path, model: nn.Module | None) -> Export:
+        classifier, generator = load_model(folder, model), torch.Generator().manual_seed(0)
+        adapter = image_adapter(classifier)
+        adapter.channels_last = False
+        batches = [{"images": torch.rand(size, *classifier.shape, generator=generator)} for size in (3, 1, 5)]
+        batches[-1]["images"] = nn.functional.avg_pool2d(batches[-1]["images"], 3, 1, 1) ** 2  # More like pictures.
+        return converted(_Probabilities(adapter), batches, {0: "batch"}, classifier.classes)
+
+    @classmethod
     def predict(cls, folder: Path, source: Path, layout: FileLayout, model: nn.Module | None) -> "pd.DataFrame":
         from sparring.files.predictions import prediction_table
 
@@ -104,10 +108,22 @@ class VisionTask(Task[VisionSettings]):
                 images = folders.read_images(paths[start : start + 64], classifier.shape) / 255
                 logits.append(adapter(Batch({"x": images}, torch.empty(len(images)))))
                 advance(len(images))
-        table = prediction_table(torch.cat(logits).softmax(1).numpy(), classifier.classes)
+        table = prediction_table(
+            torch.cat(logits).double().softmax(1).numpy(), classifier.classes, *load_decision(folder)
+        )
         names = [path.relative_to(source).as_posix() if source.is_dir() else path.name for path in paths]
         table.insert(0, "file", list(map(folders.readable_name, names)))
         return table
+
+
+class _Probabilities(nn.Module):
+    def __init__(self, adapter: TensorAdapter) -> None:
+        super().__init__()
+        self.adapter = adapter.to(memory_format=torch.contiguous_format)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        model, read = self.adapter.model, self.adapter.read
+        return (read(model, images) if model.architecture == OWN else model(images)).softmax(1)
 
 
 def image_adapter(classifier: ImageClassifier) -> TensorAdapter:

@@ -11,7 +11,7 @@ import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import field, fields, is_dataclass, make_dataclass
+from dataclasses import MISSING, field, fields, is_dataclass, make_dataclass
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 
@@ -23,6 +23,13 @@ from sparring.core.settings import Settings, flag_of
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
 
+AUDIT_HELP = {
+    "data": "Your own file or folder, which is all test data; or a data set's name, which means its test split.",
+    "out": "The folder for metrics.json and report.html. None means runs/DATA-audit.",
+    "batch_size": "The fewest examples to attack at once.",
+    "seed": "Seed of the attacks.",
+    "overwrite": "Replace another audit in --out.",
+}
 SIGPIPE = 13  # Windows has no such signal, but its pipes break too.
 
 
@@ -65,12 +72,14 @@ def parse_settings(
     description: str | None,
     defaults: Mapping[str, Any] | None = None,
     presets: Mapping[str, Mapping[str, Any]] | None = None,
+    audit: bool = False,
 ) -> tuple[S, T, str | None]:
     """A task's settings, the command's own further flags, and the preset's name.
 
-    A preset changes the defaults, so any flag overrides it, and `--preset NAME --help` shows what it sets.
+    A preset changes the defaults, so any flag overrides it, and `--preset NAME --help` shows what it sets. An
+    `audit` takes only the flags that are not about training, and needs a model.
     """
-    presets = {**kind.presets, **(presets or {})}
+    presets = {} if audit else {**kind.presets, **(presets or {})}
     early = argparse.ArgumentParser(program, add_help=False, allow_abbrev=False)
     early.add_argument("--preset")
     preset = early.parse_known_args(arguments)[0].preset
@@ -84,13 +93,22 @@ def parse_settings(
     for source in (kind, extra):
         hints = get_type_hints(source, include_extras=True)
         for option in fields(source):  # type: ignore[arg-type]
-            flag = flag_of(option.name)
+            flag, text, default = (
+                flag_of(option.name),
+                _help(source, option.name),
+                values.get(option.name, option.default),
+            )
+            if audit and source is kind:
+                if option.name not in kind.audit_flags:
+                    continue
+                text = (AUDIT_HELP | {"model": kind.audited_models}).get(option.name, text)
+                default = MISSING if option.name == "model" else default
             require(
                 given.count(option.name) < 2 or get_origin(hints[option.name]) is not tuple,
                 f"{flag} is given twice, and the second list would replace the first. Write {flag} FIRST SECOND.",
             )
-            hint = Annotated[hints[option.name], tyro.conf.arg(help=_help(source, option.name))]  # type: ignore[valid-type,name-defined]
-            specs.append((option.name, hint, field(default=values.get(option.name, option.default))))
+            hint = Annotated[hints[option.name], tyro.conf.arg(help=text)]  # type: ignore[valid-type,name-defined]
+            specs.append((option.name, hint, field(default=default)))
     if presets:
         text = f"Other defaults for the flags above: {', '.join(presets)}."
         specs.append(("preset", Annotated[str | None, tyro.conf.arg(help=text)], None))
@@ -98,7 +116,9 @@ def parse_settings(
     parsed: Any = tyro.cli(flags, prog=program, description=description, args=arguments)
 
     def build(source: Any) -> Any:
-        return source(**{option.name: getattr(parsed, option.name) for option in fields(source)})
+        return source(
+            **{option.name: getattr(parsed, option.name) for option in fields(source) if option.name in vars(parsed)}
+        )
 
     return build(kind), build(extra), preset
 

@@ -1,6 +1,7 @@
 """A batch of examples, in any modality."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,3 +36,27 @@ class Batch:
 
         index, mixture = (None if part is None else move(part) for part in (self.index, self.mixture))
         return Batch({name: move(part) for name, part in self.inputs.items()}, move(self.labels), index, mixture)
+
+
+class Strings(list[Any]):
+    """Texts, or pairs of texts, that a batch can hold beside its tensors: they are indexed as a tensor's rows are."""
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, Tensor):
+            return Strings(map(super().__getitem__, rows.tolist()))
+        return Strings(super().__getitem__(rows)) if isinstance(rows, slice) else super().__getitem__(rows)
+
+    def __setitem__(self, rows: Any, texts: Any) -> None:
+        for row, text in zip(rows.tolist(), texts, strict=True):
+            super().__setitem__(row, text)
+
+    def clone(self) -> "Strings":
+        return Strings(self)
+
+    def to(self, device: object, non_blocking: bool = False) -> "Strings":
+        return self
+
+
+def join(parts: list[Any]) -> Any:
+    """Tensors, or `Strings`, one after another."""
+    return torch.cat(parts) if isinstance(parts[0], Tensor) else Strings(text for part in parts for text in part)

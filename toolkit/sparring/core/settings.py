@@ -24,7 +24,7 @@ def parse_amount(text: str) -> float:
 def format_amount(value: float) -> str:
     """The inverse of `parse_amount`, with pixel budgets as people write them."""
     in_pixels = Fraction(value * 255).limit_denominator(4)
-    if math.isclose(in_pixels / 255, value, rel_tol=1e-12) and round(value, 4) != value:
+    if math.isclose(in_pixels / 255, value, rel_tol=1e-12) and abs(round(value, 4) - value) > 1e-12:
         return f"{float(in_pixels):g}/255"
     return repr(value).removesuffix(".0")
 
@@ -40,7 +40,7 @@ Amount = Annotated[
     ),
 ]
 Schedule = Literal["constant", "step", "one-cycle", "linear", "cosine", "piecewise-linear"]
-AttackName = Literal["auto", "pgd", "fgsm", "autoattack"]
+AttackName = Literal["auto", "pgd", "fgsm", "autoattack", "exhaustive"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,9 +124,16 @@ class Settings:
     test_data: str | None = None
     """Path of your own test data. None means the data set's own test split, or else a fifth of --data."""
     attack: AttackName = "auto"
-    """The attack behind the final figure. fgsm and pgd are weak, and only for comparison with published tables."""
+    """The attack behind the final figure. fgsm and pgd are weak, and only for comparison with published tables.
+    exhaustive tries every edit of a text, which proves the survivors."""
     test_eps: Amount | None = None
     """The budget of the final attack, in the unit of --eps. None means --eps."""
+    threshold: float | None = None
+    """With two classes: flag an example when the positive class's probability is above this. None means 0.5."""
+    false_positive_rate: float | None = None
+    """In place of --threshold: the share of negatives that may be flagged, such as 0.005. A run finds the threshold
+    on its validation split, and keeps the epoch with the best recall under attack there. An audit finds it on the
+    audited negatives."""
     curve: bool = True
     """Also attack up to 1,000 test examples at other budgets, for the report's curve."""
     seed: int = 0
@@ -153,6 +160,15 @@ class Settings:
     """The name after `sparring train`, which is also that of the entry point."""
     task_path: ClassVar[str]
     """Its `Task`, as "module:Class"."""
+    audit_path: ClassVar[str | None] = None
+    """Its `Audit`, likewise, if it has one."""
+    audit_flags: ClassVar[tuple[str, ...]] = (
+        "data", "out", "model", "eps", "norm", "test_size", "attack", "threshold", "false_positive_rate", "curve",
+        "seed", "data_seed", "batch_size", "device", "overwrite",
+    )  # fmt: skip
+    """The fields that an audit takes."""
+    audited_models: ClassVar[str] = "The model to audit."
+    """The help of an audit's --model."""
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     warmup_share: ClassVar[float] = 0.0
     default_clean_weight: ClassVar[float] = 0.0
@@ -181,6 +197,7 @@ class Settings:
                 require(0 <= value < math.inf, f"{flag} must be 0 or more, and finite, not {value}.")
         for name in ("steps", "epochs", "batch_size", "accumulate", "lr", "train_size", "validation_size", "test_size"):
             require(getattr(self, name) != 0, f"{flag_of(name)} must be above 0.")
+        check_decision(self.threshold, self.false_positive_rate)
         require(self.validate_every > 0, "--validate-every must be above 0.")
         require(not (self.awp and self.rwp), "--awp and --rwp are two ways to perturb the weights: choose one.")
         require(self.swa < 1, f"--swa is a decay, so below 1, such as 0.999; not {self.swa}.")
@@ -228,6 +245,16 @@ class Settings:
     def task_class(cls) -> Any:
         """The `Task` that these settings describe. It is imported only now, to keep `--help` quick."""
         return resolve_name(cls.task_path)
+
+    def task_kind(self) -> Any:
+        """The `Task` for these very settings, where a modality has several."""
+        return self.task_class()
+
+
+def check_decision(threshold: float | None, rate: float | None) -> None:
+    require(threshold is None or rate is None, "The false-positive rate sets the threshold: give one of the two.")
+    require(threshold is None or 0 <= threshold < 1, f"The threshold is a probability, such as 0.8; not {threshold}.")
+    require(rate is None or 0 <= rate < 1, f"The false-positive rate is a share, such as 0.005 for 0.5%; not {rate}.")
 
 
 def flag_of(name: str) -> str:

@@ -17,12 +17,11 @@ from sparring.adversary.calling import HALF, unwrapped
 from sparring.adversary.checks import as_bounds, bounds_for, check_budget, check_inputs, class_numbers, per_channel
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.outputs import Outputs
-from sparring.adversary.pgd import PGD
 from sparring.core import console
 from sparring.core.batches import Batch
 from sparring.core.errors import require
-from sparring.core.settings import AttackName
-from sparring.evaluation.evaluator import Evaluator
+from sparring.evaluation.attacks import subject_of
+from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.inputs import given_batches, misplaced_labels, whole_extras
 from sparring.evaluation.result import Evaluation, summarise
 from sparring.evaluation.state import AttackState
@@ -42,7 +41,7 @@ def evaluate(
     eps: float | Tensor,
     norm: Norm = "linf",
     bounds: tuple[Any, Any] | None = None,
-    attack: AttackName | PGD = "auto",
+    attack: AnyAttack | Sequence[AnyAttack] = "auto",
     batch_size: int = 256,
     curve: Sequence[float] = (),
     keep_adversarial: bool = True,
@@ -60,7 +59,8 @@ def evaluate(
         eps: the budget, in the units of x. Under L∞ it may be one per channel; the result's `eps` is the largest.
         bounds: the least and greatest valid input value, such as (0, 1) for images, or None. Each may be one
             value per channel.
-        attack: "auto", "autoattack", "pgd" (20 steps of eps / 4), "fgsm", or a `PGD` whose steps to follow.
+        attack: "auto", "autoattack", "pgd" (20 steps of eps / 4), "fgsm", a `PGD` whose steps to follow, an
+            `Attack` of your own, or a list of these.
         batch_size: examples attacked at once, which sets the memory used.
         curve: further budgets at which to measure robust accuracy.
         keep_adversarial: False returns no inputs, so that memory does not grow with their number.
@@ -109,24 +109,23 @@ def evaluate(
                 first += len(batch)
 
         def keep(state: AttackState) -> None:
-            kept.append(adapter.perturbed(state.batch.inputs["x"], state.delta).contiguous().to(home[0]))
+            kept.append(state.worst["x"].contiguous().to(home[0]))
 
         evaluator = Evaluator(
-            attacks=[attack],
-            eps=float(eps),
-            norm=norm,
+            subject=subject_of(adapter, float(eps), norm),
+            attacks=listed(attack),
             seed=seed,
             curve=[float(budget) for budget in curve],
             keep=keep if keep_adversarial else None,
         )
         shown = (total or 0) >= LARGE if progress is None else progress
         with console.progress("Attacking", total, quiet=not shown) as advance:
-            parts = evaluator.batches(adapter, batches(), advance)
+            parts = evaluator.batches(batches(), advance)
     require(parts, "There are no examples to evaluate.")
     verdicts = Verdicts.joined(parts)
-    result = summarise(verdicts, evaluator, adversarial=torch.cat(kept) if kept else None)
+    result = summarise(verdicts, evaluator)
     doubts += misplaced_labels(extras, verdicts.labels, verdicts.clean, verdicts.classes)
-    return replace(result, warnings=doubts + result.warnings)
+    return replace(result, warnings=doubts + result.warnings, adversarial=torch.cat(kept) if kept else None)
 
 
 def _budget(eps: Any, norm: Norm) -> tuple[float, Tensor | None]:

@@ -1,17 +1,22 @@
-"""The evaluation attacks by name. Each takes a `AttackState` and works on the examples that still stand."""
+"""The attacks on networks. Each works on the examples of a `GradientState` that are still unbroken."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from functools import singledispatch
 
 import torch
 from torch import Tensor
 
+from sparring.adversary.adapter import Adapter, TensorAdapter
+from sparring.adversary.balls import Norm
 from sparring.adversary.gradients import input_gradient
 from sparring.adversary.pgd import FGSM, PGD
 from sparring.adversary.search import Found, apgd, random_search
-from sparring.core.errors import unknown
+from sparring.evaluation.gradient_state import GradientState, Loss
+from sparring.evaluation.networks import BallThreat, Network, TensorNetwork, TensorThreat
 from sparring.evaluation.reference import autoattack
-from sparring.evaluation.state import AttackState, Loss
+from sparring.evaluation.subject import Subject
+from sparring.evaluation.warnings import NO_GRADIENTS
 from sparring.methods.losses import margin, without_label
 
 TARGETS = 9
@@ -23,7 +28,7 @@ BRINK, RESTARTS = -0.03, 8  # So close to the boundary that another local optimu
 
 
 def _apgd(
-    state: AttackState,
+    state: GradientState,
     rows: Tensor,
     steps: int,
     *,
@@ -52,7 +57,7 @@ def _apgd(
     return scores
 
 
-def auto(state: AttackState) -> None:
+def auto(state: GradientState) -> None:
     """Short gradient attacks on everything, long ones where those came close, then a search without gradients."""
     if state.clean.shape[1] > 2:  # With two classes, cross-entropy and the margin have the same gradient direction.
         _apgd(state, state.open_rows(), 10, loss=state.tempered_cross_entropy, hopeless=HOPELESS)
@@ -63,7 +68,7 @@ def auto(state: AttackState) -> None:
     _gradient_free(state)
 
 
-def _targeted(state: AttackState) -> None:
+def _targeted(state: GradientState) -> None:
     rows = state.open_rows()
     count = min(TARGETS, state.clean.shape[1] - 1)
     targets = without_label(state.clean[rows], state.labels[rows]).topk(count).indices.T  # [rank, row]
@@ -85,14 +90,14 @@ def _targeted(state: AttackState) -> None:
         attack(rest, 50)
 
 
-def _brink(state: AttackState) -> None:
+def _brink(state: GradientState) -> None:
     rows = state.open_rows()
     rows = rows[state.score[rows] > BRINK].repeat(RESTARTS)
     rivals = without_label(state.logits[rows], state.labels[rows]).argmax(1)
     _apgd(state, rows, 30, targets=rivals, random_start=True)
 
 
-def _enumerate(state: AttackState) -> None:
+def _enumerate(state: GradientState) -> None:
     """Try every choice of the discrete parts of an input, nearest the boundary first, while the effort lasts."""
     rows, left, size = state.open_rows(), ENUMERATED, 1
     if state.domain.continuous:
@@ -112,7 +117,7 @@ def _enumerate(state: AttackState) -> None:
             continue
         found = Found.nothing(state.domain.select(some))
         for owners, delta in choices.chunks():
-            scores = margin(state.adapter(state.batch.select(some[owners]), delta), state.labels[some[owners]])
+            scores = margin(state.forward(state.batch.select(some[owners]), delta), state.labels[some[owners]])
             top = found.score.scatter_reduce(0, owners, scores, "amax")
             winners = (scores == top[owners]).nonzero()[:, 0]
             last = torch.full_like(some, -1).scatter_reduce(0, owners[winners], winners, "amax")
@@ -125,7 +130,7 @@ def _enumerate(state: AttackState) -> None:
             rows = rows[state.score[rows] > HOPELESS]
 
 
-def _gradient_free(state: AttackState) -> None:
+def _gradient_free(state: GradientState) -> None:
     """A short search everywhere. It goes on where it beats the gradients, which is the sign that they mislead."""
     rows, by_gradients = state.open_rows(), state.score.clone()
     rows = rows[~state.exhausted[rows]]
@@ -144,7 +149,7 @@ def _gradient_free(state: AttackState) -> None:
         rows, start, before = rows[more], found.delta[more], score[more]
 
 
-def fixed_steps(state: AttackState, adversary: PGD | None = None) -> None:
+def fixed_steps(state: GradientState, adversary: PGD | None = None) -> None:
     """PGD on the cross-entropy, as published tables have it: by default 20 steps of ε/4 from a uniform start."""
     adversary = adversary or PGD(state.eps, steps=20, step_size=state.eps / 4, start="uniform")
     adversary = adversary.scaled(state.eps / float(adversary.eps) if adversary.eps else 0.0)
@@ -163,8 +168,8 @@ def fixed_steps(state: AttackState, adversary: PGD | None = None) -> None:
         state.record(rows, found)
 
 
-def deepen(state: AttackState) -> None:
-    """Push every example as far as it goes, fallen or not.
+def deepen(state: GradientState) -> None:
+    """Push every example as far as it goes, broken or not.
 
     The other attacks stop at the boundary, which would flatter a measure of ranking such as average precision.
     """
@@ -174,25 +179,41 @@ def deepen(state: AttackState) -> None:
         state.record(rows, found)
 
 
-def validation(state: AttackState) -> None:
+def validation(state: GradientState) -> None:
     """On the margin: cross-entropy would favour the epochs that mask their gradients."""
     _apgd(state, state.open_rows(), 10, hopeless=HOPELESS)
 
 
-Attack = Callable[[AttackState], object]
-ATTACKS: dict[str, Attack] = {
+def search_only(state: GradientState) -> None:
+    """The whole search without gradients on every example, for a model that has none."""
+    if len(rows := state.open_rows()):
+        probe, domain = state.probe(rows), state.domain.select(rows)
+        state.record(rows, random_search(probe, domain, eps=state.eps, norm=state.norm, queries=range(5000)))
+
+
+ATTACKS: dict[str, Callable[..., object]] = {
     "auto": auto,
     "pgd": fixed_steps,
     "fgsm": lambda state: fixed_steps(state, FGSM(state.eps)),
     "autoattack": autoattack,
+    "validation": validation,
+    "deepen": deepen,
 }
 
 
-def attack_named(attack: str | PGD | Attack) -> tuple[str, Attack]:
-    if isinstance(attack, PGD):
-        return "fgsm" if isinstance(attack, FGSM) else "pgd", partial(fixed_steps, adversary=attack)
-    if attack is validation:
-        return "validation", validation
-    if not isinstance(attack, str) or attack not in ATTACKS:
-        raise unknown("attack", attack, ATTACKS)
-    return attack, ATTACKS[attack]
+@singledispatch
+def subject_of(adapter: Adapter, eps: float, norm: Norm) -> Subject:
+    """A network under its adapter's domain. An adapter whose δ stands for concrete inputs registers its own."""
+    threat = BallThreat(adapter=adapter, eps=eps, norm=norm)
+    return Subject(classifier=Network(adapter), threat=threat, attacks=ATTACKS, begin=GradientState)
+
+
+@subject_of.register
+def _(adapter: TensorAdapter, eps: float, norm: Norm) -> Subject:
+    threat = TensorThreat(adapter=adapter, eps=eps, norm=norm)
+    return Subject(classifier=TensorNetwork(adapter), threat=threat, attacks=ATTACKS, begin=GradientState)
+
+
+def without_gradients(subject: Subject) -> Subject:
+    subject.classifier.offers = frozenset()
+    return replace(subject, attacks={"auto": search_only}, caveats=[*subject.caveats, NO_GRADIENTS])

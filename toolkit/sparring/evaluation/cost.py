@@ -4,15 +4,12 @@ architecture is judged on the same examples, in the same batches."""
 from dataclasses import dataclass
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from sparring.adversary.adapter import Adapter
-from sparring.adversary.gradients import autograd_on
 from sparring.core.examples import Examples
 from sparring.core.settings import Settings
-from sparring.runtime.models import eval_mode
+from sparring.evaluation.classifier import Classifier
 
-FORWARD_PASSES = {"auto": 400, "autoattack": 5000, "pgd": 60, "fgsm": 6}
+FORWARD_PASSES = {"auto": 400, "exhaustive": 5000, "autoattack": 5000, "pgd": 60, "fgsm": 6}
 FLOPS_PER_SECOND = {"cpu": 5e10, "cuda": 1e13}
 BATCH_SECONDS = 0.15  # Of one forward pass. Smaller batches waste their time on overhead, as broken examples drop out.
 LARGEST_BATCH = 2048
@@ -27,12 +24,9 @@ class Cost:
     """Of the final attack, for one example."""
 
     @classmethod
-    def of(cls, adapter: Adapter, examples: Examples, settings: Settings) -> "Cost":
-        batch = examples.batch(torch.arange(min(8, len(examples)))).to(adapter.device)
-        # The counter's module hooks fail on DeBERTa under no_grad.
-        with eval_mode(adapter), autograd_on(), FlopCounterMode(display=False) as counter:
-            adapter(batch)
-        forward = max(1e5, counter.get_total_flops() / len(batch)) / FLOPS_PER_SECOND[adapter.device.type]
+    def of(cls, classifier: Classifier, examples: Examples, settings: Settings, device: torch.device) -> "Cost":
+        batch = examples.batch(torch.arange(min(8, len(examples)))).to(device)
+        forward = classifier.operations(batch) / FLOPS_PER_SECOND[device.type]
         trained = max(1, settings.batch_size // settings.accumulate)
         # Whoever accumulates gradients is short of memory, and gets no more examples at once than training takes.
         roomy = min(LARGEST_BATCH, int(BATCH_SECONDS / forward)) if settings.accumulate == 1 else 0

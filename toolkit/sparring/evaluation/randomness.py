@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.adversary.adapter import Adapter
 from sparring.core.batches import Batch
+from sparring.evaluation.classifier import Classifier
 
 REPEATS = 24  # A coin tossed per call shows itself in all but one of ten million evaluations.
 REPEATS_IF_IT_DRAWS = 400  # For a rarer event, in a model that is seen to draw random numbers.
@@ -19,13 +19,13 @@ def _random_state(device: torch.device) -> bytes:
     return pickle.dumps(([state.numpy().tobytes() for state in states], random.getstate(), np.random.get_state()))
 
 
-def unsteady_rows(adapter: Adapter, batch: Batch, clean: Tensor, *, thoroughly: bool) -> Tensor:
+def unsteady_rows(classifier: Classifier, batch: Batch, clean: Tensor, *, thoroughly: bool) -> Tensor:
     """The examples whose logits are not `clean` again in a smaller batch; or, `thoroughly`, on any of many calls."""
     unsteady = torch.zeros_like(batch.labels, dtype=torch.bool)
     tolerance = 1e-3 * clean.std(1) + 1e-5 * (1 + clean.abs().amax(1))
 
     def call(count: int) -> None:
-        change = (adapter(batch.select(slice(count))) - clean[:count]).nan_to_num(0, 0, 0).abs().amax(1)
+        change = (classifier.logits(batch.select(slice(count))) - clean[:count]).nan_to_num(0, 0, 0).abs().amax(1)
         unsteady[:count] |= change > tolerance[:count]
 
     before = _random_state(clean.device) if thoroughly else None

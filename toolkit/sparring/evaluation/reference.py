@@ -9,7 +9,7 @@ from sparring.adversary.adapter import Adapter, TensorAdapter
 from sparring.adversary.search import Found
 from sparring.core.batches import Batch
 from sparring.core.errors import require
-from sparring.evaluation.state import AttackState
+from sparring.evaluation.gradient_state import GradientState
 
 
 def check_autoattack(adapter: Adapter, batch: Batch, classes: int) -> None:
@@ -29,7 +29,7 @@ class _Images(nn.Module):
         return self.adapter(Batch({"x": x}, torch.empty(len(x))))
 
 
-def autoattack(state: AttackState) -> None:
+def autoattack(state: GradientState) -> None:
     classes, rows = state.clean.shape[1], state.open_rows()
     check_autoattack(state.adapter, state.batch, classes)
     if len(rows) == 0:

@@ -1,111 +1,97 @@
-"""The state of the attack on one batch: each example's worst input so far, and which examples still stand."""
+"""The state of the attack on one batch: each example's worst input so far, and whether it is broken or proved."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from sparring.adversary.adapter import Adapter
-from sparring.adversary.balls import Norm
-from sparring.adversary.gradient_check import check_gradients, on_a_plateau
-from sparring.adversary.search import Found, Probe
 from sparring.core.batches import Batch
-from sparring.methods.losses import at_label, cross_entropy, margin
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-"""Maps logits, and the batch rows that they belong to, to one loss each."""
+from sparring.evaluation.classifier import Classifier, Inputs
+from sparring.evaluation.threat import Threat
+from sparring.evaluation.verdicts import check_consistent
+from sparring.methods.losses import margin
 
 
 class AttackState:
-    """Scores are margins as a share of the clean margin, so no attack depends on the scale of the logits."""
+    """Attacks hand their candidates to `offer`, and verifiers their proofs to `prove`.
 
-    def __init__(self, adapter: Adapter, batch: Batch, clean: Tensor, eps: float, norm: Norm) -> None:
-        self.adapter, self.batch, self.labels, self.eps, self.norm = adapter, batch, batch.labels, eps, norm
-        self.domain = adapter.domain(batch)
-        self.clean, self.logits = clean, clean.clone()
-        self.delta = torch.zeros_like(self.domain.origin, dtype=torch.float32)
-        self.unbroken = clean.argmax(1) == self.labels
-        self.movable = self.domain.movable(eps) & bool(eps > 0)
+    A score is the best wrong class's lead, as a share of the clean margin: -1 at the clean input, and above 0 once the
+    example is broken. So no attack depends on the scale of the logits.
+    """
+
+    def __init__(self, classifier: Classifier, threat: Threat, batch: Batch, clean: Tensor) -> None:
+        self.classifier, self.threat, self.batch, self.labels = classifier, threat, batch, batch.labels
+        self.eps, self.clean, self.logits = threat.eps, clean, clean.clone()
+        self.worst: Inputs = dict(batch.inputs)
+        self.correct = clean.argmax(1) == self.labels
+        self.unbroken = self.correct.clone()
+        self.movable = threat.touches(batch)
+        self.proved = self.correct & ~self.movable
+        self.refused = torch.zeros_like(self.correct)  # An attack proposed what the threat does not allow.
+        self.queries = torch.zeros_like(self.labels)  # Inputs that a search has had scored.
         self.spread = clean.std(1).clamp(min=1e-12)
         self.gap = torch.maximum(margin(clean, self.labels).abs(), 1e-6 * self.spread)
         self.score = margin(clean, self.labels) / self.gap
         self.goal = 0.0  # The score at which `pgd` and `fgsm` stop.
-        self.sloped = torch.zeros_like(self.unbroken)  # Some gradient was not zero.
-        self.misled = torch.zeros_like(self.unbroken)  # The gradient failed its check.
-        self.saturated = torch.zeros_like(self.unbroken)  # The gradient attacks ended on a plateau.
-        self.exhausted = torch.zeros_like(self.unbroken)  # Every allowed input was tried.
-        self.searched_out = torch.zeros_like(self.unbroken)  # Broken by the gradient-free search alone.
 
     def open_rows(self) -> Tensor:
         """The examples that are worth attacking."""
-        return (self.unbroken & self.movable).nonzero()[:, 0]
+        return (self.unbroken & ~self.proved).nonzero()[:, 0]
 
-    def cross_entropy(self, logits: Tensor, rows: Tensor) -> Tensor:
-        return cross_entropy(logits, self.labels[rows])
+    def candidates(self, rows: Tensor, inputs: Inputs) -> Batch:
+        batch = self.batch.select(rows)
+        return replace(batch, inputs=batch.inputs | inputs)
 
-    def tempered_cross_entropy(self, logits: Tensor, rows: Tensor) -> Tensor:
-        """At a temperature that gives the clean logits a fixed spread, so that the softmax never saturates."""
-        return cross_entropy(logits * (2 / self.spread[rows, None]), self.labels[rows])
-
-    def probe(self, rows: Tensor, loss: Loss | None = None, targets: Tensor | None = None) -> Probe:
-        """For an attack on `rows`. It climbs `loss`, or else the margin: to each row's target, or to any class."""
-        batch, labels = self.batch.select(rows), self.labels[rows]
-        # An attack goes a little past the boundary, so that rounding in another batch cannot undo its success.
-        slack, gap = 1e-4 * self.spread[rows], self.gap[rows]
-        if targets is not None:
-            target_gap = torch.maximum(at_label(self.clean[rows], labels) - at_label(self.clean[rows], targets), gap)
-        held: list[Batch] = [batch]
-
-        def probe(delta: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
-            if len(active) != len(held[0]):
-                held[0] = batch.select(active)
-            logits = self.adapter(held[0], delta)
-            lead = margin(logits, held[0].labels)
-            score = (lead.detach() - slack[active]) / gap[active]
-            if targets is None:
-                return (lead / gap[active] if loss is None else loss(logits, rows[active])), score
-            aimed = (at_label(logits, targets[active]) - at_label(logits, held[0].labels)) / target_gap[active]
-            return aimed, torch.where(lead > 0, score, aimed.detach().clamp(max=0))
-
-        return probe
-
-    def check_gradients(self) -> None:
-        """Find the unbroken examples on which gradients cannot be trusted."""
-        if len(rows := self.open_rows()) == 0:
-            return
-        batch, domain = self.batch.select(rows), self.domain.select(rows)
-        self.misled[rows] = check_gradients(
-            lambda delta, some: self.adapter(batch.select(some), delta), domain, eps=self.eps, norm=self.norm
-        ).wrong
-        if domain.continuous and len(rows := rows[self.score[rows] > -0.5]):
-            probe, everyone = self.probe(rows), torch.arange(len(rows), device=rows.device)
-            self.saturated[rows] = on_a_plateau(
-                lambda delta: probe(delta, everyone)[0],
-                self.domain.select(rows),
-                self.delta[rows],
-                eps=self.eps,
-                norm=self.norm,
-            )
-
-    @torch.no_grad()
-    def record(self, rows: Tensor, found: Found) -> Tensor:
-        """Check what an attack found, keep it where it is an example's worst, and return the checked scores.
-
-        Each point is projected onto the threat model once more and classified afresh, so nothing that an attack
-        claims is taken on trust. `rows` may repeat.
-        """
-        ball = self.domain.select(rows).ball(self.eps, self.norm)
-        delta = ball.snap(ball.project(found.delta.nan_to_num(0.0)))
-        logits = self.adapter.confirm(self.batch.select(rows), delta, self.eps)
+    def scored(self, rows: Tensor, logits: Tensor) -> Tensor:
         wrong = (logits.argmax(1) != self.labels[rows]) | logits.isnan().any(1)
         score = (margin(logits, self.labels[rows]) / self.gap[rows]).nan_to_num(1.0)
-        score = torch.where(wrong, score.clamp(min=1e-30), score.clamp(max=0))
+        return torch.where(wrong, score.clamp(min=1e-30), score.clamp(max=0))
+
+    @torch.no_grad()
+    def offer(self, rows: Tensor, inputs: Inputs) -> Tensor:
+        """Check candidates, keep each that is its example's worst, and return their scores. `rows` may repeat.
+
+        Nothing that an attack claims is taken on trust: the threat must allow a candidate, and the classifier scores
+        it afresh. One that is not allowed scores -inf.
+        """
+        return self._offer(rows, inputs)[0]
+
+    def _offer(self, rows: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        after, logits = self.candidates(rows, inputs), self.clean[rows]
+        allowed = self.threat.allows(self.batch.select(rows), after)
+        self.refused[rows[~allowed]] = True
+        if allowed.any():
+            logits[allowed] = self.classifier.logits(after if allowed.all() else after.select(allowed.nonzero()[:, 0]))
+        score = self.scored(rows, logits).masked_fill(~allowed, -torch.inf)
+        winners = self._keep(rows, logits, score)
+        for name, values in inputs.items():
+            if self.worst[name] is self.batch.inputs[name]:
+                self.worst[name] = self.worst[name].clone()
+            self.worst[name][rows[winners]] = values[winners]
+        return score, winners
+
+    def _keep(self, rows: Tensor, logits: Tensor, score: Tensor) -> Tensor:
+        """Returns the positions of the candidates that are their examples' new worst."""
         best = self.score.scatter_reduce(0, rows, score, "amax")
         position = torch.arange(len(rows), device=rows.device)
         claims = torch.where((score == best[rows]) & (score > self.score[rows]), position, -1)
         winners = torch.full_like(self.labels, -1).scatter_reduce(0, rows, claims, "amax")
         winners = winners[winners >= 0]
-        self.score, self.delta[rows[winners]], self.logits[rows[winners]] = best, delta[winners], logits[winners]
-        self.unbroken[rows[wrong]] = False
-        self.sloped[rows[found.sloped]] = True
-        return score
+        self.score, self.logits[rows[winners]] = best, logits[winners]
+        self.unbroken[rows[score > 0]] = False
+        check_consistent(self.unbroken, self.proved)
+        return winners
+
+    def prove(self, rows: Tensor) -> None:
+        """Record that no allowed input breaks these examples."""
+        self.proved[rows] = True
+        check_consistent(self.unbroken, self.proved)
+
+    def doubts(self, attacks: list[str]) -> dict[str, Tensor]:
+        """Signs that these attacks were misled, by the names of their columns in `Verdicts`."""
+        return dict.fromkeys(("flat", "misled", "saturated", "searched_out"), torch.zeros_like(self.correct))
+
+
+Step = Callable[[AttackState], object]
+"""An attack as the evaluator runs it."""

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from sparring.core.batches import join
 
 
 @dataclass
@@ -15,7 +18,10 @@ class Verdicts:
     labels: Tensor
     clean: Tensor  # The predicted class.
     attacked: Tensor  # The predicted class at the worst input found.
-    robust: Tensor
+    robust: Tensor  # Not broken: either proved, or unknown.
+    proved: Tensor
+    refused: Tensor  # An attack proposed a candidate that the threat does not allow.
+    queries: Tensor  # Inputs that a search had scored.
     lead: Tensor  # z₁ − z₀ when clean and when attacked, [examples, 2].
     unbroken: Tensor  # After each attack in turn, [examples, attacks].
     movable: Tensor  # The threat model allows some change.
@@ -27,6 +33,7 @@ class Verdicts:
     curve: Tensor  # Unbroken at each budget of the curve, [examples, budgets].
     attacks: tuple[str, ...] = ()
     classes: int = 0
+    worst: dict[str, Any] | None = None  # The worst inputs found, where they are kept.
 
     @property
     def clean_accuracy(self) -> float:
@@ -41,4 +48,14 @@ class Verdicts:
         order = torch.cat([part.index for part in parts]).argsort()
         names = [field.name for field in fields(cls) if field.type is Tensor]
         columns = {name: torch.cat([getattr(part, name) for part in parts])[order] for name in names}
-        return cls(**columns, attacks=parts[0].attacks, classes=parts[0].classes)
+        kept = [part.worst for part in parts if part.worst]
+        worst = {name: join([each[name] for each in kept])[order] for name in kept[0]} if kept else None
+        return cls(**columns, attacks=parts[0].attacks, classes=parts[0].classes, worst=worst)
+
+
+def check_consistent(unbroken: Tensor, proved: Tensor) -> None:
+    if (proved & ~unbroken).any():
+        raise RuntimeError(
+            "An example is both proved robust and broken, so no figure can be given. Unless the model answers "
+            "differently from call to call, this is a fault in Sparring: please report it."
+        )

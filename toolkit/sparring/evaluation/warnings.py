@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 ENOUGH_EXAMPLES = 100
 OFTEN_SEEN = 0.05
+STRONG_ATTACKS = ("exact", "exhaustive", "autoattack", "auto")  # The strongest first.
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class Caveat:
 
     code: str
     message: str
+
+
+NO_GRADIENTS = Caveat(
+    "no-gradients",
+    "The model offers only its scores, so it met a search without gradients. That is weaker evidence than a gradient "
+    "attack or a proof: an attacker who knows the model may do better.",
+)
 
 
 def is_collapsed(predictions: Tensor, labels: Tensor) -> bool:
@@ -69,8 +77,15 @@ def caveats(verdicts: "Verdicts", names: list[str], eps: float) -> list[Caveat]:
             f"those, and are rough. Use {ENOUGH_EXAMPLES} or more of them."
         )
         found.append(Caveat("few-examples", message))
-    if not {"auto", "autoattack"} & set(verdicts.attacks):
-        message = "FGSM and PGD often overstate robustness. Quote this beside a figure from the attack 'auto'."
+    if refused := int(verdicts.refused.sum()):
+        message = (
+            f"For {refused:,} example(s) an attack proposed inputs that the threat model does not allow. Those were "
+            "not counted, so the figure may be too high. Keep the attack within the threat model."
+        )
+        found.append(Caveat("invalid-candidates", message))
+    if not {*STRONG_ATTACKS} & {*verdicts.attacks}:
+        which = "FGSM and PGD often overstate" if {"pgd", "fgsm"} & {*verdicts.attacks} else "One attack may overstate"
+        message = f"{which} robustness. Quote this beside a figure from the attack 'auto'."
         found.append(Caveat("weak-attack", message))
     return found
 
@@ -106,8 +121,8 @@ def seen_in_training(share: float) -> list[Caveat]:
 
 def _masking(verdicts: "Verdicts", collapsed: bool) -> str | None:
     """Shares are of the examples that were attacked, which may be those of one rare class."""
-    attacked = int((verdicts.movable & (verdicts.clean == verdicts.labels)).sum())
-    unbroken = int((verdicts.movable & verdicts.robust).sum())
+    attacked = int((~verdicts.proved & (verdicts.clean == verdicts.labels)).sum())
+    unbroken = int((~verdicts.proved & verdicts.robust).sum())
     flat, searched, misled, saturated = (
         int(rows.sum()) for rows in (verdicts.flat, verdicts.searched_out, verdicts.misled, verdicts.saturated)
     )

@@ -13,9 +13,18 @@ FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
-def prediction_table(probabilities: np.ndarray, classes: Sequence[object]) -> pd.DataFrame:
+def decisions(probabilities: np.ndarray, threshold: float | None, positive: int) -> np.ndarray:
+    """Class numbers: the likeliest, or by the positive class's threshold."""
+    if threshold is None:
+        return probabilities.argmax(1)
+    return np.where(probabilities[:, positive].astype(float) > threshold, positive, 1 - positive)
+
+
+def prediction_table(
+    probabilities: np.ndarray, classes: Sequence[object], threshold: float | None = None, positive: int = 1
+) -> pd.DataFrame:
     table = pd.DataFrame(probabilities.astype(float).round(6), columns=[f"probability_{name}" for name in classes])
-    table.insert(0, "prediction", [classes[best] for best in probabilities.argmax(1)])
+    table.insert(0, "prediction", [classes[best] for best in decisions(probabilities, threshold, positive)])
     return table
 
 

@@ -1,11 +1,12 @@
 """The charts that every modality shares."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import short_amount
-from sparring.reports.figures import CLEAN, MUTED, ROBUST, figure, png_of
+from sparring.reports.figures import CLEAN, MUTED, ROBUST, figure, png_of, svg_of
 
 
 def percent_axis(axis: Any) -> None:
@@ -15,14 +16,15 @@ def percent_axis(axis: Any) -> None:
     axis.grid(True)
 
 
-def training_chart(history: list[dict[str, Any]], best: int) -> str:
-    with figure(9, 2.9) as drawn:
-        loss, accuracy = drawn.subplots(1, 2)
+def training_chart(history: list[dict[str, Any]], best: int, width: float = 9) -> str:
+    with figure(width, 2.9 if width > 6 else 5) as drawn:
+        loss, accuracy = drawn.subplots(*((1, 2) if width > 6 else (2, 1)))
         marker = "o" if len(history) <= 30 else None
         for axes, key, name, colour in (
             (loss, "train_loss", None, MUTED),
             (accuracy, "val_clean_accuracy", "clean", CLEAN),
             (accuracy, "val_robust_accuracy", "robust (short attack)", ROBUST),
+            (accuracy, "val_robust_recall", "recall under attack", MUTED),
         ):
             if points := [(line["epoch"], line[key]) for line in history if line.get(key) is not None]:
                 axes.plot(*zip(*points, strict=True), color=colour, label=name, marker=marker, markersize=3)
@@ -34,33 +36,86 @@ def training_chart(history: list[dict[str, Any]], best: int) -> str:
         accuracy.axvline(best, color=MUTED, linestyle=":", label="best epoch")
         percent_axis(accuracy.yaxis)
         accuracy.legend()
-        return png_of(drawn)
+        return svg_of(drawn)
 
 
-def curve_chart(curves: dict[str, list[dict[str, float]]], eps: float | None) -> str:
-    with figure(9, 3.1) as drawn:
+def curve_chart(figures: dict[str, dict[str, Any]], recall: bool, width: float = 9) -> str:
+    """Each model's curve against the budget. Where a threat has several budgets, the axis scales them together."""
+    first, budgets = next(iter(figures.values())), {each["eps"] for each in figures.values()}
+    relative = len(budgets) == 1 and first["eps"] > 0 and "table" in first["threat"]
+    with figure(width, 3.1) as drawn:
         axes = drawn.subplots()
-        for name, curve in curves.items():
-            points = [(point["eps"], point["robust_accuracy"]) for point in curve]
-            style = {"color": ROBUST} if len(curves) == 1 else {"label": name}
+        for name, each in figures.items():
+            points = [(point["eps"], point["recall" if recall else "robust_accuracy"]) for point in each["curve"]]
+            style = {"color": ROBUST} if len(figures) == 1 else {"label": _label(name)}
             axes.plot(*zip(*points, strict=True), marker="o", markersize=4, clip_on=False, **style)
-        if eps is not None:
-            budgets = [point["eps"] for point in next(iter(curves.values()))]
-            axes.set_xticks(budgets, [short_amount(budget) for budget in budgets])
-            axes.axvline(eps, color=MUTED, linestyle=":")
-        axes.set(xlabel="the attacker's budget ε", ylabel="accuracy", ylim=(0, 1))
+        if len(budgets) == 1:
+            ticks, in_pixels = [point["eps"] for point in first["curve"]], "/" in short_amount(first["eps"])
+            names = [
+                f"{tick / first['eps']:g}×" if relative else short_amount(tick) if in_pixels else f"{tick:.3g}"
+                for tick in ticks
+            ]
+            axes.set_xticks(ticks, names)
+            axes.axvline(first["eps"], color=MUTED, linestyle=":")
+        unit = "as a multiple of the threat model's" if relative else "in edits" if first["norm"] == "edits" else "ε"
+        axes.set(
+            xlabel=f"the attacker's budget, {unit}", ylabel="recall under attack" if recall else "accuracy", ylim=(0, 1)
+        )
         percent_axis(axes.yaxis)
-        if len(curves) > 1:
-            drawn.legend(loc="outside right upper")
-        return png_of(drawn)
+        if len(figures) > 1:
+            drawn.legend(loc="outside lower center", ncols=2)
+        return svg_of(drawn)
 
 
-def tradeoff_chart(groups: dict[str, list[tuple[float, float]]], ylabel: str = "robust accuracy") -> str:
-    """Clean against robust accuracy, with a colour for each group of points."""
-    with figure(9, 4) as drawn:
+def operating_chart(figures: dict[str, dict[str, Any]], width: float = 9) -> str:
+    """Recall against the false-positive rate, as the threshold moves. A dot marks each model's own threshold."""
+    with figure(width, 3.4) as drawn:
+        axes, alone = drawn.subplots(), len(figures) == 1
+        for name, each in figures.items():
+            counts, points = each["detection"], each["operating_points"]
+            rates = [count / counts["negatives"] for count in points["false_positives"]]
+            clean, attacked = (
+                [count / counts["positives"] for count in points[key]] for key in ("caught", "still_caught")
+            )
+            (line,) = axes.plot(
+                rates, attacked, label="under attack" if alone else _label(name), color=ROBUST if alone else None
+            )
+            axes.plot(
+                rates,
+                clean,
+                color=CLEAN if alone else line.get_color(),
+                linestyle="--",
+                linewidth=1,
+                label="clean" if alone else None,
+            )
+            own = counts["false_positives"] / counts["negatives"], counts["still_caught"] / counts["positives"]
+            axes.plot(*own, "o", color=line.get_color(), clip_on=False)
+        axes.set_xscale("symlog", linthresh=max(1e-4, 10 ** math.ceil(-math.log10(counts["negatives"]))), linscale=0.5)
+        axes.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
+        axes.set(xlabel="false-positive rate", ylabel="recall", xlim=(0, 1), ylim=(0, 1))
+        percent_axis(axes.yaxis)
+        drawn.legend(loc="outside lower center", ncols=2)
+        return svg_of(drawn)
+
+
+def _label(name: str) -> str:
+    return f" {name}"  # Matplotlib leaves out a label that starts with an underscore.
+
+
+def tradeoff_chart(
+    groups: dict[str, list[tuple[float, float]]],
+    ylabel: str = "robust accuracy",
+    *,
+    width: float = 9,
+    encode: Callable[[Any], str] = png_of,
+) -> str:
+    """Clean against robust accuracy, with a colour for each group of points. It is a PNG, in base64."""
+    with figure(width, 4) as drawn:
         axes = drawn.subplots()
         for number, (name, points) in enumerate(groups.items()):
-            axes.scatter(*zip(*points, strict=True), label=name, s=55, marker="osD^v"[number // 10 % 5], alpha=0.85)
+            axes.scatter(
+                *zip(*points, strict=True), label=_label(name), s=55, marker="osD^v"[number // 10 % 5], alpha=0.85
+            )
         axes.set(xlabel="clean accuracy", ylabel=ylabel, title="Up and to the right is better")
         axes.margins(0.12)
         for low, high, limit in (*axes.get_xlim(), axes.set_xlim), (*axes.get_ylim(), axes.set_ylim):
@@ -69,8 +124,8 @@ def tradeoff_chart(groups: dict[str, list[tuple[float, float]]], ylabel: str = "
                 limit(top - 0.05, top)
         percent_axis(axes.xaxis)
         percent_axis(axes.yaxis)
-        drawn.legend(loc="outside right upper")
-        return png_of(drawn)
+        drawn.legend(loc="outside lower center", ncols=3 if width > 6 else 2)
+        return encode(drawn)
 
 
 def radii_exhibit(radii: Sequence[float], eps: float) -> list[Exhibit]:

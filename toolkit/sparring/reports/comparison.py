@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sparring.evaluation.result import NORM_NAMES, short_amount
+from sparring.reports.headline import budget_of, detection_of, share_of
 from sparring.storage.folder import Run
 
 
@@ -16,14 +16,6 @@ def names_of(runs: Sequence[Run]) -> list[str]:
     paths = [run.folder.resolve() for run in runs]
     root = Path(os.path.commonpath([path.parent for path in paths]))
     return [path.relative_to(root).as_posix() for path in paths]
-
-
-def budget_of(metrics: dict[str, Any]) -> str:
-    """With the budgets that stand in for ε, since two runs at different ε may share those."""
-    own = [f", {name} ±{amount:g}" for name, amount in metrics["threat"]["identity"].get("budgets", {}).items()]
-    return (
-        f"{NORM_NAMES[metrics['norm']]} ε = {short_amount(metrics['eps'])}{''.join(own[:3])}{', ...' * (len(own) > 3)}"
-    )
 
 
 def mismatches(runs: Sequence[Run]) -> list[str]:
@@ -42,13 +34,16 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
             else []
         )
 
+    checksum = "content" if all("content" in metrics["test_set"] for _, metrics in named) else "crc32"
+
     def threat(metrics: dict[str, Any]) -> str:
         if "relative_eps" in metrics:
             return f"{budget_of(metrics)} ({metrics['relative_eps']:.2g} of the embedding scale)"
         return budget_of(metrics) + (" with rules of its own" if metrics["threat"]["identity"] else "")
 
     def strongest(metrics: dict[str, Any]) -> str:
-        return next(name for name in ("autoattack", "auto", "pgd", "fgsm") if name in metrics["attacks"])
+        known = ("exhaustive", "autoattack", "auto", "pgd", *metrics["attacks"])
+        return next(name for name in known if name in metrics["attacks"])
 
     return [
         *differ(
@@ -58,7 +53,7 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
         ),
         *differ(
             "test sets",
-            lambda metrics: metrics["test_set"]["crc32"],
+            lambda metrics: metrics["test_set"][checksum],
             lambda metrics: f"{metrics['examples']:,} examples (checksum {metrics['test_set']['crc32']})",
         ),
         *differ("attacks", strongest, strongest),
@@ -71,7 +66,12 @@ def seed_groups(runs: Sequence[Run]) -> dict[str, list[Run]]:
     for name, run in zip(names_of(runs), runs, strict=True):
         metrics = run.metrics
         key = repr(
-            [run.config["settings"] | {"seed": 0}, budget_of(metrics), metrics["test_set"], list(metrics["attacks"])]
+            [
+                run.config["settings"] | {"seed": 0},
+                budget_of(metrics),
+                metrics["test_set"]["crc32"],
+                list(metrics["attacks"]),
+            ]
         )
         groups.setdefault(key, []).append((name, run))
     named: dict[str, list[Run]] = {}
@@ -83,18 +83,80 @@ def seed_groups(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return named
 
 
-def spread(shares: Sequence[float]) -> str:
+def spread(shares: Sequence[float], digits: int = 1) -> str:
     """In percent: the mean, and the standard deviation where there are several."""
-    deviation = f" ± {100 * statistics.stdev(shares):.1f}" if len(shares) > 1 else ""
-    return f"{100 * statistics.mean(shares):.1f}{deviation}"
+    deviation = f" ± {100 * statistics.stdev(shares):.{digits}f}" if len(shares) > 1 else ""
+    return f"{100 * statistics.mean(shares):.{digits}f}{deviation}" if shares else ""
+
+
+def equal_false_positives(runs: Sequence[Run]) -> int | None:
+    """A number of false positives at which all can be compared: their shared rate's, or else near their own median."""
+    figures = [run.metrics for run in runs]
+    if not all(detection_of(each) and each.get("operating_points") for each in figures):
+        return None
+    if len({(each["detection"]["positives"], each["detection"]["negatives"]) for each in figures}) > 1:
+        return None
+    rates = {run.config["settings"].get("false_positive_rate") for run in runs} - {None}
+    target = statistics.median(each["detection"]["false_positives"] for each in figures)
+    target = int(rates.pop() * figures[0]["detection"]["negatives"] * (1 + 1e-12)) if len(rates) == 1 else target
+    return min(figures[0]["operating_points"]["false_positives"], key=lambda count: abs(count - target))
+
+
+def at_false_positives(metrics: dict[str, Any], count: int) -> dict[str, dict[str, Any]]:
+    points = metrics["operating_points"]
+    place = points["false_positives"].index(count)
+    return {key: share_of(points[key][place], metrics["detection"]["positives"]) for key in ("caught", "still_caught")}
 
 
 def summary_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
+    """A row for each group of seeds. Detectors are ranked by recall under attack, at equal false positives."""
+    columns: dict[str, Callable[[dict[str, Any]], float | None]] = {
+        "Clean %": lambda metrics: metrics["clean_accuracy"],
+        "Robust %": lambda metrics: metrics["robust_accuracy"],
+        "Proved %": lambda metrics: metrics.get("certified_accuracy"),
+    }
+    groups, equal = list(seed_groups(runs).items()), equal_false_positives(runs) if len(runs) > 1 else None
+
+    def share(key: str, total: str = "positives") -> Callable[[dict[str, Any]], float | None]:
+        def of(metrics: dict[str, Any]) -> float | None:
+            counts = detection_of(metrics) or {}
+            return None if counts[key] is None or not counts[total] else counts[key] / counts[total]
+
+        return of
+
+    def level(key: str) -> Callable[[dict[str, Any]], float]:
+        return lambda metrics: at_false_positives(metrics, equal or 0)[key]["share"]
+
+    if all(detection_of(run.metrics) for run in runs):
+        columns = (
+            {}
+            if equal is None
+            else {
+                f"At {equal:,} false positives: recall under attack %": level("still_caught"),
+                "and clean recall %": level("caught"),
+            }
+        )
+        columns |= {
+            f"{'Own threshold: r' if columns else 'R'}ecall under attack %": share("still_caught"),
+            "Proved %": share("proved"),
+            "Clean recall %": share("caught"),
+            "False positives %": share("false_positives", "negatives"),
+        }
+        first = next(iter(columns.values()))
+        groups.sort(key=lambda group: -statistics.mean(first(run.metrics) or 0 for run in group[1]))
+    columns = {title: of for title, of in columns.items() if any(of(run.metrics) is not None for run in runs)}
     rows = []
-    for name, members in seed_groups(runs).items():
+    for name, members in groups:
         figures = [run.metrics for run in members]
         codes = sorted({warning["code"] for metrics in figures for warning in metrics["warnings"]})
-        accuracies = [spread([metrics[key] for metrics in figures]) for key in ("clean_accuracy", "robust_accuracy")]
-        method = members[0].config["settings"]["method"]
-        rows.append([name, method, budget_of(figures[0]), str(len(members)), *accuracies, ", ".join(codes)])
-    return ["Run", "Method", "Attacked at", "Seeds", "Clean %", "Robust %", "Warnings"], rows
+        cells = [
+            spread([value for value in map(of, figures) if value is not None], 1 + title.startswith("False"))
+            for title, of in columns.items()
+        ]
+        rows.append([name, method_of(members[0]), budget_of(figures[0]), str(len(members)), *cells, ", ".join(codes)])
+    return ["Run", "Method", "Attacked at", "Seeds", *columns, "Warnings"], rows
+
+
+def method_of(run: Run) -> str:
+    settings = run.config["settings"]
+    return "audit" if run.is_audit else " ".join([settings["method"], *settings.get("method_options", ())])

@@ -16,6 +16,8 @@ STYLE: dict[Any, Any] = {
     "font.size": 9,
     "grid.color": "#e5e7eb",
     "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sparring",
     "text.parse_math": False,  # A class named "$5 to $10" is text.
 }
 
@@ -36,4 +38,11 @@ def figure(width: float, height: float) -> Iterator[Any]:
 def png_of(drawn: Any) -> str:
     buffer = io.BytesIO()
     drawn.savefig(buffer, format="png", dpi=160, metadata={"Software": None})
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def svg_of(drawn: Any) -> str:
+    """Its text stays text, so the browser finds a font for it."""
+    buffer = io.BytesIO()
+    drawn.savefig(buffer, format="svg", dpi=160, metadata={"Creator": None, "Date": None})
     return base64.b64encode(buffer.getvalue()).decode()

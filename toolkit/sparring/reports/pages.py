@@ -1,6 +1,7 @@
 """The report pages. Everything is escaped, so a user's text stays text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,24 +9,53 @@ from typing import Any
 import jinja2
 
 from sparring.core.errors import require
-from sparring.reports import charts, comparison
-from sparring.storage.folder import Run, command_for
-from sparring.storage.ownership import check_page
+from sparring.reports import charts, comparison, headline, tables
+from sparring.reports.figures import svg_of
+from sparring.storage.folder import Run
+from sparring.storage.ownership import check_page, is_run
 from sparring.storage.writing import read_json, write_text
 
 MAX_CURVES = 12
+WIDE, NARROW = 9, 4.2  # Inches. A chart is drawn twice, so that its text is legible on a phone too.
+
+
+def runs_in(folders: Sequence[str | PathLike[str]]) -> list[Run]:
+    """Each folder's run or audit; or for a sweep's or a study's folder, the finished ones inside."""
+    found = []
+    for folder in map(Path, folders):
+        inside = (
+            [] if Run(folder).started else sorted([*folder.glob("*/metrics.json"), *folder.glob("*/*/metrics.json")])
+        )
+        found += [path.parent for path in inside if is_run(path.parent)] or [folder]
+    return list({path.resolve(): Run(path) for path in found}.values())
 
 
 def write_report(runs: Sequence[str | PathLike[str]], out: str | PathLike[str] | None = None) -> Path:
-    """Write the report of one run, or a comparison of several, and return its path.
+    """Write the report of one run or audit, or a comparison of several, and return its path.
 
     Args:
-        out: by default report.html in the run's folder, or comparison.html here.
+        runs: their folders, or that of a sweep.
+        out: a page, or the comparison's table as .md, .csv or .tex. By default report.html in the one folder that is
+            named, or comparison.html here.
     """
-    opened = list({Path(run).resolve(): Run(Path(run)) for run in runs}.values())
+    opened = runs_in(runs)
     require(opened, "Name at least one run folder.")
-    path = Path(out or (opened[0].folder / "report.html" if len(opened) == 1 else "comparison.html"))
-    require(path.suffix.lower() in (".html", ".htm"), f"A report is a web page, so {path} should end in .html.")
+    path = Path(
+        out
+        or (
+            opened[0].folder / "report.html"
+            if len(opened) == 1
+            else Path(runs[0], "report.html")
+            if len(runs) == 1
+            else "comparison.html"
+        )
+    )
+    if path.suffix.lower() in tables.SUFFIXES:
+        tables.write_table(path, *comparison.summary_table(opened), comparison.mismatches(opened))
+        return path
+    require(
+        path.suffix.lower() in (".html", ".htm"), f"{path} should end in .html, or for a table in .md, .csv or .tex."
+    )
     check_page(path)
     page = render("run.html", **_one(opened[0])) if len(opened) == 1 else render("comparison.html", **_several(opened))
     write_text(path, page)
@@ -37,24 +67,52 @@ def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "percent": lambda share: f"{share:.1%}",
+        "rate": headline.short_percent,
         "count": lambda number: f"{number:,}",
-        "budget": comparison.budget_of,
+        "budget": headline.budget_of,
+        "detection": headline.detection_of,
+        "headline": headline.headline,
+        "of": headline.share_of,
     }
     return environment.get_template(template).render(values)
 
 
-def _one(run: Run) -> dict[str, Any]:
-    metrics, history, pictures = run.metrics, run.history, run.folder / "exhibits.json"
-    path = run.folder.resolve()
+def _in_two_widths(chart: Callable[..., str], *arguments: Any) -> list[str]:
+    return [chart(*arguments, width=width) for width in (WIDE, NARROW)]
+
+
+def _charts(figures: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    curves = {name: each for name, each in figures.items() if each["curve"]}
+    detectors = all(map(headline.detection_of, figures.values()))
+    recall = detectors and all("recall" in each["curve"][0] for each in curves.values())
+    points = {name: each for name, each in figures.items() if detectors and each.get("operating_points")}
     return {
+        "curve_chart": 0 < len(curves) <= MAX_CURVES and _in_two_widths(charts.curve_chart, curves, recall),
+        "curve_of": "Recall under attack" if recall else "Accuracy",
+        "operating_chart": 0 < len(points) <= MAX_CURVES and _in_two_widths(charts.operating_chart, points),
+    }
+
+
+def _short(name: str) -> str:
+    """A file or folder by its last part; a Hub name as it is."""
+    return Path(name).name if Path(name).is_absolute() or Path(name).exists() else name
+
+
+def _one(run: Run) -> dict[str, Any]:
+    metrics, history, pictures, own = run.metrics, run.history, run.folder / "exhibits.json", run.own_metrics
+    path, settings = run.folder.resolve(), run.config["settings"]
+    return _charts({"": metrics}) | {
         "name": f"{path.parent.name}/{path.name}" if path.name.startswith("seed") else path.name,
         "config": run.config,
-        "data": Path(run.config["settings"]["data"]).name,
+        "model": _short(settings["model"]),
+        "data": _short(settings["data"]),
+        "method": comparison.method_of(run),
         "metrics": metrics,
+        "own": None if own == metrics else own,
         "exhibits": read_json(pictures) if pictures.exists() else {},
-        "training_chart": history and charts.training_chart(history, metrics["epoch"]),
-        "curve_chart": metrics["curve"] and charts.curve_chart({"": metrics["curve"]}, metrics["eps"]),
-        "command": command_for(run.settings),
+        "training_chart": history and _in_two_widths(charts.training_chart, history, metrics["epoch"]),
+        "command": run.command,
+        "real_text_command": headline.real_text_command(run),
     }
 
 
@@ -63,21 +121,31 @@ def _several(runs: list[Run]) -> dict[str, Any]:
     points = {
         name: [(each["clean_accuracy"], each["robust_accuracy"]) for each in group] for name, group in groups.items()
     }
-    curves = {name: group[0]["curve"] for name, group in groups.items() if group[0]["curve"]}
-    budgets = {group[0]["eps"] for group in groups.values()}
-    return {
-        "runs": [
-            {
-                "name": name,
-                "metrics": run.metrics,
-                "settings": run.config["settings"],
-                "command": command_for(run.settings),
-            }
-            for name, run in zip(comparison.names_of(runs), runs, strict=True)
-        ],
+    equal, detectors = comparison.equal_false_positives(runs), all(headline.detection_of(run.metrics) for run in runs)
+    rows: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "metrics": run.metrics,
+            "method": comparison.method_of(run),
+            "command": run.command,
+            "is_own": run.own_metrics == run.metrics,
+            "level": None if equal is None else comparison.at_false_positives(run.metrics, equal),
+        }
+        for name, run in zip(comparison.names_of(runs), runs, strict=True)
+    ]
+    if detectors:
+        rows.sort(key=_recall_under_attack, reverse=True)
+    return _charts({name: group[0] for name, group in groups.items()}) | {
+        "runs": rows,
+        "data": " and ".join(dict.fromkeys(run.metrics["test_set"]["source"] for run in runs)),
+        "detectors": detectors,
+        "equal": equal,
         "mismatches": comparison.mismatches(runs),
         "summary": comparison.summary_table(runs) if len(groups) < len(runs) else None,
-        "tradeoff_chart": charts.tradeoff_chart(points),
-        "curve_chart": 0 < len(curves) <= MAX_CURVES
-        and charts.curve_chart(curves, budgets.pop() if len(budgets) == 1 else None),
+        "tradeoff_chart": not detectors and _in_two_widths(partial(charts.tradeoff_chart, encode=svg_of), points),
     }
+
+
+def _recall_under_attack(row: dict[str, Any]) -> float:
+    counts = headline.detection_of(row["metrics"]) or {}
+    return row["level"]["still_caught"]["share"] if row["level"] else counts["still_caught"] / counts["positives"]

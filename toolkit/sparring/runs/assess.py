@@ -1,4 +1,4 @@
-"""A run's final figures: the attack on its test sets."""
+"""The final figures of a run or an audit: the attack on its test sets."""
 
 import json
 from dataclasses import asdict, replace
@@ -9,120 +9,136 @@ import torch
 from torch import Tensor
 
 from sparring.core import console
-from sparring.core.examples import Examples, at_most, checksum, rows_at_most
+from sparring.core.examples import Examples, at_most, rows_at_most
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.cost import WHOLE_SET_SECONDS, Cost
 from sparring.evaluation.evaluator import Evaluator
-from sparring.evaluation.result import summarise
+from sparring.evaluation.result import budget_words, summarise
 from sparring.evaluation.state import AttackState
+from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import seen_in_training
 from sparring.runs.records import VerdictBook
-from sparring.runs.task import Task
+from sparring.runs.tested import ModelUnderTest
 from sparring.runtime.processes import Processes
 
-CURVE = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # Multiples of ε.
+BRIEF = ("clean_accuracy", "robust_accuracy", "certified_accuracy", "attacks", "detection")
 
 
-def planned_test_size(task: Task[Any]) -> int | None:
+def cost_of(tested: ModelUnderTest[Any], processes: Processes) -> Cost:
+    return Cost.of(tested.subject().classifier, next(iter(tested.tests.values())), tested.settings, processes.device)
+
+
+def budget_of(tested: ModelUnderTest[Any]) -> str:
+    threat = tested.subject().threat
+    return tested.threat_details().get("summary") or budget_words({"eps": threat.eps, "norm": threat.norm})
+
+
+def planned_test_size(tested: ModelUnderTest[Any], processes: Processes) -> int | None:
     """How many test examples to attack, or None for all. A run keeps this, so that later attacks meet the same ones."""
-    whole = next(iter(task.tests.values()))
-    size = task.settings.test_size or Cost.of(task.adapter, whole, task.settings).test_size(len(whole))
-    if task.settings.test_size is None and size < len(whole):
-        task.notes.append(
+    whole = next(iter(tested.tests.values()))
+    size = tested.settings.test_size or cost_of(tested, processes).test_size(len(whole))
+    if tested.settings.test_size is None and size < len(whole):
+        tested.notes.append(
             f"Attacking all {len(whole):,} test examples would take hours here, so {size:,} are used; see --test-size."
         )
-    return task.settings.test_size or (size if size < len(whole) else None)
+    return tested.settings.test_size or (size if size < len(whole) else None)
 
 
-def assess(
-    task: Task[Any],
-    weights: dict[str, dict[str, Tensor]],
-    epoch_of: dict[str, int],
-    processes: Processes,
-    *,
-    test_size: int | None,
-    seen_share: float,
-    book: VerdictBook,
-) -> tuple[dict[str, Any], list[Exhibit]]:
-    """The content of metrics.json for the best and the last weights, and pictures of the attack on the best.
+class Assessment:
+    """Measures a model as it is at each call, always on the same test examples.
 
     Args:
-        seen_share: of the test examples, those that also occur in the training data.
         book: what earlier attacks found. It gains what these find.
     """
-    settings, notes = task.settings, []
 
-    def note(text: str) -> None:
-        notes.append(text)
-        console.say(f"Note: {text}")
+    def __init__(
+        self, tested: ModelUnderTest[Any], processes: Processes, test_size: int | None, book: VerdictBook, seed: int = 0
+    ) -> None:
+        self.tested, self.processes, self.test_size, self.book, self.seed = tested, processes, test_size, book, seed
+        self.cost = cost_of(tested, processes)
+        self.name, self.whole = next(iter(tested.tests.items()))
+        self.rows = rows_at_most(self.whole, test_size, tested.settings.data_seed)
+        self.test = at_most(self.whole, test_size, tested.settings.data_seed)
 
-    (main_name, whole), *others = task.tests.items()
-    task.adapter.load_state_dict(weights["best"])
-    cost = Cost.of(task.adapter, whole, settings)
-    test, rows = at_most(whole, test_size, settings.data_seed), rows_at_most(whole, test_size, settings.data_seed)
-    if cost.seconds * len(test) > WHOLE_SET_SECONDS:
-        console.say(f"Attacking {len(test):,} examples may take hours here; --test-size takes fewer.")
+    def evaluator(self) -> Evaluator:
+        subject, attack = self.tested.subject(), self.tested.settings.attack
+        # Plain PGD goes first, so that its figure can be set beside published ones, and beside that of `auto`.
+        attacks = ["pgd", "auto"] if attack == "auto" and "pgd" in subject.attacks else [attack]
+        return Evaluator(subject=subject, attacks=attacks, seed=self.seed)
 
-    # Plain PGD goes first, so that its figure can be set beside published ones, and beside that of `auto`.
-    attacks = ["pgd", "auto"] if settings.attack == "auto" else [settings.attack]
-    evaluator = Evaluator(attacks=attacks, eps=settings.eps, norm=settings.norm, ranking=task.ranking)
+    def brief(self, model: str, title: str) -> dict[str, Any]:
+        """The headline figures alone. `model` is a checksum that tells this model from others."""
+        figures = self._measure(model, self.evaluator(), self.whole, self.rows, title)[0]
+        return {key: figures[key] for key in BRIEF}
 
-    def measure(evaluator: Evaluator, source: Examples, rows: Tensor, title: str) -> dict[str, Any]:
-        examples = source if len(rows) == len(source) else source.subset(rows)
-        verdicts = evaluator.examples(task.adapter, examples, processes, cost.batch_size, title)
-        model = checksum(task.adapter.state_dict().values())
-        question = (
-            model,
-            float(evaluator.eps),
-            evaluator.norm,
-            json.dumps(task.identity(), sort_keys=True),
-            source.fingerprint(),
-        )
-        verdicts = book.merged(verdicts, question, rows, len(source))
-        for place in (place for place, eps in enumerate(evaluator.curve) if eps >= evaluator.eps):
-            verdicts.curve[:, place] &= verdicts.robust
-        result = summarise(verdicts, evaluator, names=task.classes, positive=task.positive)
-        result.warnings.extend(task.caveats(examples, verdicts.robust))
-        return result.to_dict()
+    def in_full(self, model: str, title: str, seen_share: float = 0.0) -> tuple[dict[str, Any], list[Exhibit]]:
+        """The content of metrics.json, and pictures of the attack.
 
-    with_curve = settings.curve and settings.eps and settings.attack != "autoattack"
-    curved = replace(evaluator, curve=[share * settings.eps for share in CURVE if with_curve])
-    sample = rows[rows_at_most(test, cost.curve_size, settings.data_seed)]
-    apart = bool(curved.curve) and len(sample) < len(rows)
-    curve = measure(curved, whole, sample, "Attacking at other budgets")["curve"] if apart else None
-    metrics = measure(evaluator if apart else curved, whole, rows, "Attacking the best model")
-    metrics |= {"epoch": epoch_of["best"], "curve": curve or metrics["curve"]}
-    metrics["test_set"] = {
-        "name": main_name,
-        "source": Path(settings.test_data or settings.data).name,
-        "available": len(whole),
-        "crc32": test.fingerprint(),
-    }
-    metrics["warnings"] += map(asdict, seen_in_training(seen_share))
-    metrics["threat"] = {"description": task.threat(settings.eps), "identity": task.identity()}
-    metrics["other_tests"] = {
-        name: measure(evaluator, examples, rows_at_most(examples, test_size, settings.data_seed), f"Attacking {name}")
-        for name, examples in others
-    }
-    metrics |= task.extra_figures(note)
-    exhibits = _exhibits(task, whole, min(cost.batch_size, max(16, int(3 / cost.seconds))), evaluator, processes)
+        Args:
+            seen_share: of the test examples, those that also occur in the training data.
+        """
+        tested, settings, whole, rows = self.tested, self.tested.settings, self.whole, self.rows
+        test, evaluator, notes = self.test, self.evaluator(), []
 
-    last = {key: value for key, value in metrics.items() if key in ("clean_accuracy", "robust_accuracy", "attacks")}
-    if epoch_of["last"] != epoch_of["best"]:
-        task.adapter.load_state_dict(weights["last"])
-        last = {
-            key: value
-            for key, value in measure(evaluator, whole, rows, "Attacking the last model").items()
-            if key in last
+        def note(text: str) -> None:
+            notes.append(text)
+            console.say(f"Note: {text}")
+
+        if self.cost.seconds * len(test) > WHOLE_SET_SECONDS:
+            console.say(f"Attacking {len(test):,} examples may take hours here; --test-size takes fewer.")
+        with_curve = settings.curve and settings.attack not in ("autoattack", "exhaustive")
+        curved = replace(evaluator, curve=tested.budgets() if with_curve else ())
+        sample = rows[self._curve_rows(test)]
+        apart = bool(curved.curve) and len(sample) < len(rows)
+        curve = self._measure(model, curved, whole, sample, "Attacking at other budgets")[0]["curve"] if apart else None
+        metrics, verdicts = self._measure(model, evaluator if apart else curved, whole, rows, title)
+        metrics["curve"] = curve or metrics["curve"]
+        metrics["test_set"] = {
+            "name": self.name,
+            "source": Path(settings.test_data or settings.data).name,
+            "available": len(whole),
+            "crc32": test.fingerprint(),
+            "whole_crc32": whole.fingerprint(),
+            "content": tested.content_of(test),
         }
-    return metrics | {"last": last | {"epoch": epoch_of["last"]}, "notes": notes}, exhibits
+        metrics["warnings"] += map(asdict, seen_in_training(seen_share))
+        metrics["threat"] = {"description": tested.threat(settings.eps), "identity": tested.identity()}
+        metrics["threat"] |= tested.threat_details()
+        metrics["other_tests"] = {
+            name: self._measure(
+                model, evaluator, other, rows_at_most(other, self.test_size, settings.data_seed), f"Attacking {name}"
+            )[0]
+            for name, other in list(tested.tests.items())[1:]
+        }
+        metrics |= tested.extra_figures(note) | {"notes": notes}
+        if not self.processes.is_main:
+            return metrics, []
+        return metrics, tested.exhibits_of_all(test, verdicts) if verdicts.worst else self._exhibits(evaluator)
 
+    def _curve_rows(self, test: Examples) -> Tensor:
+        """A sample for the curve. Where one class is attacked, the others cost nothing, and all of them stay."""
+        attacked, seed = self.tested.identity().get("attacked_class"), self.tested.settings.data_seed
+        share = 1.0 if attacked is None else (test.labels == self.tested.classes.index(attacked)).float().mean().item()
+        return rows_at_most(test, int(self.cost.curve_size / max(share, 1e-9)), seed)
 
-def _exhibits(task: Task[Any], test: Examples, count: int, evaluator: Evaluator, processes: Processes) -> list[Exhibit]:
-    states: list[AttackState] = []
-    if processes.is_main:
-        rows = torch.randperm(len(test), generator=torch.Generator().manual_seed(0))[:count]
+    def _measure(
+        self, model: str, evaluator: Evaluator, source: Examples, rows: Tensor, title: str
+    ) -> tuple[dict[str, Any], Verdicts]:
+        examples, threat = source if len(rows) == len(source) else source.subset(rows), evaluator.subject.threat
+        found = evaluator.examples(examples, self.processes, self.cost.batch_size, title)
+        identity = json.dumps(self.tested.identity(), sort_keys=True)
+        question = model, float(threat.eps), threat.norm, identity, source.fingerprint(), self.tested.threshold
+        verdicts = self.book.merged(found, question, rows, len(source))
+        for place in (place for place, eps in enumerate(evaluator.curve) if eps >= threat.eps):
+            verdicts.curve[:, place] &= verdicts.robust
+        return summarise(verdicts, evaluator, examples).to_dict(), found
+
+    def _exhibits(self, evaluator: Evaluator) -> list[Exhibit]:
+        states: list[AttackState] = []
+        count = min(self.cost.batch_size, max(16, int(3 / self.cost.seconds)))
+        rows = torch.randperm(len(self.whole), generator=torch.Generator().manual_seed(0))[:count]
         attacks = ["auto"] if "autoattack" in evaluator.attacks else evaluator.attacks
-        showing = replace(evaluator, attacks=attacks, ranking=False, keep=states.append)
-        showing.batches(task.adapter, [test.batch(rows).to(processes.device)], lambda count: None)
-    return task.exhibits(states[0]) if states else []
+        subject = replace(evaluator.subject, ranking=False, verifier=None)
+        showing = replace(evaluator, subject=subject, attacks=attacks, keep=states.append)
+        showing.batches([self.whole.batch(rows).to(self.processes.device)], lambda count: None)
+        return self.tested.exhibits(states[0])

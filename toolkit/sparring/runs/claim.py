@@ -37,6 +37,7 @@ def check_folder(settings: Settings) -> None:
     if not run.folder.exists() or all(path.name in (LOCK, "config.json.partial") for path in run.folder.iterdir()):
         return
     require(is_run(run.folder), f"{run.folder} holds files that are not a run's. Choose an empty or new --out.")
+    require(not (settings.resume and run.is_audit), f"{run.folder} holds an audit, not a run. Choose another --out.")
     require(
         settings.resume or settings.overwrite,
         f"{run.folder} already holds a run. Continue it with --resume, replace it with --overwrite, or choose "

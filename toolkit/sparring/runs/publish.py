@@ -6,6 +6,8 @@ from typing import Any
 from sparring.core import console
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import describe
+from sparring.evaluation.warnings import STRONG_ATTACKS
+from sparring.reports.headline import detection_sentence, real_text_command
 from sparring.reports.pages import write_report
 from sparring.storage.folder import Run
 from sparring.storage.writing import read_json, write_json
@@ -15,11 +17,15 @@ def publish(
     run: Run, metrics: dict[str, Any], *, attack: list[Exhibit], training: list[Exhibit] | None = None
 ) -> dict[str, Any]:
     """Write the figures, the pictures and the report."""
-    console.say(f"Best epoch ({metrics['epoch']}):\n{describe(metrics)}")
-    if (last := metrics["last"])["epoch"] != metrics["epoch"]:
+    console.say(f"Best epoch ({metrics['epoch']}):" * bool(run.history) + "\n" * bool(run.history) + describe(metrics))
+    if sentence := detection_sentence(metrics):
+        console.say(sentence)
+    if run.history and (last := metrics["last"])["epoch"] != metrics["epoch"]:
         console.say(
             f"Last epoch ({last['epoch']}): clean {last['clean_accuracy']:.1%}, robust {last['robust_accuracy']:.1%}"
         )
+    if before := metrics.get("before"):
+        console.say(f"Before hardening: clean {before['clean_accuracy']:.1%}, robust {before['robust_accuracy']:.1%}")
     for name, other in metrics["other_tests"].items():
         console.say(f"{name}: clean {other['clean_accuracy']:.1%}, robust {other['robust_accuracy']:.1%}")
     shown = ("matthews", "balanced_accuracy", "recall", "f1", "average_precision")
@@ -32,6 +38,8 @@ def publish(
             f"AdvGLUE {name}, which is real adversarial text: {figures['accuracy']:.1%} of {figures['examples']}"
         )
 
+    if "command" in metrics:
+        metrics = metrics | {"own": question_of(metrics) == question_of(run.own_metrics)}
     merged = merge(run.metrics, metrics) if run.has_figures else metrics | {"earlier": []}
     if merged["robust_accuracy"] < metrics["robust_accuracy"]:
         console.say(
@@ -43,13 +51,16 @@ def publish(
     )
     write_json(path, pictures | {"attack": [asdict(exhibit) for exhibit in attack]})
     write_json(run.folder / "metrics.json", merged)
+    if command := real_text_command(run):
+        console.say(f"The robust figure is about embeddings, and not about real text. For that: {command}")
     console.say(f"Report: {write_report([run])}")
     return merged
 
 
 def question_of(metrics: dict[str, Any]) -> tuple[Any, ...]:
     """What a figure answers. Two figures may be compared or merged only if this is the same."""
-    return metrics["eps"], metrics["norm"], metrics["threat"]["identity"], metrics["test_set"]["crc32"]
+    threshold = (metrics.get("detection") or {}).get("threshold", 0.5)
+    return metrics["eps"], metrics["norm"], metrics["threat"]["identity"], metrics["test_set"]["crc32"], threshold
 
 
 def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
@@ -58,6 +69,7 @@ def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     for known in [each for each in earlier if question_of(each) == question_of(new)]:
         earlier.remove(known)
         merged = _tighter(known, new) | {"last": _tighter(known["last"], new["last"])}
+        merged |= {key: each[key] for each in (known, new) for key in ("before", "own") if key in each}
         curves = (each["curve"] for each in (new, known) if _is_strong(each) == _is_strong(merged))
         merged["curve"] = next(filter(None, curves), [])
         if merged["curve"] is known["curve"] and merged["robust_accuracy"] < known["robust_accuracy"]:
@@ -80,10 +92,18 @@ def _capped(point: dict[str, Any], figures: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_strong(figures: dict[str, Any]) -> bool:
-    return bool({"auto", "autoattack"} & set(figures["attacks"]))
+    return bool({*STRONG_ATTACKS} & {*figures["attacks"]})
 
 
 def _tighter(known: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     attacks = {name: min(figure, known["attacks"].get(name, 1)) for name, figure in new["attacks"].items()}
-    lowest = min(known, new, key=lambda each: (each["robust_accuracy"], not _is_strong(each)))
+    lowest = min(
+        known,
+        new,
+        key=lambda each: (each["robust_accuracy"], not _is_strong(each), -(each.get("certified_accuracy") or 0)),
+    )
+    # Stored figures may lack some keys. The new ones supply those where the two agree.
+    lowest = (
+        new | lowest if new["robust_accuracy"] == lowest["robust_accuracy"] and "detection" not in lowest else lowest
+    )
     return lowest | {"attacks": known["attacks"] | attacks}

@@ -1,8 +1,10 @@
 """What a run remembers about single examples: which ones an attack has broken, and which ones it trained on."""
 
 import hashlib
+import platform
 from collections.abc import Iterable
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,14 @@ import torch
 from torch import Tensor
 
 from sparring.core.examples import Examples
-from sparring.evaluation.verdicts import Verdicts
+from sparring.evaluation.verdicts import Verdicts, check_consistent
 from sparring.storage.tensors import load_state, save_state
 
 VERDICTS, SEEN = "verdicts.safetensors", "seen.safetensors"
+LIBRARIES = (
+    "sparring", "torch", "torchvision", "transformers", "accelerate", "scikit-learn", "timm", "xgboost", "xgboost-cpu",
+    "lightgbm",
+)  # fmt: skip
 
 
 class VerdictBook:
@@ -50,7 +56,10 @@ class VerdictBook:
         worst = torch.where(verdicts.labels == 1, lead.fmin(verdicts.lead[:, 1]), lead.fmax(verdicts.lead[:, 1]))
         robust = verdicts.robust & ~broken
         page["broken"][rows], page["attacked"][rows], page["lead"][rows] = ~robust, attacked, worst
-        return replace(verdicts, robust=robust, attacked=attacked, lead=torch.stack([verdicts.lead[:, 0], worst], 1))
+        page.setdefault("proved", torch.zeros(size, dtype=torch.bool))[rows] |= verdicts.proved
+        check_consistent(robust, page["proved"][rows])
+        lead = torch.stack([verdicts.lead[:, 0], worst], 1)
+        return replace(verdicts, robust=robust, attacked=attacked, lead=lead)
 
 
 def digests_of_splits(splits: Iterable[Examples]) -> np.ndarray:
@@ -63,3 +72,8 @@ def save_seen(folder: Path, digests: np.ndarray) -> None:
 
 def load_seen(folder: Path) -> np.ndarray | None:
     return load_state(folder / SEEN)["digests"].numpy() if (folder / SEEN).exists() else None
+
+
+def versions() -> dict[str, str]:
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    return {"python": platform.python_version()} | {name: found.version for name, found in installed.items() if found}

@@ -2,16 +2,19 @@
 
 import itertools
 import multiprocessing
+import re
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from sparring.core import console
 from sparring.core.errors import require
 from sparring.core.settings import AttackName, Settings
 from sparring.evaluation.result import short_amount
+from sparring.methods.names import method_class
 from sparring.reports.comparison import summary_table
 from sparring.reports.pages import write_report
 from sparring.runs.train import train
@@ -32,21 +35,21 @@ def sweep(
 ) -> list[Run]:
     """Train every combination, each in its own folder under `settings.out`, and write `report.html` there.
 
+    A method may carry options of its own, as "trades:beta=3". `settings.method_options` go to each that has them.
     An empty sequence keeps the value in `settings`. Each run is attacked at the ε it was trained for, unless
     `settings.test_eps` names one for all. `workers` runs that many at once, each in a process of its own.
     """
     folder = Path("runs", f"{Path(settings.data).stem}-sweep") if settings.out is None else Path(settings.out)
     check_page(folder / "report.html")
-    grid = []
+    grid, plans = [], _with_options(methods or [settings.method], settings.method_options)
     for eps, method, seed in itertools.product(
         dict.fromkeys(eps_values or [settings.eps]),
         dict.fromkeys(methods or [settings.method]),
         dict.fromkeys(seeds or [settings.seed]),
     ):
-        name = f"{method.replace(':', '.')}-eps{short_amount(eps).replace('/', 'of')}-seed{seed}"
-        grid.append(
-            replace(settings, method=method, eps=eps, seed=seed, out=folder / name, resume=not settings.overwrite)
-        )
+        name = f"{method.replace(':', '.').replace('/', 'of')}-eps{short_amount(eps).replace('/', 'of')}-seed{seed}"
+        changes: dict[str, Any] = {"eps": eps, "seed": seed, "out": folder / name, "resume": not settings.overwrite}
+        grid.append(replace(settings, method=plans[method][0], method_options=plans[method][1], **changes))
     runs = train_all(grid, workers=workers)
 
     def conclude() -> None:
@@ -55,6 +58,26 @@ def sweep(
 
     Processes.launched(settings.device).from_main(conclude)
     return runs
+
+
+def _with_options(methods: Sequence[str], shared: Sequence[str]) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """Each method's name and options: its own, as in trades:beta=3, and those of `shared` that it has."""
+    plans, unused = {}, dict.fromkeys(shared)
+    for method in methods:
+        name, own = method.rsplit(":", 1) if "=" in method.partition(":")[2] else (method, "")
+        known, options = {option.name for option in fields(method_class(name))}, []
+        for option in shared:
+            key, _, value = option.partition("=")
+            *scope, key = re.split("[.:]", key)
+            if key.replace("-", "_") in known and scope in ([], re.split("[.:]", name)) and value:
+                options.append(f"{key}={value}")
+                unused.pop(option, None)
+        plans[method] = name, (*options, *filter(None, own.split(",")))
+    require(
+        not unused,
+        f"None of these methods has the option {next(iter(unused), '')!r}. docs/methods.md lists each one's.",
+    )
+    return plans
 
 
 def train_all(grid: Sequence[Settings], *, workers: int = 1, attacks: Sequence[AttackName] = ()) -> list[Run]:

@@ -1,27 +1,29 @@
 """What a modality supplies to a run: data, a model behind an adapter, and ways to save, load and show them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from sparring.adversary.adapter import Adapter
 from sparring.core.errors import UsageError, require
-from sparring.core.examples import Examples, stratified_split
+from sparring.core.examples import Examples, checksum, stratified_split
 from sparring.core.settings import Settings
+from sparring.evaluation.attacks import subject_of
+from sparring.evaluation.subject import Subject
 from sparring.files.reading import Readings
+from sparring.runs.onnx_models import Export
+from sparring.runs.tested import ModelUnderTest, opened
 from sparring.storage.tensors import load_state, load_weights
 from sparring.training.augmenter import Augmenter
+from sparring.training.selection import weights_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from sparring.core.exhibits import Exhibit
-    from sparring.evaluation.state import AttackState
-    from sparring.evaluation.warnings import Caveat
     from sparring.files.layout import FileLayout
     from sparring.training.checkpointer import Checkpointer
 
@@ -29,32 +31,32 @@ S = TypeVar("S", bound=Settings)
 TEST_SHARE = 0.2
 
 
-class Task(ABC, Generic[S]):
+class Task(ModelUnderTest[S]):
     """A modality's part in a run.
 
-    The constructor reads and checks all data, and sets the attributes below. It writes nothing.
+    The constructor reads and checks all data, and sets `classes`, `tests` and the attributes below. It writes nothing.
 
     Args:
         saved: a model folder to open in place of a new model. Then only the test data is needed.
         model: the user's own network, if the task takes one.
     """
 
-    classes: list[str]
     adapter: Adapter
     train: Examples
     validation: Examples
-    tests: dict[str, Examples]
-    """By name. The first gives the run's headline figures."""
     class_weight: Tensor | None = None
-    ranking = False
-    """Whether to report average precision, with two classes."""
-    positive = 1
-    """The class whose recall and precision are reported, with two classes."""
+    has_epochs = True
+    """False for a model without an adapter, which `fit` trains in one go."""
+    may_be_trained = False
+    """The model came with weights and a head of its own, so its figures before hardening may be worth giving."""
 
     def __init__(self, settings: S, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
-        self.settings = settings
-        self.readings: Readings = vars(self).get("readings") or Readings()  # `open_task` sets a begun run's.
-        self.notes: list[str] = []  # What the user should know about how their data was read.
+        super().__init__(settings)
+
+    def subject(self, adapter: Adapter | None = None) -> Subject:
+        """`adapter` is a copy of the task's own, such as a weight average."""
+        subject = subject_of(adapter or self.adapter, self.settings.eps, self.settings.norm)
+        return replace(subject, ranking=self.ranking).deciding(self.classes, self.positive, self.threshold)
 
     @abstractmethod
     def save(self, folder: Path) -> None:
@@ -70,9 +72,29 @@ class Task(ABC, Generic[S]):
     def predict(cls, folder: Path, source: Path, layout: "FileLayout", model: nn.Module | None) -> "pd.DataFrame":
         """A row for each input in `source`, in order, with a `prediction` column."""
 
-    @abstractmethod
-    def threat(self, eps: float) -> list[str]:
-        """The threat model, in a few sentences."""
+    def fit(self) -> None:
+        """Train a model that has no epochs."""
+        raise NotImplementedError
+
+    def to(self, device: torch.device) -> None:
+        self.adapter.to(device)
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy, on the CPU."""
+        return weights_of(self.adapter)
+
+    def use(self, weights: dict[str, Tensor]) -> str:
+        """Put weights back into the model, and return a checksum that tells it from others."""
+        self.adapter.load_state_dict(weights)
+        return checksum(weights.values())
+
+    @classmethod
+    def exported(cls, folder: Path, model: nn.Module | None) -> "Export":
+        """A saved model as ONNX."""
+        raise UsageError(
+            f"This kind of model is not exported to ONNX. The files in {folder} are its library's own, and serve "
+            "without Sparring."
+        )
 
     def restore(self, folder: Path) -> None:
         """Put the weights of a saved model into the adapter."""
@@ -92,41 +114,15 @@ class Task(ABC, Generic[S]):
         """Evaluate at another ε than the model was trained for."""
         self.settings = replace(self.settings, eps=eps)
 
-    def identity(self) -> dict[str, Any]:
-        """Whatever defines the threat model beyond ε and the norm, as JSON. Runs compare only if theirs agree."""
-        return {}
-
     def end_warmup(self) -> None:
         """Called before every epoch that follows the clean warm-up."""
 
-    def augmenter(self, checkpointer: "Checkpointer") -> Augmenter:
+    def augmenter(self, driver: "Checkpointer") -> Augmenter:
         return Augmenter()
-
-    def exhibits(self, state: "AttackState") -> "list[Exhibit]":
-        """Examples before and after the attack, from a random batch of the first test set, with its indices."""
-        return []
-
-    def caveats(self, examples: Examples, robust: Tensor) -> "list[Caveat]":
-        """Warnings that only this modality can give, where `robust` marks the examples that withstood the attack."""
-        return []
-
-    def extra_figures(self, note: Callable[[str], None]) -> dict[str, Any]:
-        """Further entries for metrics.json, measured on the adapter's present weights."""
-        return {}
 
 
 def open_task(settings: Settings, readings: Readings | None = None, **options: Any) -> Task[Any]:
-    """The settings' task. An error carries the notes so far, since a wrong sheet or header is often its cause."""
-    kind = settings.task_class()
-    task: Any = kind.__new__(kind)
-    task.readings = readings or Readings()
-    try:
-        task.__init__(settings, **options)
-    except UsageError as error:
-        for note in getattr(task, "notes", ()):
-            error.add_note(f"Note: {note}")
-        raise
-    return task
+    return opened(settings.task_kind(), settings, readings, **options)
 
 
 def training_rows(labels: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:

@@ -61,6 +61,6 @@ def seconds_per_epoch(
 
         steps_at(0.999), steps_at(0.0)  # These compile, and record the graphs.
         training = statistics.mean(steps_at((position + 0.5) / POSITIONS) for position in range(POSITIONS))
-        selection, figures = Selection(loop, task.validation), {"epoch": settings.epochs, "warmup": False}
+        selection, figures = Selection(loop, task.validation, task.subject), {"epoch": settings.epochs, "warmup": False}
         validation = min(timed(lambda: selection.review(figures)) for _ in range(2))
     return training * len(loop.sizes) + SAVING * validation / settings.validate_every

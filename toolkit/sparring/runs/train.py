@@ -1,12 +1,10 @@
 """A whole run: check, train, choose the best epoch, save, attack, report."""
 
 import json
-import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -16,23 +14,27 @@ from torch import nn
 
 from sparring.core import console
 from sparring.core.errors import UsageError, first_line, require, unknown
+from sparring.core.examples import at_most
+from sparring.core.exhibits import Exhibit
 from sparring.core.settings import Settings
+from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.reference import check_autoattack
-from sparring.evaluation.result import NORM_NAMES, short_amount
 from sparring.files.reading import Readings
 from sparring.methods.base import Method
 from sparring.methods.names import name_of
 from sparring.reports.charts import radii_exhibit
 from sparring.reports.pages import write_report
 from sparring.runs import claim
-from sparring.runs.assess import assess, planned_test_size
+from sparring.runs.assess import Assessment, budget_of, planned_test_size
+from sparring.runs.checkpoints import Checkpoint, assess_run, has_learned
 from sparring.runs.publish import publish
-from sparring.runs.records import SEEN, VerdictBook, digests_of_splits, save_seen
+from sparring.runs.records import SEEN, VerdictBook, digests_of_splits, save_seen, versions
 from sparring.runs.task import Task, open_task
 from sparring.runs.timing import seconds_per_epoch
 from sparring.runtime.precision import wants_bf16
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
+from sparring.storage.decision import save_decision
 from sparring.storage.folder import Run, command_for, stored
 from sparring.storage.ownership import clear_run, is_run
 from sparring.storage.writing import FORMAT_VERSION, whole_folder, write_bytes, write_json
@@ -40,8 +42,6 @@ from sparring.training.checkpointer import Checkpointer
 from sparring.training.loop import Loop
 from sparring.training.plan import parameters_of, planned_adversary, planned_method
 from sparring.training.selection import Selection, weights_of
-
-LIBRARIES = ("sparring", "torch", "torchvision", "transformers", "accelerate", "scikit-learn", "timm")
 
 
 def train(settings: Settings, *, method: Method | None = None, model: nn.Module | None = None) -> Run:
@@ -55,7 +55,7 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
     settings = settings if method is None else replace(settings, method=name_of(method))
     planned_method(settings, method), planned_adversary(settings)  # Their mistakes must not wait for the data.
     processes, run = Processes.launched(settings.device), Run(settings.folder)
-    if settings.minutes:
+    if settings.minutes and settings.task_kind().has_epochs:
         settings = settings.stretched(_epochs_in_time(settings, method, model, processes))
     with ExitStack() as stack:
         stack.enter_context(seeded(processes.device, settings.seed, "initial weights"))
@@ -72,7 +72,7 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
         begun = processes.from_main(lambda: run.config if settings.resume and run.started else None)
         if not finished or not settings.is_name("data"):
             task = open_task(settings, Readings(begun), model=model)
-            task.adapter.to(processes.device)
+            task.to(processes.device)
             planned = planned_method(task.settings, method)
             seen = digests_of_splits([task.train, task.validation])
             config = _config(task, settings, planned, processes, seen)
@@ -109,7 +109,9 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
 def _epochs_in_time(settings: Settings, method: Method | None, model: nn.Module | None, processes: Processes) -> int:
     """Measured when the run begins, and stored."""
     run = Run(settings.folder)
-    if stored_epochs := processes.from_main(lambda: settings.resume and is_run(run.folder) and run.settings.epochs):
+    if stored_epochs := processes.from_main(
+        lambda: settings.resume and is_run(run.folder) and not run.is_audit and run.settings.epochs
+    ):
         return stored_epochs
     processes.from_main(lambda: claim.check_folder(settings))
     seconds = seconds_per_epoch(settings, method, model, processes)
@@ -125,11 +127,11 @@ def _is_whole(run: Run) -> bool:
     try:
         _ = run.metrics
         for checkpoint in ("best", "last"):
-            run.settings.task_class().check_saved(run.model_folder(checkpoint))
+            run.settings.task_kind().check_saved(run.model_folder(checkpoint))
     except UsageError as error:
         fault = first_line(error).partition(". ")[0]
         require(
-            (run.folder / "checkpoint" / "state.safetensors").is_file(),
+            (run.folder / "checkpoint" / "state.safetensors").is_file() or not run.settings.task_kind().has_epochs,
             f"{fault}, and there is no checkpoint to rebuild it from. Restore it, or train again with --overwrite.",
         )
         console.say(f"{fault}. Rebuilding it from the checkpoint.")
@@ -142,7 +144,6 @@ def _config(
 ) -> dict[str, Any]:
     settings, adversary = task.settings, planned_adversary(task.settings)
     splits = {"training": task.train, "validation": task.validation} | task.tests
-    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
     seen = np.isin(next(iter(task.tests.values())).digests(), trained_on)
     if seen.any():
         task.notes.append(f"{seen.sum():,} of {len(seen):,} test examples also occur in the training data.")
@@ -156,18 +157,20 @@ def _config(
             "step_size": adversary.step_size,
             "sigma": adversary.sigma,
             "warmup_epochs": settings.clean_epochs,
-            "precision": "bf16" if wants_bf16(settings.precision, task.adapter, processes.device) else "fp32",
+            "precision": "bf16"
+            if task.has_epochs and wants_bf16(settings.precision, task.adapter, processes.device)
+            else "fp32",
             "device": processes.device.type,
             "processes": processes.count,
             "threat": task.identity(),
-            "test_size": planned_test_size(task),
+            "test_size": planned_test_size(task, processes),
             "seen_share": float(seen.mean()),
         },
         "classes": task.classes,
         "data": {name: {"examples": len(split), "crc32": split.fingerprint()} for name, split in splits.items()},
         "reading": task.readings.to_dict(),
         "notes": task.notes,
-        "versions": {"python": platform.python_version()} | {name: d.version for name, d in installed.items() if d},
+        "versions": versions(),
     }
 
 
@@ -175,6 +178,8 @@ def _check_ahead(task: Task[Any], processes: Processes) -> None:
     """Find now what would otherwise fail after the folder is taken, or after hours of training."""
     settings = task.settings
     Loop.check(settings, len(task.train), processes)
+    subject, test = task.subject(), at_most(next(iter(task.tests.values())), settings.test_size, settings.data_seed)
+    subject.threat.check(Evaluator(subject=subject, attacks=[settings.attack]).attacks, test)
     if settings.attack == "autoattack":
         check_autoattack(task.adapter, task.train.batch(torch.arange(1)), len(task.classes))
     if settings.trackers:
@@ -195,12 +200,16 @@ def _announce(task: Task[Any], config: dict[str, Any]) -> None:
     console.say(
         f"Training {settings.model} on {settings.data} with {settings.method}: {len(task.train):,} examples, and "
         f"{len(task.validation):,} for validation; {resolved['precision']} on {resolved['processes']} × "
-        f"{resolved['device']}.\nThreat model: {NORM_NAMES[settings.norm]} ε = {short_amount(settings.eps)}. "
-        + " ".join(task.threat(settings.eps))
+        f"{resolved['device']}.\nThreat model: {budget_of(task)}. " + " ".join(task.threat(settings.eps))
     )
 
 
 def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) -> None:
+    if not task.has_epochs:
+        task.fit()
+        only = Checkpoint.of(task, 1, {}, processes)
+        return conclude(task, run, processes, only, only, None, [])
+    before = task.weights() if task.may_be_trained and has_learned(task, processes) else None
     checkpointer = Checkpointer(run.folder, processes)
     loop = Loop(
         task.adapter,
@@ -213,7 +222,7 @@ def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) 
         class_weight=task.class_weight,
         end_warmup=task.end_warmup,
     )
-    selection = Selection(loop, task.validation)
+    selection = Selection(loop, task.validation, task.subject)
 
     def write_history() -> None:
         lines = "".join(json.dumps(line) + "\n" for line in selection.history)
@@ -230,33 +239,47 @@ def _carry_out(task: Task[Any], method: Method, run: Run, processes: Processes) 
             console.say(_epoch_line(line, task.settings.epochs))
 
     assert selection.best is not None
-    weights = {"best": selection.best_weights, "last": weights_of(loop.candidate())}
     pictures = [*loop.augmenter.exhibits(), *radii_exhibit(loop.radii().tolist(), task.settings.eps)]
+    final = weights_of(loop.candidate())
     del loop, selection.loop
+    best = Checkpoint.of(task, selection.best["epoch"], selection.best_weights, processes)
+    last = Checkpoint.of(task, task.settings.epochs, final, processes)
+    return conclude(
+        task, run, processes, best, last, Checkpoint.of(task, 0, before, processes) if before else None, pictures
+    )
+
+
+def conclude(
+    task: Task[Any],
+    run: Run,
+    processes: Processes,
+    best: Checkpoint,
+    last: Checkpoint,
+    before: Checkpoint | None,
+    pictures: list[Exhibit],
+) -> None:
+    """Save the models, attack them, and write the figures."""
 
     def save() -> None:
-        for name, checkpoint in ("model", "best"), ("last", "last"):
-            task.adapter.load_state_dict(weights[checkpoint])
+        for name, checkpoint in ("model", best), ("last", last):
+            checkpoint.put_into(task)
             with whole_folder(run.folder / name) as folder:
                 task.save(folder)
+                save_decision(folder, task.threshold, task.positive)
 
     processes.from_main(save)
-    epoch_of = {"best": selection.best["epoch"], "last": task.settings.epochs}
     if task.settings.test_eps is not None:
         task.set_budget(task.settings.test_eps)
-    resolved = processes.from_main(lambda: run.config["resolved"])
-    book, size, seen = (
-        processes.from_main(lambda: VerdictBook.of(run.folder)),
-        resolved["test_size"],
-        resolved["seen_share"],
-    )
-    metrics, exhibits = assess(task, weights, epoch_of, processes, test_size=size, seen_share=seen, book=book)
+    resolved, book = processes.from_main(lambda: (run.config["resolved"], VerdictBook.of(run.folder)))
+    assessment = Assessment(task, processes, resolved["test_size"], book)
+    metrics, exhibits = assess_run(task, assessment, best, last, resolved["seen_share"], before)
     processes.from_main(lambda: book.save(run.folder))
     processes.from_main(lambda: publish(run, metrics, attack=exhibits, training=pictures))
 
 
 def _epoch_line(line: dict[str, Any], epochs: int) -> str:
     robust = "" if line["val_robust_accuracy"] is None else f", robust {line['val_robust_accuracy']:.1%}"
+    robust += f", recall under attack {line['val_robust_recall']:.1%}" if "val_robust_recall" in line else ""
     remarks = {
         "warmup": "warm-up",
         "collapsed": "says one class",

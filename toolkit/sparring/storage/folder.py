@@ -1,9 +1,11 @@
 """A run folder, for reading."""
 
 import json
+import math
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,20 @@ class Run:
         return (self.folder / "config.json").is_file()
 
     @property
+    def is_audit(self) -> bool:
+        """An audit's folder has figures and a report, and no model."""
+        return "audit" in self.config
+
+    @property
+    def command(self) -> str:
+        """The command that made it."""
+        if not self.is_audit:
+            return command_for(self.settings)
+        own = self.config["audit"]
+        words = ["--classes", *(f"{name}={target}" for name, target in own["classes"].items())] * bool(own["classes"])
+        return command_for(self.settings, "audit", words + ["--reference", own["reference"]] * bool(own["reference"]))
+
+    @property
     def finished(self) -> bool:
         return (self.folder / "metrics.json").is_file()
 
@@ -69,6 +85,30 @@ class Run:
         return read_json(self.folder / "metrics.json", "clean_accuracy", "robust_accuracy", "attacks", "warnings")
 
     @property
+    def own_metrics(self) -> dict[str, Any]:
+        """The figures for the run's own threat model and test set, whatever a later evaluation has asked."""
+        metrics = self.metrics
+        if "command" not in metrics:
+            return metrics
+        return next((each for each in [*metrics.get("earlier", []), metrics] if self._is_own(each)), metrics)
+
+    def _is_own(self, figures: dict[str, Any]) -> bool:
+        """Where the figures do not say so themselves, by what they were measured on."""
+        if "own" in figures or "command" not in figures:
+            return figures.get("own", True)
+        config, test = self.config, figures["test_set"]
+        settings, resolved = config["settings"], config["resolved"]
+        eps = (
+            resolved["eps"]
+            if settings["test_eps"] is None
+            else settings["test_eps"] * (resolved["eps"] / settings["eps"] if settings["eps"] else 1)
+        )
+        same_test = "--test-data" not in figures["command"] and figures["examples"] == min(
+            test["available"], resolved["test_size"] or test["available"]
+        )
+        return same_test and figures["norm"] == settings["norm"] and math.isclose(figures["eps"], eps)
+
+    @property
     def history(self) -> list[dict[str, Any]]:
         path = self.folder / "history.jsonl"
         try:
@@ -78,10 +118,12 @@ class Run:
 
     def model_folder(self, checkpoint: str = "best") -> Path:
         require(checkpoint in ("best", "last"), f"checkpoint is 'best' or 'last', not {checkpoint!r}.")
+        require(not self.is_audit, f"{self.folder} is an audit, which keeps no model. For other figures, audit again.")
         return self._require("model" if checkpoint == "best" else "last")
 
     def _require(self, name: str) -> Path:
         if not (self.folder / name).exists():
+            require(not self.is_audit, f"{self.folder / name} is missing. Audit again: {self.command}")
             command = command_for(self.settings)
             raise UsageError(
                 f"{self.folder / name} is missing. If the run is unfinished, finish it: {command} --resume"
@@ -98,19 +140,20 @@ def stored(settings: Settings) -> dict[str, Any]:
     return json.loads(json.dumps(values))
 
 
-def command_for(settings: Settings) -> str:
+def command_for(settings: Settings, command: str = "train", more: Sequence[str] = ()) -> str:
     """The command that gives these settings."""
-    words = ["sparring", "train", settings.task_name]
+    words = ["sparring", command, settings.task_name]
     for option in fields(settings):
         value = getattr(settings, option.name)
-        if option.name in CIRCUMSTANCES or (option.default is not MISSING and value == option.default):
+        usual = option.default is not MISSING and value == option.default
+        if usual or option.name in CIRCUMSTANCES or (command == "audit" and option.name not in settings.audit_flags):
             continue
         if isinstance(value, bool) and isinstance(option.default, bool):
             words.append(flag_of(option.name if value else f"no_{option.name}"))
         else:
             parts = value if isinstance(value, tuple) else [value]
             words += [flag_of(option.name), *(format_amount(p) if isinstance(p, float) else str(p) for p in parts)]
-    return shell_line([*words, "--out", str(settings.folder)])
+    return shell_line([*words, *more, "--out", str(settings.folder)])
 
 
 def shell_line(words: list[str]) -> str:

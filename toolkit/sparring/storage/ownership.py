@@ -12,6 +12,7 @@ MODEL_FILES = (
     "model.safetensors", "model.json", "sparring.json", "config.json", "generation_config.json", "tokenizer.json",
     "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "vocab.txt",
     "vocab.json", "merges.txt", "spm.model", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model",
+    "decision.json", "xgboost.json", "lightgbm.txt", "model.skops",
 )  # fmt: skip
 # In the order of removal: a folder that is cleared halfway must look neither finished nor resumable.
 RUN_FILES = (
@@ -21,6 +22,8 @@ RUN_FILES = (
     "logs/sparring/*/hparams.yml", "seen.safetensors", "twelve-attacks.json", "history.jsonl", "exhibits.json",
     "config.json",
 )  # fmt: skip
+PRODUCER = "sparring"
+TEX_MARK = "% A table from Sparring"
 PAGE_MARK = " · Sparring</title>\n<style>"
 
 
@@ -46,6 +49,21 @@ def is_predictions(path: Path) -> bool:
     names = next(csv.reader(_start_of(path, 1 << 17).splitlines()), [])
     first, *rest = names[1:] if names[:1] == ["file"] and len(names) > 1 else names or [""]
     return first == "prediction" and bool(rest) and all(name.startswith("probability_") for name in rest)
+
+
+def is_export(path: Path) -> bool:
+    """An ONNX file names its producer right after its version."""
+    return f"\x12\x08{PRODUCER}" in _start_of(path, 16)
+
+
+def is_table(path: Path) -> bool:
+    """A comparison's table, with nothing that the user has written around it."""
+    lines = _start_of(path, 1 << 22).splitlines() or [""]
+    if path.suffix.lower() == ".md":
+        return lines[0].startswith("| Run | Method |") and all(line.startswith(("|", "> ")) for line in lines if line)
+    if path.suffix.lower() == ".tex":
+        return lines[0] == TEX_MARK and lines[-1] == r"\end{tabular}"
+    return lines[0].startswith("Run,Method,") and lines[0].endswith(",Warnings")
 
 
 def check_replaceable(path: Path, ours: bool, kind: str) -> None:

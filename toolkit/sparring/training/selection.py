@@ -1,14 +1,17 @@
 """Validation after each epoch, the choice of the best one, and the guard against catastrophic overfitting."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
 
+from sparring.adversary.adapter import Adapter
 from sparring.core.examples import Examples
-from sparring.evaluation.attacks import validation
+from sparring.evaluation.attacks import subject_of
 from sparring.evaluation.cost import Cost
 from sparring.evaluation.evaluator import Evaluator, NonFiniteLogits
+from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import is_collapsed
 from sparring.methods.basic import AT, NFGSM, Bilateral, Standard
 from sparring.methods.free import FreeLB
@@ -21,12 +24,17 @@ GUARD_FLOOR = 0.1  # Below this robust accuracy, a fall by half is noise.
 class Selection:
     """The best epoch is the most robust on the validation split, or the most accurate for standard training.
 
-    A warm-up epoch is never best, nor is a collapsed one if any other exists. The later of two equals wins.
+    With a false-positive rate, it is the one with the highest recall under attack at that rate. A warm-up epoch is
+    never best, nor is a collapsed one if any other exists. The later of two equals wins.
+
+    Args:
+        subject: gives a model's classifier and threat, if those are more than its adapter says.
     """
 
-    def __init__(self, loop: Loop, examples: Examples) -> None:
-        self.loop, self.examples = loop, examples
-        self.batch_size = Cost.of(loop.adapter, examples, loop.settings).batch_size
+    def __init__(self, loop: Loop, examples: Examples, subject: Callable[[Adapter], Subject] | None = None) -> None:
+        self.loop, self.examples, settings = loop, examples, loop.settings
+        self.subject = subject or (lambda adapter: subject_of(adapter, settings.eps, settings.norm))
+        self.batch_size = Cost.of(self.subject(loop.adapter).classifier, examples, settings, loop.device).batch_size
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, Any] | None = None
         self.best_weights: dict[str, Tensor] = {}
@@ -37,11 +45,14 @@ class Selection:
         if not settings.validates(figures["epoch"]):
             self.history.append(figures | {"val_clean_accuracy": None, "val_robust_accuracy": None, "collapsed": False})
             return self.history[-1]
-        candidate, adversarial = loop.candidate(), not isinstance(loop.method, Standard)
-        attacks = [validation] if adversarial and not figures["warmup"] else []
-        evaluator = Evaluator(attacks=attacks, eps=settings.eps, norm=settings.norm)
+        candidate, rate = loop.candidate(), settings.false_positive_rate
+        subject = replace(self.subject(candidate), verifier=None, ranking=False, kept_inputs=())
+        classifier, attacked = subject.classifier, rate is not None or not isinstance(loop.method, Standard)
+        if rate is not None:
+            classifier.threshold = classifier.threshold_at(rate, self.examples, self.batch_size, loop.device)
+        evaluator = Evaluator(subject=subject, attacks=["validation"] if attacked and not figures["warmup"] else [])
         try:
-            verdicts = evaluator.examples(candidate, self.examples, loop.processes, self.batch_size)
+            verdicts = evaluator.examples(self.examples, loop.processes, self.batch_size)
         except NonFiniteLogits:
             raise Diverged(figures["epoch"]) from None
         line = figures | {
@@ -49,6 +60,8 @@ class Selection:
             "val_robust_accuracy": verdicts.robust_accuracy if verdicts.attacks else None,
             "collapsed": is_collapsed(verdicts.clean, verdicts.labels),
         }
+        if rate is not None and verdicts.attacks and (positives := verdicts.labels == classifier.positive).any():
+            line["val_robust_recall"] = int(verdicts.robust[positives].sum()) / int(positives.sum())
         if not line["warmup"] and (self.best is None or _merit(line) >= _merit(self.best)):
             self.best, self.best_weights = line, weights_of(candidate)
         elif settings.guard and self._has_overfitted(line):
@@ -88,8 +101,9 @@ class Selection:
                 self._strengthen()
 
 
-def _merit(line: dict[str, Any]) -> tuple[bool, float, float]:
-    return not line["collapsed"], line["val_robust_accuracy"] or 0.0, line["val_clean_accuracy"]
+def _merit(line: dict[str, Any]) -> tuple[bool, float, float, float]:
+    recall = line.get("val_robust_recall", 0.0)
+    return not line["collapsed"], recall, line["val_robust_accuracy"] or 0.0, line["val_clean_accuracy"]
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:

@@ -1,0 +1,1 @@
+"""Tree ensembles: reading them from their libraries, exact answers about them, and hardening them."""

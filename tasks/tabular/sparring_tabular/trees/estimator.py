@@ -1,0 +1,188 @@
+"""Hardening of a tree ensemble, as a scikit-learn estimator."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, check_random_state, get_tags
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
+
+from sparring.adversary.balls import Norm
+from sparring.adversary.checks import check_budget
+from sparring.core.batches import Batch
+from sparring.core.errors import require, unknown
+from sparring.core.examples import stratified_split
+from sparring.core.settings import check_decision
+from sparring.evaluation.result import Evaluation
+from sparring.evaluation.subject import check_operating_point
+from sparring.files.predictions import decisions
+from sparring.runtime.seeds import seeded
+from sparring_tabular.assembly import (
+    as_threat,
+    class_labels,
+    evaluate_rows,
+    label_numbers,
+    names_of,
+    warn,
+)
+from sparring_tabular.evaluation import PreparedTable
+from sparring_tabular.foreign import FrameClassifier, library_of
+from sparring_tabular.frames import as_frame, has_names
+from sparring_tabular.subject import RowThreat
+from sparring_tabular.threat import ThreatModel
+from sparring_tabular.trees.columns import NativeColumns, RunTrees
+from sparring_tabular.trees.hardening import METHODS, Hardening
+from sparring_tabular.trees.libraries import reader_of
+from sparring_tabular.trees.pipelines import parts_of
+
+HELD_OUT = 0.2
+
+
+class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """Trains a tree ensemble against an attacker who edits rows. The result is an ordinary model of its library.
+
+    Args:
+        estimator: a classifier of XGBoost or LightGBM, a scikit-learn forest or boosting model, or a `Pipeline` that
+            ends in one. It is cloned.
+        threat: a `ThreatModel`, or the path of a TOML file with one.
+        eps: the budget of the columns that have none of their own, in standard deviations.
+        method: "at" attacks each row's label, "a3t" the label that a plain fit predicts, and "standard" nothing.
+        categorical: columns of numbers that stand for categories. Those that the model itself encodes are found.
+        threshold: with two classes, `predict` gives the positive class when its probability is above this. That class
+            is the attacked one, or else the second.
+        false_positive_rate: sets the threshold, on a fifth of the rows, which is then not trained on.
+
+    Attributes:
+        estimator_: the fitted model, of the same kind as `estimator`, which serves without Sparring. XGBoost takes
+            only class numbers, so its classes are the positions in `classes_`.
+        directions_: for each movable number, 1 or -1 if the second class's probability now only rises or falls with
+            it, and 0 if it was left free.
+        threshold_: the threshold, or None for the likeliest class. `estimator_` does not know it.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        threat: ThreatModel | str | PathLike[str] | None = None,
+        eps: float = 0.2,
+        norm: Norm = "linf",
+        method: Literal["standard", "at", "a3t"] = "at",
+        categorical: Sequence[Any] | None = None,
+        threshold: float | None = None,
+        false_positive_rate: float | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.estimator, self.threat, self.eps, self.norm, self.method = estimator, threat, eps, norm, method
+        self.categorical, self.threshold, self.false_positive_rate = categorical, threshold, false_positive_rate
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+        """`fit_params`, such as `eval_set`, go to each fit of the trees."""
+        check_budget(self.eps, self.norm, None)
+        check_decision(self.threshold, self.false_positive_rate)
+        if self.method not in METHODS:
+            raise unknown("method for trees", self.method, METHODS)
+        pilot, threat, frame = clone(self.estimator), as_threat(self.threat), as_frame(X)
+        steps, last = parts_of(pilot)
+        require(
+            reader_of(last) is not None,
+            f"HardenedTrees takes XGBoost, LightGBM or scikit-learn's tree ensembles, not {type(last).__name__}.",
+        )
+        classes, numbers = class_labels(y, frame, "HardenedTrees")
+        check_operating_point(self.threshold, self.false_positive_rate, names := names_of(classes))
+        seed, labels = int(check_random_state(self.random_state).randint(2**31)), torch.from_numpy(numbers).long()
+        size = 0 if self.false_positive_rate is None else int(HELD_OUT * len(labels))
+        held, kept = (rows.numpy() for rows in stratified_split(labels, size, seed, spare=True))
+        given = X if hasattr(X, "iloc") else frame.to_numpy()
+        rows, targets = (
+            _safe_indexing(given, kept),
+            (numbers if "xgboost" in library_of(last) else classes[numbers])[kept],
+        )
+        weights = None if sample_weight is None else _check_sample_weight(sample_weight, frame)[kept]
+
+        def fit(model: Any, inputs: Any, order: Any, shares: np.ndarray | None) -> Any:
+            if weights is not None:
+                shares = weights[order] * (1 if shares is None else shares)
+            return model.fit(
+                inputs, targets[order], **fit_params, **({} if shares is None else {"sample_weight": shares})
+            )
+
+        inputs = rows
+        for step in steps:
+            inputs = step.fit_transform(inputs, targets)
+        fit(last, inputs, slice(None), None)
+        table = PreparedTable(pilot, rows, None, warn)
+        table.classes = names
+        table.under(threat, self.eps, self.categorical or ())
+        classifier, attacked = (
+            FrameClassifier(table.foreign, table.writer.of),
+            table.limits.threat.attacked_among(names),
+        )
+        classifier.classes, self._positive, self.directions_ = names, 1 if attacked is None else attacked, {}
+        if self.method != "standard":
+            row_threat = RowThreat(limits=table.limits, attacked=attacked, eps=self.eps, norm=self.norm)
+            with seeded(torch.device("cpu"), seed, "hardening"):
+                hardening = Hardening(
+                    classifier, row_threat, Batch(table.writer.cells, labels[kept]), fit, np.random.default_rng(seed)
+                )
+                last, self.directions_ = hardening.run(self.method)
+        self.estimator_, self.classes_, self.n_features_in_ = _with_last(pilot, last), classes, frame.shape[1]
+        self._schema, self._threat = table.limits.schema, table.limits.threat
+        self._columns: NativeColumns | None = None  # For a run's trees, which take the table as the run read it.
+        self._budget_eps, self.threshold_ = self.eps, self.threshold
+        self.__dict__.pop("feature_names_in_", None)
+        if has_names(X):
+            self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        if self.false_positive_rate is not None:
+            negatives = _safe_indexing(given, held[numbers[held] != self._positive])
+            scores = np.sort(self.predict_proba(negatives)[:, self._positive])[::-1]
+            self.threshold_ = float(scores[int(self.false_positive_rate * len(scores) * (1 + 1e-12))])
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Class probabilities, [rows, classes], in the order of `classes_`."""
+        check_is_fitted(self)
+        return self._served().predict_proba(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = decisions(self.predict_proba(X), self._threshold_of(self._positive), self._positive)
+        return self.classes_[best]
+
+    def evaluate(self, X: Any, y: Any, *, eps: float | None = None) -> Evaluation:
+        """Exact figures under the threat model of training. `evaluate_table` takes any other."""
+        check_is_fitted(self)
+        table = PreparedTable(self, X, None, warn)
+        table.under_fitted(self._schema, self._threat, self._budget_eps)
+        labels = label_numbers(y, table.classes, table.frame)
+        subject = table.subject(labels, self._budget_eps if eps is None else eps, self.norm, None)
+        return evaluate_rows(subject, table.writer, labels, "auto")
+
+    def robust_score(self, X: Any, y: Any, *, eps: float | None = None) -> float:
+        """The accuracy under attack."""
+        return self.evaluate(X, y, eps=eps).robust_accuracy
+
+    def _served(self) -> Any:
+        """The model from the user's own rows."""
+        check_is_fitted(self)
+        return self.estimator_ if self._columns is None else RunTrees(self._columns, self.estimator_)
+
+    def _threshold_of(self, positive: int) -> float | None:
+        threshold = self.threshold_ if self.threshold is None else self.threshold
+        return threshold if threshold is None or positive == self._positive else 1 - threshold
+
+
+def _with_last(model: Any, last: Any) -> Any:
+    if type(model) is not Pipeline:
+        return last
+    model.steps[-1] = model.steps[-1][0], _with_last(model.steps[-1][1], last)
+    return model

@@ -1,0 +1,94 @@
+"""The classifier and the threat for a network behind an `Adapter`, whose inputs move by δ within a ball."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from sparring.adversary.adapter import Adapter, TensorAdapter
+from sparring.adversary.balls import Norm
+from sparring.adversary.gradients import autograd_on
+from sparring.core.batches import Batch
+from sparring.core.errors import require
+from sparring.evaluation.classifier import Classifier, Inputs
+from sparring.evaluation.threat import Threat
+from sparring.runtime.models import eval_mode
+from sparring.runtime.precision import full_precision
+
+
+class Network(Classifier):
+    """It runs in eval mode and in true fp32."""
+
+    offers = frozenset({"gradients"})
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+
+    def scores(self, batch: Batch) -> Tensor:
+        return self.adapter(batch)
+
+    @contextmanager
+    def running(self, device: torch.device) -> Iterator[None]:
+        with autograd_on(), eval_mode(self.adapter), full_precision(device):
+            yield
+
+    def operations(self, batch: Batch) -> float:
+        # The counter's module hooks fail on DeBERTa under no_grad.
+        with eval_mode(self.adapter), autograd_on(), FlopCounterMode(display=False) as counter:
+            self.adapter(batch)
+        return max(1e5, counter.get_total_flops() / len(batch))
+
+
+class TensorNetwork(Network):
+    """A network from one tensor, such as images, to logits."""
+
+    def raw(self, batch: Batch) -> Tensor:
+        return batch.inputs["x"].clone()
+
+    def read(self, raw: Any, batch: Batch) -> Inputs:
+        x, given = batch.inputs["x"], torch.as_tensor(raw).detach()
+        require(given.shape == x.shape, f"The attack gave shape {tuple(given.shape)} for inputs of {tuple(x.shape)}.")
+        return {"x": given.to(x)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BallThreat(Threat):
+    """Any δ within ε, and within the adapter's domain."""
+
+    adapter: Adapter
+    norm: Norm
+
+    def touches(self, batch: Batch) -> Tensor:
+        return self.adapter.domain(batch).movable(self.eps) & bool(self.eps > 0)
+
+    def applied(self, batch: Batch, delta: Tensor) -> Inputs | None:
+        """The concrete inputs that δ stands for; None where there are none, as with word embeddings."""
+        return None
+
+    def allows(self, before: Batch, after: Batch) -> Tensor:
+        raise NotImplementedError("Only a δ can be checked against this threat, by projecting it.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TensorThreat(BallThreat):
+    adapter: TensorAdapter
+
+    def applied(self, batch: Batch, delta: Tensor) -> Inputs:
+        return {"x": self.adapter.perturbed(batch.inputs["x"], delta)}
+
+    def allows(self, before: Batch, after: Batch) -> Tensor:
+        """Up to the rounding of x + δ in the dtype of x."""
+        x, moved = before.inputs["x"], after.inputs["x"]
+        rounding = torch.finfo(x.dtype).eps * torch.maximum(x.abs(), moved.abs())
+        size = ((moved - x).abs() - rounding).float().clamp(min=0)
+        size = (size if self.adapter.scale is None else size / self.adapter.scale.clamp(min=1e-30)).reshape(len(x), -1)
+        allowed = (size.amax(1) if self.norm == "linf" else size.norm(dim=1)) <= self.eps * (1 + 1e-5)
+        if self.adapter.bounds:
+            lower, upper = self.adapter.bounds
+            inside = ((moved + rounding >= lower) | (moved >= x)) & ((moved - rounding <= upper) | (moved <= x))
+            allowed &= inside.reshape(len(x), -1).all(1)
+        return allowed

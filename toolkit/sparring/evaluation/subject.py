@@ -1,0 +1,61 @@
+"""A classifier under a threat, with the attacks and the verifier that suit the two."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sparring.core.errors import require
+from sparring.evaluation.classifier import Classifier
+from sparring.evaluation.state import AttackState
+from sparring.evaluation.threat import Threat
+from sparring.evaluation.warnings import Caveat
+
+
+class Verifier:
+    """Proves that no allowed input breaks an example, and says so through `state.prove`."""
+
+    attack: str | None = None
+    """Its name among the attacks, if `settle` also finds candidates."""
+
+    def screen(self, state: AttackState) -> None:
+        """Quick proofs, before any attack. A proved example needs none."""
+
+    def settle(self, state: AttackState) -> None:
+        """Slow proofs, for the examples that the attacks left."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """What is evaluated.
+
+    Args:
+        attacks: by name. Beside those that users choose, "validation" is a short one for choosing an epoch, and
+            "deepen" goes on past the decision boundary, for `ranking`.
+        begin: makes the state that those attacks work on.
+        ranking: with two classes, find each example's worst score, for the figures at other thresholds.
+        kept_inputs: the names of the inputs whose worst values the verdicts hold: small ones, as rows and strings are.
+        caveats: warnings that hold whatever the verdicts are.
+    """
+
+    classifier: Classifier
+    threat: Threat
+    attacks: Mapping[str, Callable[[Any], object]]
+    begin: Callable[..., AttackState] = AttackState
+    verifier: Verifier | None = None
+    ranking: bool = False
+    kept_inputs: Sequence[str] = ()
+    caveats: Sequence[Caveat] = ()
+
+    def deciding(self, classes: Sequence[str], positive: int = 1, threshold: float | None = None) -> "Subject":
+        """Give the classifier its class names and its operating point."""
+        check_operating_point(threshold, None, classes)
+        self.classifier.classes, self.classifier.positive = list(classes), positive
+        self.classifier.threshold = threshold
+        return self
+
+
+def check_operating_point(threshold: float | None, rate: float | None, classes: Sequence[str]) -> None:
+    require(
+        (threshold is None and rate is None) or len(classes) == 2,
+        f"A threshold or a false-positive rate needs two classes, and there are {len(classes)}. Drop it.",
+    )

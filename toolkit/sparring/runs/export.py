@@ -1,0 +1,85 @@
+"""A run's model as an ONNX file, which is checked against the model before it is written."""
+
+import json
+import tempfile
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from sparring.core import console
+from sparring.core.errors import require
+from sparring.core.optional import optional
+from sparring.runs.onnx_models import Export
+from sparring.runs.use import Checkpoint
+from sparring.runtime.onnx import OnnxModel
+from sparring.storage.decision import load_decision
+from sparring.storage.folder import Run
+from sparring.storage.ownership import PRODUCER, check_replaceable, is_export
+from sparring.storage.writing import write_bytes
+
+TOLERANCE = 1e-4
+MAX_BYTES = 2**31 - 1
+
+
+def export(
+    run: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    checkpoint: Checkpoint = "best",
+    model: nn.Module | None = None,
+) -> Path:
+    """Write a run's model as ONNX, with one output, `probabilities`, and its classes and threshold in the metadata.
+
+    Args:
+        model: if the run trained a network of your own, an instance of it to take the weights.
+    """
+    opened, path = Run(Path(run)), Path(out)
+    require(path.suffix.lower() == ".onnx", f"The model is written as ONNX, so --out {path} should end in .onnx.")
+    folder = opened.model_folder(checkpoint)
+    check_replaceable(path, is_export(path), "an earlier export")
+    optional("onnx", "Exporting"), optional("onnxruntime", "Checking an export")
+    exported: Export = opened.settings.task_kind().exported(folder, model)
+    graph, (threshold, positive) = exported.graph, load_decision(folder)
+    metadata = {"classes": json.dumps(exported.classes)}
+    if len(exported.classes) == 2:
+        if threshold is None and opened.has_figures:
+            positive = exported.classes.index(opened.own_metrics["positive_class"])
+        metadata |= {
+            "threshold": repr(0.5 if threshold is None else threshold),
+            "positive_class": exported.classes[positive],
+        }
+    graph.producer_name = PRODUCER
+    for node in graph.graph.node:  # The exporter notes where each came from, with this machine's paths.
+        del node.metadata_props[:]
+    for key, value in metadata.items():
+        graph.metadata_props.add(key=key, value=value)
+    require(graph.ByteSize() <= MAX_BYTES, "The model is larger than 2 GB, which is the limit of one ONNX file.")
+    with tempfile.TemporaryDirectory() as scratch:
+        (trial := Path(scratch, "model.onnx")).write_bytes(content := graph.SerializeToString())
+        served = OnnxModel(trial)
+        worst = np.max([np.abs(served(inputs) - expected).max() for inputs, expected in exported.checks])
+        require(
+            worst <= TOLERANCE,
+            f"The export differs from the model by {worst:.2g} in a probability, so it is not written.",
+        )
+        (companions := Path(scratch, "beside")).mkdir()
+        if exported.beside:
+            exported.beside(companions)
+        _write_beside(path, {file.name: file.read_bytes() for file in companions.iterdir() if file.is_file()})
+    write_bytes(path, content)
+    console.say(f"Wrote {path}. Under ONNX Runtime it matches the model's probabilities to {max(worst, 1e-9):.0e}.")
+    return path
+
+
+def _write_beside(path: Path, files: dict[str, bytes]) -> None:
+    """Files of the same name that differ are replaced only with the one export that they belong to."""
+    ours = [*path.parent.glob("*.onnx")] == [path]
+    for name, content in files.items():
+        target = path.with_name(name)
+        check_replaceable(
+            target, ours or (target.is_file() and target.read_bytes() == content), "this model's tokenizer"
+        )
+    for name, content in files.items():
+        write_bytes(path.with_name(name), content)
