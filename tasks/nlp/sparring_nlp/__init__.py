@@ -1,10 +1,12 @@
-"""Text for Sparring: GLUE and files of text, attacks on word embeddings, and a `transformers.Trainer`."""
+"""Text for Sparring: GLUE and text files, attacks on real text and on embeddings, and a `transformers.Trainer`."""
 
 from typing import TYPE_CHECKING
 
 from sparring.core.lazy import exports
 
 if TYPE_CHECKING:
+    from sparring_nlp.edits.lookalikes import fold_lookalikes
+    from sparring_nlp.edits.model import TextThreat
     from sparring_nlp.embeddings import embedding_scale
     from sparring_nlp.evaluation import evaluate_text
     from sparring_nlp.settings import TextSettings
@@ -13,6 +15,8 @@ else:
     __getattr__ = exports(
         __name__,
         {
+            "edits.lookalikes": ["fold_lookalikes"],
+            "edits.model": ["TextThreat"],
             "embeddings": ["embedding_scale"],
             "evaluation": ["evaluate_text"],
             "settings": ["TextSettings"],
@@ -20,4 +24,4 @@ else:
         },
     )
 
-__all__ = ["AdversarialTrainer", "TextSettings", "embedding_scale", "evaluate_text"]
+__all__ = ["AdversarialTrainer", "TextSettings", "TextThreat", "embedding_scale", "evaluate_text", "fold_lookalikes"]

@@ -51,8 +51,12 @@ class TextData:
     label: str
 
 
-def open_data(settings: TextSettings, note: Note, readings: Readings | None = None) -> TextData:
-    """GLUE's test labels are secret, so its validation sets serve as test sets, as in every paper."""
+def open_data(settings: TextSettings, note: Note, readings: Readings | None = None, *, whole: bool = False) -> TextData:
+    """GLUE's test labels are secret, so its validation sets serve as test sets, as in every paper.
+
+    Args:
+        whole: data with no test split is all test data, and may be of one class.
+    """
     readings = readings or Readings()
     if settings.data in GLUE:
         (columns, classes), label = GLUE[settings.data], "label"
@@ -69,11 +73,14 @@ def open_data(settings: TextSettings, note: Note, readings: Readings | None = No
         columns = [find_column(name, first.columns, "text column") for name in settings.text]
         columns = columns or _guess_columns(first.drop(columns=label), note)
         require(label not in columns, f"The column {label!r} cannot be both the text and the label. Give --label.")
-        classes = named.get(label) or classes_in(labelled_rows(first, label, lambda _: None, readings.classes)[1], note)
+        names = labelled_rows(first, label, lambda _: None, readings.classes)[1]
+        classes = named.get(label) or classes_in(names, note, least=1 if whole else 2)
         train = _from_frame(first, columns, label, classes, note)
         tests = {name: _from_frame(frame, columns, label, classes, note) for name, frame in frames.items()}
     if settings.test_data is not None:
         tests = {"test": open_test(settings, columns, label, classes, note, readings)}
+    elif whole:
+        tests = tests or {"test": train}
     elif not tests:
         train, tests["test"] = map(train.only, own_test_rows(train.labels, settings))
     return TextData(train, tests, classes, columns, label)

@@ -69,6 +69,7 @@ class EmbeddingAdapter(Adapter):
         """Learn whether padding changes this model's logits, as it does where the last position is pooled."""
         assert examples.lengths is not None
         batch = examples.batch(torch.stack([examples.lengths.argmin(), examples.lengths.argmax()])).to(self.device)
+        batch.inputs.pop("text", None)
         with eval_mode(self), torch.no_grad(), seeded(self.device, "padding"), full_precision(self.device):
             try:
                 alone, padded = self._by_length(batch, None), self._padded(batch, None)

@@ -64,22 +64,56 @@ def open_pretrained(
             name, ignore_mismatched_sizes=True, problem_type="single_label_classification", **labels
         )
     except Exception as error:  # The hub, the tokenizers and the model classes each have their own.
-        raise UsageError(
-            f"The model {name!r} could not be loaded ({first_line(error)}). Check its name and the network, or give "
-            "--model a folder that save_pretrained wrote."
-        ) from error
-    require(
-        len(tokenizer) > len(tokenizer.all_special_ids), f"{name} has no tokenizer files. Save its tokenizer there too."
-    )
+        raise _not_loaded(name, error) from error
+    _require_tokenizer(name, tokenizer)
     new = {*report["missing_keys"], *(key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])}
     _require_encoder(name, model, new, report["unexpected_keys"])
     _settle_head(model, own, names, trained=not (new & {*_last_layer(model)[1]}), same=same, note=note)
+    _settle_padding(model, tokenizer)
+    return model, tokenizer
+
+
+def open_trained(name: str) -> tuple[Any, Any]:
+    """A classifier as it was published, and its tokenizer."""
+    require(Path(name).is_dir() or not name.startswith((".", "/")), f"There is no model folder {name}. Check the path.")
+    try:
+        model, tokenizer, report = _open(name)
+    except Exception as error:
+        raise _not_loaded(name, error) from error
+    require(
+        not report["missing_keys"],
+        f"{name} is not a trained classifier: it lacks {min(report['missing_keys'], default='')!r}. Give a fine-tuned "
+        "model, or train one with sparring train nlp.",
+    )
+    require(model.config.num_labels > 1, f"{name} has one output, as for regression. Give a classifier.")
+    _require_tokenizer(name, tokenizer)
+    _settle_padding(model, tokenizer)
+    return model, tokenizer
+
+
+def classes_of(model: Any) -> list[str]:
+    return [model.config.id2label[number] for number in range(model.config.num_labels)]
+
+
+def _not_loaded(name: str, error: Exception) -> UsageError:
+    return UsageError(
+        f"The model {name!r} could not be loaded ({first_line(error)}). Check its name and the network, or give "
+        "--model a folder that save_pretrained wrote."
+    )
+
+
+def _require_tokenizer(name: str, tokenizer: Any) -> None:
+    require(
+        len(tokenizer) > len(tokenizer.all_special_ids), f"{name} has no tokenizer files. Save its tokenizer there too."
+    )
+
+
+def _settle_padding(model: Any, tokenizer: Any) -> None:
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
     # A decoder finds its last token by the config's pad id, so anyone who pads with this tokenizer needs the two equal.
     if getattr(model.config, "pad_token_id", None) is None or word_embeddings(model).padding_idx is None:
         model.config.pad_token_id = tokenizer.pad_token_id
-    return model, tokenizer
 
 
 def _require_encoder(name: str, model: Any, new: set[str], unused: Collection[str]) -> None:

@@ -1,16 +1,18 @@
 """The flags of `sparring train nlp`. The defaults are the A3T paper's."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from sparring.core.errors import require
-from sparring.core.settings import Amount, Settings
+from sparring.core.settings import Amount, Settings, flag_of
 from sparring.files.layout import FileLayout
+from sparring_nlp.edits.model import checked_kinds
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextSettings(FileLayout, Settings):
-    """Fine-tune a text classifier: first clean, then against perturbed word embeddings with its lower layers frozen."""
+    """Fine-tune a text classifier: first clean, then against perturbed word embeddings with its lower layers frozen.
+    With --edits, against real text from the start, with nothing frozen."""
 
     data: str
     """cola, sst2, mrpc, rte, qnli, qqp, mnli; a CSV, JSON Lines, Parquet or xlsx file; or a Hub data set, as
@@ -35,12 +37,39 @@ class TextSettings(FileLayout, Settings):
     label: str | None = None
     """The column of labels. None means the one named label, target or class, or else the last."""
     max_length: int = 128
-    """Tokens beyond which an example is cut short."""
+    """Tokens beyond which an example is cut short; 0 is the model's own limit."""
     freeze_layers: int | None = None
-    """Lower layers frozen, with the embeddings, after the warm-up; 0 freezes nothing. None means 5 of every 12."""
+    """Lower layers frozen, with the embeddings, after the warm-up; 0 freezes nothing. None means 5 of every 12,
+    or under --edits, none."""
+
+    edits: int | None = None
+    """Attack real text with up to so many edits to an example, in training and in evaluation. None attacks word
+    embeddings, within --eps."""
+    edit_kinds: tuple[str, ...] = ()
+    """Any of typos, disguises, characters, synonyms and padding. None given means the first two, and synonyms if
+    there is a list."""
+    synonyms: str | None = None
+    """For the kind synonyms: a text file with a group of words on each line."""
+    attacked_class: str | None = None
+    """With --edits, the only class whose texts are attacked, such as spam. None means all."""
+    attacked_text: str | None = None
+    """With --edits, the only column of a pair that is attacked. None means both."""
+    edit_candidates: int = 4
+    """Training takes the worst of so many random versions of each text. With 1, it trains on random edits."""
 
     task_name: ClassVar = "nlp"
     task_path: ClassVar = "sparring_nlp.task:TextTask"
+    audit_path: ClassVar = "sparring_nlp.audit:TextAudit"
+    audit_flags: ClassVar = (
+        *Settings.audit_flags, *vars(FileLayout()), "eps_unit", "text", "label", "max_length", "edits", "edit_kinds",
+        "synonyms", "attacked_class", "attacked_text",
+    )  # fmt: skip
+    audit_defaults: ClassVar = {"max_length": 0}
+    audited_models: ClassVar = (
+        "A transformers name or folder, or a run; under --edits, also a scikit-learn pipeline in a joblib, pickle or "
+        "skops file. Opening a joblib or pickle file runs the code in it, so give only one that you trust."
+    )
+    paths: ClassVar = (*Settings.paths, "synonyms")
     names: ClassVar = ("cola", "sst2", "mrpc", "rte", "qnli", "qqp", "mnli")
     warmup_share: ClassVar = 0.5
     default_clean_weight: ClassVar = 1.0
@@ -48,10 +77,35 @@ class TextSettings(FileLayout, Settings):
     sigma_share: ClassVar = 0.5
 
     def __post_init__(self) -> None:
+        require(self.edits is None or self.edits >= 1, f"--edits must be 1 or more, not {self.edits}.")
         super().__post_init__()
         require(len(self.text) <= 2, f"--text takes one column, or the two of a pair; not {len(self.text)}.")
-        require(self.max_length >= 8, f"--max-length counts tokens, and must be 8 or more, not {self.max_length}.")
+        require(
+            not 0 < self.max_length < 8, f"--max-length counts tokens, and must be 8 or more, not {self.max_length}."
+        )
+        require(self.edit_candidates >= 1, "--edit-candidates must be 1 or more.")
+        if self.edits is not None:
+            object.__setattr__(self, "edit_kinds", checked_kinds(self.edits, self.edit_kinds, bool(self.synonyms)))
+        for name in ("edit_kinds", "synonyms", "attacked_class", "attacked_text"):
+            require(self.edits or not getattr(self, name), f"{flag_of(name)} is about real text: add --edits 1.")
+        require(self.edits or self.attack != "exhaustive", "The attack exhaustive tries real edits: add --edits 1.")
         require(
             self.data.lower().replace("-", "") != "stsb",
             "STS-B is a regression task, and only classification is supported. Choose another GLUE task.",
         )
+
+    @property
+    def clean_epochs(self) -> int:
+        return (self.warmup_epochs or 0) if self.edits else super().clean_epochs
+
+    @property
+    def budget_name(self) -> str | None:
+        return f"edits{self.edits}" if self.edits else None
+
+    def check_method(self, method: Any) -> None:
+        if self.edits:
+            from sparring_nlp.edits.training import check_method
+
+            check_method(method)
+            for name in ("eps_ramp_epochs", "guard", "test_eps"):
+                require(not getattr(self, name), f"{flag_of(name)} is about embeddings, and --edits is not: drop one.")

@@ -11,7 +11,7 @@ from transformers import Trainer, TrainerCallback
 from sparring.adversary import PGD
 from sparring.adversary.calling import HALF, unwrapped
 from sparring.adversary.checks import class_numbers
-from sparring.core.batches import Batch
+from sparring.core.batches import Batch, Strings
 from sparring.core.errors import require
 from sparring.methods import Method, Standard
 from sparring.methods.names import make_method
@@ -20,14 +20,20 @@ from sparring.methods.step import Course
 from sparring.storage.tensors import load_state, save_state
 from sparring.training.criterion import gather_everywhere, memory_entries, restore_memory
 from sparring.training.objective import Objective
+from sparring_nlp.edits.model import TextThreat
+from sparring_nlp.edits.threat import EditThreat
+from sparring_nlp.edits.training import EditAdapter, check_method
 from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale
+from sparring_nlp.models import classes_of
+from sparring_nlp.settings import TextSettings
+from sparring_nlp.tokens import longest_input, texts_of
 
 DEFAULT_RELATIVE_EPS = 0.04
 INDEX, RADII = "index", "radii.safetensors"
 
 
 class AdversarialTrainer(Trainer):
-    """A Trainer that attacks the word embeddings of each training batch. Evaluation and prediction stay clean.
+    """A Trainer that attacks each training batch: its word embeddings, or its text. Evaluation stays clean.
 
     Args:
         method: a `Method`, or the name of one. A name also adds the clean loss, as `sparring train nlp` does.
@@ -35,6 +41,9 @@ class AdversarialTrainer(Trainer):
             `embedding_scale`.
         awp: adversarial weight perturbation's γ; 0 is off.
         rwp: robust weight perturbation's γ, in its place.
+        threat: train on real edits, in place of `attack`. The Trainer's `processing_class` must be the tokenizer. The
+            texts that are edited are what the examples' tokens decode to.
+        edit_candidates: under a threat, each text gives way to the worst of so many random versions of itself.
 
     All other arguments are the Trainer's. Methods with per-example radii need an `index` in each example, which is
     added to a `datasets.Dataset`; the radii are saved with the Trainer's checkpoints.
@@ -49,6 +58,8 @@ class AdversarialTrainer(Trainer):
         attack: PGD | None = None,
         awp: float = 0.0,
         rwp: float = 0.0,
+        threat: TextThreat | None = None,
+        edit_candidates: int = TextSettings.edit_candidates,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -59,6 +70,14 @@ class AdversarialTrainer(Trainer):
         if isinstance(method, str) and not self.method.has_clean_term:
             self.method = make_method(method, {"clean_weight": 1.0})
         self.method = self.method.for_run(max(1, round(self.args.num_train_epochs)))
+        self.threat, self.edit_candidates = threat, edit_candidates
+        if threat is not None:
+            require(isinstance(threat, TextThreat), f"threat must be a TextThreat, not {threat!r}.")
+            require(attack is None, "attack moves embeddings, and threat edits real text: give one of the two.")
+            require(callable(self.processing_class), "Training on edits needs the tokenizer: give processing_class.")
+            require(edit_candidates >= 1, f"edit_candidates must be 1 or more, not {edit_candidates}.")
+            check_method(self.method)
+            self._edits = EditThreat.of(threat, classes_of(unwrapped(self.model)[0]))
         eps = DEFAULT_RELATIVE_EPS * embedding_scale(self.model)
         self.attack = attack or PGD(eps, steps=3, step_size=eps / 2, sigma=eps / 2)
         self.radii, self._course = Radii(), Course()
@@ -99,6 +118,8 @@ class AdversarialTrainer(Trainer):
             index is not None or not self.method.uses_radii,
             f"{type(self.method).__name__} keeps a radius for each example: give each its position as `index`.",
         )
+        if self.threat is not None:
+            tokens["text"] = Strings(texts_of(self.processing_class, tokens))
         if index is not None:
             self.radii.reserve(int(index.max()) + 1, labels.device)
         self._course.progress = self.state.global_step / max(1, self.state.max_steps)
@@ -122,11 +143,11 @@ class AdversarialTrainer(Trainer):
                 )
             self._objective, self._trained = (
                 Objective(
-                    EmbeddingAdapter(model),
+                    self._adapter(model),
                     precision="bf16" if self.args.bf16 else "fp32",
                     awp=self.awp,
                     rwp=self.rwp,
-                    learner=None if parallel is None else EmbeddingAdapter(model, parallel),
+                    learner=None if parallel is None else self._adapter(model, parallel),
                     parallel=parallel,
                     share=None if parallel is None else gather_everywhere,
                 ),
@@ -135,6 +156,14 @@ class AdversarialTrainer(Trainer):
             self._course.share = self._objective.share
             self._objective.radii, self._objective.course = self.radii, self._course
         return self._objective
+
+    def _adapter(self, model: nn.Module, wrapper: nn.Module | None = None) -> EmbeddingAdapter:
+        if self.threat is None:
+            return EmbeddingAdapter(model, wrapper)
+        tokenizer = self.processing_class
+        return EditAdapter(
+            model, tokenizer, self._edits, longest_input(model, tokenizer), self.edit_candidates, wrapper
+        )
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)

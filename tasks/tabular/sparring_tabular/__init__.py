@@ -7,9 +7,9 @@ from sparring.core.lazy import exports
 if TYPE_CHECKING:
     from sparring_tabular.estimator import AdversarialClassifier
     from sparring_tabular.evaluation import evaluate_table
+    from sparring_tabular.hardened_trees import HardenedTrees
     from sparring_tabular.settings import TableSettings
     from sparring_tabular.threat import ThreatModel
-    from sparring_tabular.trees.estimator import HardenedTrees
 else:
     __getattr__ = exports(
         __name__,
@@ -18,7 +18,7 @@ else:
             "evaluation": ["evaluate_table"],
             "settings": ["TableSettings"],
             "threat": ["ThreatModel"],
-            "trees.estimator": ["HardenedTrees"],
+            "hardened_trees": ["HardenedTrees"],
         },
     )
 

@@ -141,8 +141,8 @@ class _RowBall(Ball):
             rules.moved_numbers(domain.numbers, delta, self.eps),
             rules.moved_codes(domain.all_codes, self.origin, delta),
         )
-        before = (part.cpu().numpy() for part in (domain.numbers, domain.all_codes, domain.attacked))
-        reach = rules.limits.reach(*before, eps, "l2" if isinstance(self.numeric, L2Ball) else "linf")  # type: ignore[call-arg]
+        numbers, codes, attacked = (part.cpu().numpy() for part in (domain.numbers, domain.all_codes, domain.attacked))
+        reach = rules.limits.reach(numbers, codes, attacked, eps, "l2" if isinstance(self.numeric, L2Ball) else "linf")
         cells = repaired(rules.limits, reach, *(part.detach().cpu().numpy() for part in moved))  # type: ignore[call-arg]
         return rules.encode(*map(torch.from_numpy, cells)).to(delta.device) - self.origin
 

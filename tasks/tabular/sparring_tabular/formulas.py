@@ -213,7 +213,8 @@ def parse_relation(text: str, schema: Schema) -> list[Clause]:
 def derived_columns(formulas: Mapping[str, str], schema: Schema) -> dict[int, Formula]:
     """By position, in an order in which each can be computed."""
     names = [column.name for column in schema.numeric]
-    waiting, ordered = {names.index(name): parse_formula(text, schema) for name, text in formulas.items()}, {}
+    waiting = {names.index(name): parse_formula(text, schema) for name, text in formulas.items()}
+    ordered: dict[int, Formula] = {}
     while waiting:
         ready = [at for at, formula in waiting.items() if not formula.columns() & {*waiting}]
         require(ready, f"The derived column {names[min(waiting)]!r} is computed from itself, or from one that is.")

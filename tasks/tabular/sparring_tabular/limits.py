@@ -29,7 +29,7 @@ class Reach:
 
     @property
     def movable(self) -> np.ndarray:
-        return (self.low < self.high).any(1) | self.free.any(1)
+        return np.any(self.low < self.high, axis=1) | np.any(self.free, axis=1)
 
 
 class Limits:

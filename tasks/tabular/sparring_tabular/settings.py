@@ -104,4 +104,4 @@ class TableSettings(FileLayout, Settings):
         require(self.trees and self.depth and self.shrinkage, "--trees, --depth and --shrinkage must be above 0.")
 
     def task_kind(self) -> Any:
-        return resolve_name("sparring_tabular.trees.task:TreeTask") if self.model in TREES else self.task_class()
+        return resolve_name("sparring_tabular.tree_task:TreeTask") if self.model in TREES else self.task_class()

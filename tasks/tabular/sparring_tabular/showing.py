@@ -77,7 +77,7 @@ def threat_details(limits: Limits, eps: float, norm: str) -> dict[str, Any]:
     threat, schema, held = limits.threat, limits.schema, limits.held_still(eps)
     if threat.move_one_hot:
         return {}
-    rows, own, by_eps = [], [], 0
+    rows, own, by_eps = [], list[str](), 0
     for at, column in enumerate(schema.numeric):
         name, budget, density = column.name, eps * limits.units[at], limits.density[at]
         if limits.moves[at] and name not in held and eps:
@@ -90,7 +90,7 @@ def threat_details(limits: Limits, eps: float, norm: str) -> dict[str, Any]:
             values = ", ".join(map(_amount, threat.values[name])) if name in threat.values else steps
             rows.append([name, change, within + ("" if name in threat.ranges else " (as seen)"), values])
             own, by_eps = own + [f"{name} {change}"] * (name in threat.budgets), by_eps + (name not in threat.budgets)
-    for at in np.flatnonzero(limits.changeable):
+    for at in np.flatnonzero(limits.changeable).tolist():
         rows.append([schema.categorical[at].name, "another category", f"{limits.sizes[at]:,} categories", ""])
     changing = {*(row[0] for row in rows), *threat.derived}
     fixed = [name for name in schema.columns if name not in changing and name not in held]

@@ -41,7 +41,10 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
         test = at_most(task.tests["test"], settings.test_size, settings.data_seed)
         subjects = [subject_of(task.adapter.to(processes.device), point["eps"], "linf") for point in GRID]
         evaluators = [
-            Evaluator(subject=replace(subject, ranking=False), attacks=[PGD(steps=5, **point)])
+            Evaluator(
+                subject=replace(subject, ranking=False),
+                attacks=[PGD(point["eps"], steps=5, step_size=point["step_size"], sigma=point["sigma"])],
+            )
             for subject, point in zip(subjects, GRID, strict=True)
         ]  # type: ignore[arg-type]
         accuracies = [evaluator.examples(test, processes, 2048).robust_accuracy for evaluator in evaluators]

@@ -75,7 +75,7 @@ def from_timm(name: str) -> Foreign:
     )
     network, names = (
         Preprocessed(network, sizing, crop, card["mean"], card["std"]),
-        network.pretrained_cfg.get("label_names"),
+        vars(network)["pretrained_cfg"].get("label_names"),
     )
     return Foreign(network, sizing, names and list(names), resizes=True)
 

@@ -1,6 +1,7 @@
 """What a modality is: a batch, its domain, and a forward pass that takes δ."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,12 @@ class Adapter(nn.Module, ABC):
     @abstractmethod
     def forward(self, batch: Batch, delta: Tensor | None = None) -> Tensor:
         """Float32 logits, [examples, classes], at origin + δ."""
+
+    def worst_candidate(
+        self, batch: Batch, loss: Callable[[Tensor], Tensor], forward: Callable[[Batch, Tensor], Tensor]
+    ) -> Tensor | None:
+        """For inputs that no gradient can move, such as real text: the δ to train on, in place of the adversary's."""
+        return None
 
     def confirm(self, batch: Batch, delta: Tensor, eps: float) -> Tensor:
         """The logits that decide a verdict: those of the input as the user would be handed it."""

@@ -85,7 +85,7 @@ def parse_settings(
     preset = early.parse_known_args(arguments)[0].preset
     if preset is not None and preset not in presets:
         raise unknown("preset", preset, presets)
-    values = {**(defaults or {}), **presets.get(preset, {})}
+    values = {**(kind.audit_defaults if audit else defaults or {}), **presets.get(preset, {})}
     given = given_flags(arguments)
 
     # One flat class of every flag, with no checks of its own: nesting would make the order of flags matter.

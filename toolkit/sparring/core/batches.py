@@ -12,13 +12,13 @@ class Batch:
     """Some examples.
 
     Args:
-        inputs: named tensors, each with one row per example.
+        inputs: named tensors, each with one row per example; or for real text, `Strings`.
         labels: class numbers, [examples].
         index: each example's position in its data set, for methods that keep a radius per example.
         mixture: class probabilities, [examples, classes], where an augmenter has mixed labels.
     """
 
-    inputs: dict[str, Tensor]
+    inputs: dict[str, Any]
     labels: Tensor
     index: Tensor | None = None
     mixture: Tensor | None = None

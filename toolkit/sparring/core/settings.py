@@ -167,6 +167,8 @@ class Settings:
         "seed", "data_seed", "batch_size", "device", "overwrite",
     )  # fmt: skip
     """The fields that an audit takes."""
+    audit_defaults: ClassVar[dict[str, Any]] = {}
+    """The defaults of `sparring audit` that are not those of training."""
     audited_models: ClassVar[str] = "The model to audit."
     """The help of an audit's --model."""
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -224,6 +226,14 @@ class Settings:
     @property
     def clean_epochs(self) -> int:
         return int(self.epochs * self.warmup_share + 1e-9) if self.warmup_epochs is None else self.warmup_epochs
+
+    @property
+    def budget_name(self) -> str | None:
+        """For a folder's name, where the budget is not ε."""
+        return None
+
+    def check_method(self, method: Any) -> None:
+        """Refuse a training method, or a flag about training, that cannot apply."""
 
     def stretched(self, epochs: int) -> Self:
         """A run of that many epochs, with the same shares for its warm-up and its ramp of ε."""

@@ -54,7 +54,8 @@ def caveats(verdicts: "Verdicts", names: list[str], eps: float) -> list[Caveat]:
     if eps > 0 and not verdicts.movable.any():
         message = (
             "The threat model lets nothing in these examples change, so the robust figure is only the clean one. "
-            "Allow some change: a whole number needs a budget of 1 or more, and a category needs category_changes."
+            "Allow some change: a whole number needs a budget of 1 or more, a category needs category_changes, and a "
+            "typo needs a word of four letters."
         )
         found.append(Caveat("no-attack", message))
     if sign := _masking(verdicts, collapsed):

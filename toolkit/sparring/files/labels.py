@@ -51,7 +51,7 @@ def labelled_rows(
     return frame[~missing], names[~missing]
 
 
-def classes_in(names: pd.Series, note: Note) -> list[str]:
+def classes_in(names: pd.Series, note: Note, *, least: int = 2) -> list[str]:
     """The class names: in numerical order if they are numbers, and otherwise alphabetical."""
     spellings: dict[str, str] = {}
     counts = names.value_counts()
@@ -72,7 +72,7 @@ def classes_in(names: pd.Series, note: Note) -> list[str]:
             note(f"The label {name!r} is read as {usual!r}.")
     classes = list(spellings.values())
     require(
-        len(classes) > 1,
+        len(classes) >= least,
         f"The label {names.name!r} is always {classes[0]!r}. A classifier needs two classes. Rows with an empty label "
         "are left out: if those are the other class, write its name in them.",
     )

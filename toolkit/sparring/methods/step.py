@@ -110,6 +110,8 @@ class TrainingStep:
         self, loss: Callable[[Tensor], Tensor], adversary: PGD | None = None, *, start: Tensor | None = None
     ) -> Tensor:
         """The δ that maximises a per-example loss of the logits, found by the run's adversary or by another."""
+        if (chosen := self._adapter.worst_candidate(self._batch, loss, self._probe)) is not None:
+            return chosen
         adversary = adversary or self.adversary
         return adversary(lambda delta: loss(self._probe(self._batch, delta)), self.domain, start=start)
 

@@ -63,7 +63,8 @@ def audit(
     require(settings.audit_path, f"The task {settings.task_name} has no audit.")
     require(reference is None or hasattr(settings, "budgets"), "--reference is for tables. Drop it.")
     settings = replace(settings, out=settings.out or Path("runs", f"{Path(settings.data).stem}-audit"))
-    own = {"classes": {str(k): str(v) for k, v in (classes or {}).items()}, "reference": reference and str(reference)}
+    own: dict[str, Any] = {"classes": {str(k): str(v) for k, v in (classes or {}).items()}}
+    own["reference"] = reference and str(reference)
     processes, run = Processes.launched(settings.device), Run(settings.folder)
     processes.from_main(lambda: _check_folder(run, settings, own))
     with seeded(processes.device, settings.seed, "audit"):

@@ -73,7 +73,7 @@ def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         curves = (each["curve"] for each in (new, known) if _is_strong(each) == _is_strong(merged))
         merged["curve"] = next(filter(None, curves), [])
         if merged["curve"] is known["curve"] and merged["robust_accuracy"] < known["robust_accuracy"]:
-            merged["curve"] = [_capped(point, merged) for point in known["curve"]]
+            merged["curve"] = [_capped(each, merged) for each in list[Any](known["curve"])]
         merged["other_tests"] = {
             name: _tighter(known["other_tests"].get(name, other), other) for name, other in new["other_tests"].items()
         }

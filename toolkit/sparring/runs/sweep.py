@@ -41,13 +41,15 @@ def sweep(
     """
     folder = Path("runs", f"{Path(settings.data).stem}-sweep") if settings.out is None else Path(settings.out)
     check_page(folder / "report.html")
+    require(not (eps_values and settings.budget_name), "--eps-values is for embeddings, and --edits is not: drop one.")
     grid, plans = [], _with_options(methods or [settings.method], settings.method_options)
     for eps, method, seed in itertools.product(
         dict.fromkeys(eps_values or [settings.eps]),
         dict.fromkeys(methods or [settings.method]),
         dict.fromkeys(seeds or [settings.seed]),
     ):
-        name = f"{method.replace(':', '.').replace('/', 'of')}-eps{short_amount(eps).replace('/', 'of')}-seed{seed}"
+        budget = settings.budget_name or f"eps{short_amount(eps)}"
+        name = f"{method.replace(':', '.')}-{budget}-seed{seed}".replace("/", "of")
         changes: dict[str, Any] = {"eps": eps, "seed": seed, "out": folder / name, "resume": not settings.overwrite}
         grid.append(replace(settings, method=plans[method][0], method_options=plans[method][1], **changes))
     runs = train_all(grid, workers=workers)

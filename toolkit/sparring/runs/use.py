@@ -120,6 +120,8 @@ def evaluate_run(
     if eps is not None and hasattr(opened.settings, "edits"):
         require(edits is None, "--eps attacks embeddings, and --edits real text: choose one.")
         changes |= {"edits": None, "edit_kinds": (), "synonyms": None, "attacked_class": None, "attacked_text": None}
+    if edit_kinds and "synonyms" not in " ".join(edit_kinds).lower():
+        changes.setdefault("synonyms", None)
     settings = replace(opened.settings, **changes, false_positive_rate=None)
     require(
         test_data is None or Path(test_data).resolve() not in (Path(settings.data), Path(settings.data, "train")),
@@ -133,7 +135,7 @@ def evaluate_run(
         if test_data is not None:
             readings.files["test_data"], readings.lenient = Reading(), False
         task = open_task(settings, readings, saved=opened.model_folder("best"), model=model)
-        if (budget := settings.test_eps if eps is None else eps) is not None:
+        if (budget := settings.test_eps if eps is None else eps) is not None and not settings.budget_name:
             task.set_budget(budget)
         for name, test in task.tests.items():
             require(

@@ -145,7 +145,8 @@ def command_for(settings: Settings, command: str = "train", more: Sequence[str] 
     words = ["sparring", command, settings.task_name]
     for option in fields(settings):
         value = getattr(settings, option.name)
-        usual = option.default is not MISSING and value == option.default
+        default = settings.audit_defaults.get(option.name, option.default) if command == "audit" else option.default
+        usual = default is not MISSING and value == default
         if usual or option.name in CIRCUMSTANCES or (command == "audit" and option.name not in settings.audit_flags):
             continue
         if isinstance(value, bool) and isinstance(option.default, bool):

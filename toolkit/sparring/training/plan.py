@@ -15,6 +15,7 @@ def planned_method(settings: Settings, own: Method | None = None) -> Method:
         require("=" in option, f"--method-options takes NAME=VALUE, such as beta=3, not {option!r}.")
     options = dict(option.split("=", 1) for option in settings.method_options)
     method = own or make_method(settings.method, options)
+    settings.check_method(method)
     if settings.clean_weight is not None:
         method = replace(method, clean_weight=settings.clean_weight)
     elif not (own or method.has_clean_term or method.clean_weight or {"clean_weight", "clean-weight"} & set(options)):

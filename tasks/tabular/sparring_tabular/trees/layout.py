@@ -72,9 +72,9 @@ class Layout:
             lowest, highest = (self._alone(ends[self.moving]) for ends in (self.low, self.high))
             if (lowest > highest).any():
                 raise NotExact("its preprocessing turns a column around")
-            for column, changed in zip(self.moving, differ(lowest, highest), strict=True):
+            for column, changed in zip(self.moving.tolist(), differ(lowest, highest), strict=True):
                 self._own(column, changed)
-        for block in np.flatnonzero(reach.free.any(0)):
+        for block in np.flatnonzero(reach.free.any(0)).tolist():
             self._try_categories(block, limits, reach.codes, spellings[block])
 
     def _own(self, column: int, changed: np.ndarray) -> None:
@@ -99,7 +99,7 @@ class Layout:
             self.features(with_cells(self.batch, rows)),
             self.features(with_cells(self.batch, rows, None, tried)),
         )
-        self._own(self.count + block, differ(before, after).any(0))
+        self._own(self.count + block, np.any(differ(before, after), axis=0))
         self.tables[int(block)] = codes, after[: len(codes)]
 
     def boundaries(self, feature: np.ndarray, threshold: np.ndarray) -> np.ndarray:

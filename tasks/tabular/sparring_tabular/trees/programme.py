@@ -113,10 +113,10 @@ class Programme:
             if len(nodes) or ruled:
                 cuts = np.append(splits.boundary[nodes], splits.gap[splits.trees.feature[nodes]])
                 low, high = number_options(
-                    limits, column, reach.numbers[0, column], self.low[column], self.high[column], cuts
+                    limits, int(column), reach.numbers[0, column], self.low[column], self.high[column], cuts
                 )
                 found[int(column)] = Options(low, high, self.programme.variables(len(low), whole=True))
-        for block in np.flatnonzero(reach.free[0]):
+        for block in np.flatnonzero(reach.free[0]).tolist():
             codes, own = splits.layout.tables[block][0], reach.codes[0, block]
             codes = np.append(own, codes[codes != own])
             found[count + int(block)] = Options(codes, codes, self.programme.variables(len(codes), whole=True))

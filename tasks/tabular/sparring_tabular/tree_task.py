@@ -19,13 +19,13 @@ from sparring.files.predictions import prediction_table
 from sparring.storage.decision import load_decision
 from sparring.storage.writing import damaged, write_json
 from sparring_tabular.foreign import ForeignModel, FrameClassifier
+from sparring_tabular.hardened_trees import HardenedTrees
 from sparring_tabular.limits import Limits
 from sparring_tabular.search import search
 from sparring_tabular.settings import TableSettings
 from sparring_tabular.splits import TableRun, as_written, cells_to_predict, read_card
 from sparring_tabular.subject import RowThreat
 from sparring_tabular.trees.columns import NativeColumns
-from sparring_tabular.trees.estimator import HardenedTrees
 from sparring_tabular.trees.files import FILES, new_trees, open_trees, save_trees
 from sparring_tabular.trees.hardening import METHODS, Hardening
 from sparring_tabular.trees.subject import foreign_subject
@@ -81,7 +81,9 @@ class TreeTask(TableRun):
         settings, test = self.settings, next(iter(self.tests.values()))
         if not self.fitted:  # Enough to plan with.
             return Subject(
-                classifier=FrameClassifier(None, self.columns.of), threat=self._threat(), attacks={"auto": search}
+                classifier=FrameClassifier(None, self.columns.of),
+                threat=self._threat(),
+                attacks={"auto": search},  # type: ignore[arg-type]
             )  # type: ignore[arg-type]
         if (key := (settings.eps, settings.norm)) not in self._subjects:
             batch = test.batch(torch.arange(len(test)))

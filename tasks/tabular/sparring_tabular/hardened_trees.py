@@ -128,7 +128,8 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             FrameClassifier(table.foreign, table.writer.of),
             table.limits.threat.attacked_among(names),
         )
-        classifier.classes, self._positive, self.directions_ = names, 1 if attacked is None else attacked, {}
+        classifier.classes, self._positive = names, 1 if attacked is None else attacked
+        self.directions_: dict[str, Any] = {}
         if self.method != "standard":
             row_threat = RowThreat(limits=table.limits, attacked=attacked, eps=self.eps, norm=self.norm)
             with seeded(torch.device("cpu"), seed, "hardening"):

@@ -1,0 +1,1 @@
+"""Real text: the edits that an attacker can type, the attacks that choose among them, and training against them."""
