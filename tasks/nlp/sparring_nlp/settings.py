@@ -103,6 +103,9 @@ class TextSettings(FileLayout, Settings):
         return f"edits{self.edits}" if self.edits else None
 
     def check_method(self, method: Any) -> None:
+        from sparring.methods import IBP
+
+        require(not isinstance(method, IBP), "The method ibp is for ReLU networks, and not for text. Choose at or a3t.")
         if self.edits:
             from sparring_nlp.edits.training import check_method
 

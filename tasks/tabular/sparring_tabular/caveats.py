@@ -1,6 +1,7 @@
 """Warnings that a table's attacker is not the one that its user is likely to have in mind."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def _untied_columns(limits: Limits, eps: float, numbers: np.ndarray, codes: np.n
     ruled = [{*columns.tolist()} for columns, _ in limits.ties]
     ruled += [{at} | formula.expanded(limits.derived).columns() for at, formula in limits.derived.items()]
     ruled += [set().union(*(each.excess.columns() for each in clause)) for clause in limits.clauses]
-    usual, pairs = np.array([np.bincount(column).argmax() for column in ranks.T]), dict[frozenset[int], str]()
+    usual, pairs = np.array([np.bincount(column).argmax() for column in ranks.T]), dict[frozenset[Any], str]()
     for at in np.flatnonzero(np.append(limits.moves, limits.changeable)[:MAX_COMPARED]):
         ordered = ranks[np.argsort(ranks[:, at], kind="stable")]
         change, repeats = np.diff(ordered, axis=0), np.diff(ordered[:, at]) == 0

@@ -143,7 +143,7 @@ class _RowBall(Ball):
         )
         numbers, codes, attacked = (part.cpu().numpy() for part in (domain.numbers, domain.all_codes, domain.attacked))
         reach = rules.limits.reach(numbers, codes, attacked, eps, "l2" if isinstance(self.numeric, L2Ball) else "linf")
-        cells = repaired(rules.limits, reach, *(part.detach().cpu().numpy() for part in moved))  # type: ignore[call-arg]
+        cells = repaired(rules.limits, reach, *(part.detach().cpu().numpy() for part in moved))
         return rules.encode(*map(torch.from_numpy, cells)).to(delta.device) - self.origin
 
     def _respent(self, delta: Tensor, rounded: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from sparring_tabular.formulas import Clause, Comparison, Formula, derived_colum
 from sparring_tabular.schema import MISSING, Schema
 from sparring_tabular.threat import ThreatModel, ends_of
 
-ROUNDING = 1e-9
+ROUNDING, LARGEST = 1e-9, 1e30
 
 
 @dataclass(frozen=True)
@@ -202,6 +202,18 @@ class Limits:
         for tie in range(len(self.ties)):
             allowed &= ~self.untied(tie, reach, numbers, codes)
         return allowed
+
+
+def extent(limits: Limits, reach: Reach) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of every number, the derived ones too."""
+    low, high = reach.low.copy(), reach.high.copy()
+    for at, formula in limits.derived.items():
+        sources, (least, most) = sorted(formula.columns()), formula.span(low, high)
+        moves = (low[:, sources] < high[:, sources]).any(1) & ~np.isnan(reach.numbers[:, [at, *sources]]).any(1)
+        rounding = 2e-7 if limits.singles[at] else 1e-14
+        low[:, at] = np.where(moves, np.minimum(low[:, at], least - rounding * np.abs(least)), low[:, at])
+        high[:, at] = np.where(moves, np.maximum(high[:, at], most + rounding * np.abs(most)), high[:, at])
+    return low.clip(-LARGEST, LARGEST), high.clip(-LARGEST, LARGEST)
 
 
 def tied_cells(columns: np.ndarray, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:

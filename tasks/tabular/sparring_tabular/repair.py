@@ -54,7 +54,7 @@ def furthest(limits: Limits, reach: Reach, moves: np.ndarray, longest: float) ->
     for _ in range(16 + int(np.log2(longest))):
         factor = (low + high) / 2
         tried = limits.snapped(reach, reach.numbers + factor * moves)
-        fits = (limits.length(reach, tried) <= reach.radius)[:, None]  # type: ignore[operator]
+        fits = (limits.length(reach, tried) <= reach.radius)[:, None]
         low, high, best = np.where(fits, factor, low), np.where(fits, high, factor), np.where(fits, tried, best)
     return best
 

@@ -42,7 +42,7 @@ class RowSearch:
         self.random = np.random.default_rng(int(torch.randint(2**31, ())))
         self.count = self.reach.numbers.shape[1]
         parts = state.worst["numbers"], state.worst["codes"], state.score
-        self.best: Point = tuple(part.cpu().numpy()[rows] for part in parts)  # type: ignore[assignment]
+        self.best: Point = tuple(part.cpu().numpy()[rows] for part in parts)
 
     def run(self, sweeps: int, restarts: int) -> None:
         active = np.arange(len(self.rows))
@@ -139,7 +139,7 @@ class RowSearch:
         """Under L2 the budget is shared, so estimate the slope in each column, and follow it to the ball's edge."""
         reach, limits = self.reach[active], self.limits
         places, columns = np.nonzero(reach.low < reach.high)
-        step = np.fmax(0.25 * limits.units * reach.radius, 1 / limits.density)  # type: ignore[operator]
+        step = np.fmax(0.25 * limits.units * reach.radius, 1 / limits.density)
         ends, scores, slope = [], [], np.zeros(reach.low.shape)
         for sign in (-1, 1):
             numbers = point[0][places]
@@ -147,7 +147,7 @@ class RowSearch:
             numbers[np.arange(len(places)), columns] = ends[-1]
             scores.append(self._scores(active[places], limits.with_derived(reach[places], numbers), point[1][places]))
         slope[places, columns] = (scores[1] - scores[0]) / np.maximum(ends[1] - ends[0], 1e-300) * limits.units[columns]
-        slope *= reach.radius / np.linalg.norm(slope, axis=1, keepdims=True).clip(1e-300) * limits.units  # type: ignore[operator]
+        slope *= reach.radius / np.linalg.norm(slope, axis=1, keepdims=True).clip(1e-300) * limits.units
         for share in (0.0, 1.0, 3.0):
             numbers = furthest(limits, reach, share * (point[0] - reach.numbers) + slope, 1024.0)
             priority = np.column_stack([np.abs(slope) / limits.units, np.ones(point[1].shape)])

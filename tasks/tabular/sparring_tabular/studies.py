@@ -46,7 +46,7 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
                 attacks=[PGD(point["eps"], steps=5, step_size=point["step_size"], sigma=point["sigma"])],
             )
             for subject, point in zip(subjects, GRID, strict=True)
-        ]  # type: ignore[arg-type]
+        ]
         accuracies = [evaluator.examples(test, processes, 2048).robust_accuracy for evaluator in evaluators]
         processes.from_main(lambda: write_json(path, {"attacks": GRID, "accuracy": accuracies}))
     return statistics.mean(processes.from_main(lambda: read_json(path)["accuracy"]))

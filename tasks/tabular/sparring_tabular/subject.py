@@ -11,13 +11,14 @@ from sparring.adversary.balls import Norm
 from sparring.core.batches import Batch
 from sparring.core.examples import Examples
 from sparring.evaluation import attacks
+from sparring.evaluation.certificates import NetworkVerifier
 from sparring.evaluation.classifier import Inputs
 from sparring.evaluation.gradient_state import GradientState
 from sparring.evaluation.networks import BallThreat, Network
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.threat import Threat
 from sparring.evaluation.warnings import Caveat
-from sparring_tabular import search
+from sparring_tabular import regions, search  # noqa: F401  (It registers the region of rows.)
 from sparring_tabular.adapter import RowAdapter
 from sparring_tabular.caveats import threat_caveats
 from sparring_tabular.frames import FrameWriter
@@ -55,7 +56,7 @@ class RowThreat(Threat):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class EncodedRowThreat(RowThreat, BallThreat):  # type: ignore[misc]
+class EncodedRowThreat(RowThreat, BallThreat):
     """The same, for a network whose encoded input moves by δ."""
 
     adapter: RowAdapter
@@ -100,7 +101,7 @@ def _deepen(state: Any) -> None:
 def network_subject(adapter: RowAdapter, eps: float, norm: Norm) -> Subject:
     subject = attacks.subject_of.dispatch(object)(adapter, eps, norm)
     if adapter.threat.move_one_hot:  # Its results are not rows.
-        return replace(subject, ranking=True)
+        return replace(subject, ranking=True, verifier=NetworkVerifier())
     return Subject(
         classifier=RowNetwork(adapter),
         threat=EncodedRowThreat(
@@ -108,6 +109,7 @@ def network_subject(adapter: RowAdapter, eps: float, norm: Norm) -> Subject:
         ),
         attacks=attacks.ATTACKS | {"auto": _auto, "deepen": _deepen},
         begin=GradientState,
+        verifier=NetworkVerifier(),
         ranking=True,
         kept_inputs=CELLS,
     )

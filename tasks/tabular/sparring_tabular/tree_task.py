@@ -80,11 +80,8 @@ class TreeTask(TableRun):
     def subject(self, adapter: Any = None) -> Subject:
         settings, test = self.settings, next(iter(self.tests.values()))
         if not self.fitted:  # Enough to plan with.
-            return Subject(
-                classifier=FrameClassifier(None, self.columns.of),
-                threat=self._threat(),
-                attacks={"auto": search},  # type: ignore[arg-type]
-            )  # type: ignore[arg-type]
+            unfitted = FrameClassifier(None, self.columns.of)  # type: ignore[arg-type]
+            return Subject(classifier=unfitted, threat=self._threat(), attacks={"auto": search})
         if (key := (settings.eps, settings.norm)) not in self._subjects:
             batch = test.batch(torch.arange(len(test)))
             self._subjects[key] = foreign_subject(self._classifier(batch), self.limits, batch, *key)

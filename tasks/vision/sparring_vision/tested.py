@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import torch
+
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.attacks import subject_of
+from sparring.evaluation.certificates import certified, read_network
 from sparring.evaluation.subject import Subject
 from sparring.runs.tested import ModelUnderTest
 from sparring_vision.pictures import attacked_images
@@ -14,7 +17,11 @@ class ImagesUnderTest(ModelUnderTest[VisionSettings]):
     adapter: Any
 
     def subject(self, adapter: Any = None) -> Subject:
-        subject = subject_of(adapter or self.adapter, self.settings.eps, self.settings.norm)
+        adapter, settings = adapter or self.adapter, self.settings
+        subject = subject_of(adapter, settings.eps, settings.norm)
+        if settings.certify or settings.method == "ibp":
+            read_network(adapter, next(iter(self.tests.values())).batch(torch.arange(1)).to(adapter.device))
+            subject = certified(subject)
         return subject.deciding(self.classes, self.positive, self.threshold)
 
     def threat(self, eps: float) -> list[str]:

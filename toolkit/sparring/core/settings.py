@@ -54,8 +54,8 @@ class Settings:
     model: str = ""
     """The model's name."""
     method: str = "a3t"
-    """standard, at, a3t, a3t+, trades, mart, mma, iaat, cat, villa, freelb, n-fgsm, bilateral, dynamic, las-at, or
-    your own as module:Class."""
+    """standard, at, a3t, a3t+, trades, mart, mma, iaat, cat, villa, freelb, n-fgsm, bilateral, dynamic, las-at,
+    ibp, or your own as module:Class."""
     method_options: tuple[str, ...] = ()
     """The method's own parameters as NAME=VALUE, such as beta=3 or boosted=false; see docs/methods.md."""
     clean_weight: float | None = None

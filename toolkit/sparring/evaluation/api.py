@@ -21,6 +21,7 @@ from sparring.core import console
 from sparring.core.batches import Batch
 from sparring.core.errors import require
 from sparring.evaluation.attacks import subject_of
+from sparring.evaluation.certificates import SECONDS, certified
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.inputs import given_batches, misplaced_labels, whole_extras
 from sparring.evaluation.result import Evaluation, summarise
@@ -48,6 +49,8 @@ def evaluate(
     seed: int = 0,
     progress: bool | None = None,
     outputs: Outputs = "auto",
+    certify: bool = False,
+    certify_seconds: float = SECONDS,
 ) -> Evaluation:
     """Clean and robust accuracy, on true labels and in fp32. The model and the random state are left as they were.
 
@@ -66,6 +69,8 @@ def evaluate(
         keep_adversarial: False returns no inputs, so that memory does not grow with their number.
         progress: whether to show it; by default, from 1,000 examples.
         outputs: whether the model returns "logits" or "probabilities"; "auto" judges by their values.
+        certify: for a small ReLU network, also prove a lower bound, in `certified` and `certified_accuracy`.
+        certify_seconds: how long to split each example that bounds do not prove and no attack breaks.
     """
     require(isinstance(model, nn.Module), f"evaluate takes a torch.nn.Module, not a {type(model).__name__}.")
     require(batch_size >= 1, f"batch_size must be 1 or more, not {batch_size}.")
@@ -111,8 +116,9 @@ def evaluate(
         def keep(state: AttackState) -> None:
             kept.append(state.worst["x"].contiguous().to(home[0]))
 
+        subject = subject_of(adapter, float(eps), norm)
         evaluator = Evaluator(
-            subject=subject_of(adapter, float(eps), norm),
+            subject=certified(subject, certify_seconds) if certify else subject,
             attacks=listed(attack),
             seed=seed,
             curve=[float(budget) for budget in curve],

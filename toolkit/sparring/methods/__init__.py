@@ -4,6 +4,7 @@ from sparring.methods.adaptive import CAT, IAAT, MMA, A3TPlus
 from sparring.methods.base import Method
 from sparring.methods.basic import A3T, AT, NFGSM, Bilateral, Standard
 from sparring.methods.free import VILLA, FreeLB
+from sparring.methods.provable import IBP
 from sparring.methods.regularised import MART, TRADES
 from sparring.methods.step import Bout, TrainingStep
 from sparring.methods.stepwise import LASAT, DynamicAT
@@ -13,6 +14,7 @@ __all__ = [
     "AT",
     "CAT",
     "IAAT",
+    "IBP",
     "LASAT",
     "MART",
     "MMA",

@@ -10,6 +10,7 @@ from sparring.methods.adaptive import CAT, IAAT, MMA, A3TPlus
 from sparring.methods.base import Method
 from sparring.methods.basic import A3T, AT, NFGSM, Bilateral, Standard
 from sparring.methods.free import VILLA, FreeLB
+from sparring.methods.provable import IBP
 from sparring.methods.regularised import MART, TRADES
 from sparring.methods.stepwise import LASAT, DynamicAT
 
@@ -29,6 +30,7 @@ METHODS: dict[str, type[Method]] = {
     "bilateral": Bilateral,
     "dynamic": DynamicAT,
     "las-at": LASAT,
+    "ibp": IBP,
 }
 
 

@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from sparring.adversary.adapter import Adapter
 from sparring.core.examples import Examples
 from sparring.evaluation.attacks import subject_of
+from sparring.evaluation.certificates import NetworkVerifier
 from sparring.evaluation.cost import Cost
 from sparring.evaluation.evaluator import Evaluator, NonFiniteLogits
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import is_collapsed
 from sparring.methods.basic import AT, NFGSM, Bilateral, Standard
 from sparring.methods.free import FreeLB
+from sparring.methods.provable import IBP
 from sparring.methods.stepwise import LASAT
 from sparring.training.loop import Diverged, Loop
 
@@ -24,8 +26,8 @@ GUARD_FLOOR = 0.1  # Below this robust accuracy, a fall by half is noise.
 class Selection:
     """The best epoch is the most robust on the validation split, or the most accurate for standard training.
 
-    With a false-positive rate, it is the one with the highest recall under attack at that rate. A warm-up epoch is
-    never best, nor is a collapsed one if any other exists. The later of two equals wins.
+    With a false-positive rate, it is the one with the highest recall under attack at that rate. IBP is judged on
+    what is proved. A warm-up epoch is never best, nor is a collapsed one if any other exists. The later of equals wins.
 
     Args:
         subject: gives a model's classifier and threat, if those are more than its adapter says.
@@ -46,7 +48,9 @@ class Selection:
             self.history.append(figures | {"val_clean_accuracy": None, "val_robust_accuracy": None, "collapsed": False})
             return self.history[-1]
         candidate, rate = loop.candidate(), settings.false_positive_rate
-        subject = replace(self.subject(candidate), verifier=None, ranking=False, kept_inputs=())
+        subject = replace(self.subject(candidate), ranking=False, kept_inputs=())
+        provable = isinstance(loop.method, IBP) and not figures["warmup"]
+        subject = replace(subject, verifier=NetworkVerifier(quick=True) if provable else None)
         classifier, attacked = subject.classifier, rate is not None or not isinstance(loop.method, Standard)
         if rate is not None:
             classifier.threshold = classifier.threshold_at(rate, self.examples, self.batch_size, loop.device)
@@ -60,8 +64,12 @@ class Selection:
             "val_robust_accuracy": verdicts.robust_accuracy if verdicts.attacks else None,
             "collapsed": is_collapsed(verdicts.clean, verdicts.labels),
         }
+        if provable:
+            line["val_certified_accuracy"] = int(verdicts.proved.sum()) / len(verdicts.proved)
         if rate is not None and verdicts.attacks and (positives := verdicts.labels == classifier.positive).any():
             line["val_robust_recall"] = int(verdicts.robust[positives].sum()) / int(positives.sum())
+            if provable:
+                line["val_certified_recall"] = int(verdicts.proved[positives].sum()) / int(positives.sum())
         if not line["warmup"] and (self.best is None or _merit(line) >= _merit(self.best)):
             self.best, self.best_weights = line, weights_of(candidate)
         elif settings.guard and self._has_overfitted(line):
@@ -102,8 +110,9 @@ class Selection:
 
 
 def _merit(line: dict[str, Any]) -> tuple[bool, float, float, float]:
-    recall = line.get("val_robust_recall", 0.0)
-    return not line["collapsed"], recall, line["val_robust_accuracy"] or 0.0, line["val_clean_accuracy"]
+    recall = line.get("val_certified_recall", line.get("val_robust_recall", 0.0))
+    robust = line.get("val_certified_accuracy", line["val_robust_accuracy"] or 0.0)
+    return not line["collapsed"], recall, robust, line["val_clean_accuracy"]
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:

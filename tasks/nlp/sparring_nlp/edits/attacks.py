@@ -36,7 +36,7 @@ def _chunks(tries: Iterator[tuple[int, Example]]) -> Iterator[list[tuple[int, Ex
 def _scores(state: AttackState, tries: list[tuple[int, Example]]) -> Tensor:
     rows = torch.tensor([row for row, _ in tries], device=state.labels.device)
     state.queries += rows.bincount(minlength=len(state.labels))
-    batch = Batch({"text": Strings(text for _, text in tries)}, state.labels[rows])  # type: ignore[dict-item]
+    batch = Batch({"text": Strings(text for _, text in tries)}, state.labels[rows])
     return state.scored(rows, state.classifier.logits(batch))
 
 
@@ -117,4 +117,4 @@ def text_subject(classifier: TextClassifier, threat: EditThreat) -> Subject:
         "validation": validation,
         "deepen": lambda state: auto(state, True),
     }
-    return Subject(classifier=classifier, threat=threat, attacks=attacks, kept_inputs=("text",))  # type: ignore[arg-type]
+    return Subject(classifier=classifier, threat=threat, attacks=attacks, kept_inputs=("text",))

@@ -7,11 +7,9 @@ import numpy as np
 import torch
 
 from sparring.core.batches import Batch
-from sparring_tabular.limits import Limits, Reach
+from sparring_tabular.limits import Limits, Reach, extent
 from sparring_tabular.schema import MISSING, UNSEEN
 from sparring_tabular.trees.ensemble import NotExact
-
-LARGEST = 1e30
 
 
 def with_cells(
@@ -24,18 +22,6 @@ def with_cells(
         chosen,
         inputs=chosen.inputs | {name: torch.from_numpy(part) for name, part in cells.items() if part is not None},
     )
-
-
-def extent(limits: Limits, reach: Reach) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value of every number, the derived ones too."""
-    low, high = reach.low.copy(), reach.high.copy()
-    for at, formula in limits.derived.items():
-        sources, (least, most) = sorted(formula.columns()), formula.span(low, high)
-        moves = (low[:, sources] < high[:, sources]).any(1) & ~np.isnan(reach.numbers[:, [at, *sources]]).any(1)
-        rounding = 2e-7 if limits.singles[at] else 1e-14
-        low[:, at] = np.where(moves, np.minimum(low[:, at], least - rounding * np.abs(least)), low[:, at])
-        high[:, at] = np.where(moves, np.maximum(high[:, at], most + rounding * np.abs(most)), high[:, at])
-    return low.clip(-LARGEST, LARGEST), high.clip(-LARGEST, LARGEST)
 
 
 def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -9,9 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from sparring_tabular.limits import Limits, Reach
+from sparring_tabular.limits import Limits, Reach, extent
 from sparring_tabular.trees.ensemble import Ensemble
-from sparring_tabular.trees.layout import Layout, extent
+from sparring_tabular.trees.layout import Layout
 from sparring_tabular.trees.options import Options, RuleWriter, number_options
 from sparring_tabular.trees.solver import LinearProgramme
 

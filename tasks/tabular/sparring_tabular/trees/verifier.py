@@ -12,11 +12,11 @@ from sparring.evaluation.classifier import log_odds
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Verifier
 from sparring_tabular.foreign import FrameClassifier
-from sparring_tabular.limits import Reach
+from sparring_tabular.limits import Reach, extent
 from sparring_tabular.repair import repaired
 from sparring_tabular.subject import RowThreat
 from sparring_tabular.trees.ensemble import NotExact
-from sparring_tabular.trees.layout import Layout, differ, extent, with_cells
+from sparring_tabular.trees.layout import Layout, differ, with_cells
 from sparring_tabular.trees.libraries import reader_of
 from sparring_tabular.trees.pipelines import check_per_column, parts_of, transformed
 from sparring_tabular.trees.programme import Programme, Splits
@@ -201,7 +201,7 @@ class TreeVerifier(Verifier):
             elif attempt:  # The rules were met only within the solver's tolerance, or were relaxed.
                 inner = programme.solve(weights, limit, excluded, deadline, optimal=True, inside=True)
                 if inner not in (None, True):
-                    self._offer(state, row, repaired(self.limits, programme.reach, *inner.cells))  # type: ignore[union-attr]
+                    self._offer(state, row, repaired(self.limits, programme.reach, *inner.cells))
                 break
         return False
 

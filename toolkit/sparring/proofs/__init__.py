@@ -1,0 +1,1 @@
+"""Lower bounds on a ReLU network's margins over a whole region of inputs."""
