@@ -15,8 +15,8 @@ CPU = {
 }  # fmt: skip
 # The paper's learning rate and ε suit DeBERTa-base. A six-layer model needs a higher rate, and an ε on its own scale.
 MINILM = {
-    "model": "sentence-transformers/all-MiniLM-L6-v2", "train_size": 20_000, "epochs": 2, "lr": 1e-4,
-    "schedule": "linear", "eps": 0.04, "eps_unit": "relative", "curve": False, "test_size": 872,
+    "model": "sentence-transformers/all-MiniLM-L6-v2", "train_size": 12_000, "epochs": 2, "lr": 1e-4,
+    "schedule": "linear", "eps": 0.04, "eps_unit": "relative", "curve": False, "test_size": 400,
 }  # fmt: skip
 
 

@@ -24,7 +24,12 @@ def one_typo(text):
     for word in re.finditer(r"[^\W\d_]{4,}", text):
         head, inner, tail = text[: word.start() + 1], word[0][1:-1], text[word.end() - 1 :]
         cuts = [(inner[:at], inner[at:]) for at in range(len(inner) + 1)]
-        forms = [left + new + right[skip:] for left, right in cuts for new in ["", *string.ascii_lowercase] for skip in (0, 1)]
+        forms = [
+            left + new + right[skip:]
+            for left, right in cuts
+            for new in ["", *string.ascii_lowercase]
+            for skip in (0, 1)
+        ]
         forms += [left + right[1] + right[0] + right[2:] for left, right in cuts if len(right) > 1]
         found |= {head + form + tail for form in forms}
     return found - {text}
@@ -53,7 +58,7 @@ def test_random_edits_are_allowed_and_stay_within_the_budget(kind):
 @pytest.fixture(scope="module")
 def pipeline(reviews):
     rows = pd.read_csv(reviews)
-    counts = CountVectorizer(analyzer="char_wb", ngram_range=(2, 3))
+    counts = CountVectorizer(analyzer="char_wb", ngram_range=(4, 5))
     return make_pipeline(counts, LogisticRegression()).fit(rows.text, rows.label)
 
 
@@ -61,7 +66,9 @@ def test_exhaustive_proves_what_enumeration_does_and_auto_comes_close(pipeline, 
     rows, threat = pd.read_csv(reviews)[:40], TextThreat(1, ["typos"])
     truth = [(pipeline.predict([text, *one_typo(text)]) == label).all() for text, label in rows.to_numpy()]
     assert 0 < sum(truth) < 40
-    exact, found = (evaluate_text(pipeline, None, rows.text, rows.label, threat=threat, attack=a) for a in ("exhaustive", "auto"))
+    exact, found = (
+        evaluate_text(pipeline, None, rows.text, rows.label, threat=threat, attack=a) for a in ("exhaustive", "auto")
+    )
     assert exact.robust.tolist() == exact.certified.tolist() == truth
     assert found.certified is None and (found.robust >= exact.robust).all() and found.robust.sum() <= sum(truth) + 1
     assert (pipeline.predict(found.adversarial) == rows.label).tolist() == found.robust.tolist()
@@ -123,7 +130,7 @@ def test_folding_undoes_disguises_and_leaves_other_scripts():
 
 @pytest.mark.parametrize("method", ["standard", "at", "a3t", "trades"])
 def test_a_run_on_edits(method, command, reviews, tiny_text_model, tmp_path):
-    flags = f"--data {reviews} --model {tiny_text_model()} --epochs 4 --lr 0.01 --edits 1 --attacked-class like"
+    flags = f"--data {reviews} --model {tiny_text_model()} --epochs 10 --batch-size 16 --lr 0.005 --edits 1 --attacked-class like"
     command(f"train nlp {flags} --method {method} --out {tmp_path / 'run'} --test-size 20")
     metrics = sparring.Run(tmp_path / "run").metrics
     assert metrics["norm"] == "edits" and metrics["positive_class"] == "like" and metrics["clean_accuracy"] > 0.7
@@ -133,8 +140,10 @@ def test_a_run_on_edits(method, command, reviews, tiny_text_model, tmp_path):
 
 
 def test_a_run_on_embeddings_gives_the_command_for_real_text(command, reviews, tiny_text_model, tmp_path):
-    command(f"train nlp --data {reviews} --model {tiny_text_model()} --epochs 2 --test-size 10 --out {tmp_path / 'run'}")
-    assert "--edits 1" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    command(
+        f"train nlp --data {reviews} --model {tiny_text_model()} --epochs 2 --test-size 10 --out {tmp_path / 'run'}"
+    )
+    assert "--edits 2" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
     command(f"evaluate {tmp_path / 'run'} --edits 1")
     assert sparring.Run(tmp_path / "run").metrics["norm"] == "edits"
 

@@ -85,8 +85,12 @@ def test_the_operating_point_and_the_gate(rows, command, tmp_path):
     assert "recall" in command(audit, "--fail-under", 0.9, status=3)
     found, chances = metrics()["detection"], model.predict_proba(X)[:, 1]
     assert found["false_positives"] == int(0.02 * (y == 0).sum()) == (chances[y == 0] > found["threshold"]).sum()
-    worst = model.predict_proba((X - 0.2 * X.std(ddof=0) * np.sign(model.coef_[0])).clip(X.min(), X.max(), axis=1))[:, 1]
-    assert [found["caught"], found["still_caught"]] == [(each[y == 1] > found["threshold"]).sum() for each in (chances, worst)]
+    worst = model.predict_proba((X - 0.2 * X.std(ddof=0) * np.sign(model.coef_[0])).clip(X.min(), X.max(), axis=1))[
+        :, 1
+    ]
+    assert [found["caught"], found["still_caught"]] == [
+        (each[y == 1] > found["threshold"]).sum() for each in (chances, worst)
+    ]
     page = (tmp_path / "audit/report.html").read_text(encoding="utf-8")
     assert f"catches {found['caught']}" in page and f"{found['caught'] - found['still_caught']} of those" in page
     command(audit, "--fail-under", found["still_caught"] / found["positives"])
@@ -103,7 +107,9 @@ def test_a_runs_threshold_holds_in_predict_and_in_the_estimator(rows, command, t
     own = metrics("run")["robust_accuracy"]
     command("evaluate run --eps 0.01")
     assert f"{100 * own:.1f}" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
-    fitted = AdversarialClassifier(epochs=5, lr=0.01, false_positive_rate=0.2, threat=ThreatModel(attacked_class=1)).fit(X, y)
+    fitted = AdversarialClassifier(
+        epochs=5, lr=0.01, validation_fraction=0.3, false_positive_rate=0.2, threat=ThreatModel(attacked_class=1)
+    ).fit(X, y)
     assert (fitted.predict(X) == (fitted.predict_proba(X)[:, 1] > fitted.threshold_)).all()
     assert 0.03 < fitted.predict(X)[y == 0].mean() < 0.4
 
@@ -126,7 +132,7 @@ def test_tables_for_papers_and_options_for_each_method(rows, command, tmp_path):
     assert run.config["resolved"]["method"]["beta"] == 3
     for name in ("t.md", "t.csv", "t.tex"):
         command(f"report s --out {name}")
-        assert f"{100 * run.metrics['clean_accuracy']:.1f}" in (tmp_path / name).read_text(encoding="utf-8")
+        assert f"{100 * run.metrics['robust_metrics']['recall']:.1f}" in (tmp_path / name).read_text(encoding="utf-8")
     assert len(pd.read_csv("t.csv")) == 2
 
 

@@ -31,7 +31,9 @@ def served(path, inputs):
 
 def test_a_table_with_gaps_and_new_categories(command, tmp_path):
     random = np.random.default_rng(0)
-    rows = pd.DataFrame({"net income": random.normal(1e6, 10, 300), "город": random.choice(["Köln", "東京", "a.b (c)"], 300)})
+    rows = pd.DataFrame(
+        {"net income": random.normal(1e6, 10, 300), "город": random.choice(["Köln", "東京", "a.b (c)"], 300)}
+    )
     rows["label"] = np.where(rows["net income"] + 5 * (rows["город"] == "東京") > 1e6 + 8, "fraud", "genuine")
     rows.loc[::9, "net income"], rows.loc[::7, "город"] = np.nan, None
     rows.to_csv(tmp_path / "rows.csv", index=False)
@@ -50,7 +52,9 @@ def test_a_table_with_gaps_and_new_categories(command, tmp_path):
 
 
 def test_images(command, tmp_path):
-    command(f"train vision --preset digits --epochs 1 --train-size 300 --test-size 10 --no-curve --out {tmp_path / 'run'}")
+    command(
+        f"train vision --preset digits --epochs 1 --train-size 300 --test-size 10 --no-curve --out {tmp_path / 'run'}"
+    )
     command(f"export {tmp_path / 'run'} --out {tmp_path / 'm.onnx'}")
     for count in (1, 7):
         images = torch.rand(count, 1, 8, 8)
@@ -61,6 +65,8 @@ def test_images(command, tmp_path):
 def test_text(command, reviews, tiny_text_model, tmp_path):
     command(f"train nlp --data {reviews} --model {tiny_text_model()} --epochs 2 --no-curve --out {tmp_path / 'run'}")
     command(f"export {tmp_path / 'run'} --out {tmp_path / 'served/m.onnx'}")
-    tokens = AutoTokenizer.from_pretrained(tmp_path / "served")(list(pd.read_csv(reviews).text), padding=True, return_tensors="np")
+    tokens = AutoTokenizer.from_pretrained(tmp_path / "served")(
+        list(pd.read_csv(reviews).text), padding=True, return_tensors="np"
+    )
     expected = sparring.predict(tmp_path / "run", reviews).iloc[:, -2:].to_numpy()
     assert np.abs(served(tmp_path / "served/m.onnx", dict(tokens))[0] - expected).max() < 1e-4

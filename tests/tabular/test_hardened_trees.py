@@ -21,7 +21,11 @@ THREAT = ThreatModel(budgets={"brittle": 2.5}, mutable=["brittle"], attacked_cla
 def payments(rows=1500, seed=0):
     """`brittle` separates the classes, and can be moved across; `steady` says less, and cannot be moved."""
     random, y = np.random.default_rng(seed), (np.arange(rows) % 3 == 0).astype(int)
-    columns = {"brittle": random.normal(2 * y, 0.5), "steady": random.normal(2.5 * y), "shop": random.choice([*"abc"], rows)}
+    columns = {
+        "brittle": random.normal(2 * y, 0.5),
+        "steady": random.normal(2.5 * y),
+        "shop": random.choice([*"abc"], rows),
+    }
     return pd.DataFrame(columns), y
 
 
@@ -72,7 +76,8 @@ def test_hardening_beyond_one_monotone_corner(case):
 
 
 @pytest.mark.parametrize(
-    ("model", "file"), [("xgboost", "xgboost.json"), ("lightgbm", "lightgbm.txt"), ("hist-gradient-boosting", "model.skops")]
+    ("model", "file"),
+    [("xgboost", "xgboost.json"), ("lightgbm", "lightgbm.txt"), ("hist-gradient-boosting", "model.skops")],
 )
 def test_runs_of_trees_work_with_every_command(model, file, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

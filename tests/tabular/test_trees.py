@@ -79,7 +79,7 @@ def test_every_row_is_decided_as_enumeration_decides_it(name, seed):
     X, y = table(seed, classes=3 if seed == 3 else 2, gaps=seed % 2)
     model, threshold = MODELS[name]().fit(X, y), 0.3 if seed == 2 else None
     budgets = dict(zip(NUMBERS, np.random.default_rng(seed).permutation([1, 1, 2 * (seed < 2)]).tolist(), strict=True))
-    threat = ThreatModel(budgets=budgets, category_changes=int(seed > 0))
+    threat = ThreatModel(integers=NUMBERS, budgets=budgets, category_changes=int(seed > 0))
     result = evaluate_table(model, X[:60], y[:60], threat=threat, reference=X, threshold=threshold)
     truth = enumerated(model, X[:60], y[:60], budgets, seed > 0, threshold)
     assert 0 < sum(truth) < result.clean_accuracy * 60
@@ -100,7 +100,7 @@ def test_trees_after_the_best_round_do_not_count(library):
         model = LGBMClassifier(n_estimators=80, verbose=-1)
         assert model.fit(X, y, **stop, callbacks=[early_stopping(30, verbose=False)]).best_iteration_ < 50
     budgets = dict.fromkeys(NUMBERS, 1)
-    result = evaluate_table(model, X[:60], y[:60], threat=ThreatModel(budgets=budgets), reference=X)
+    result = evaluate_table(model, X[:60], y[:60], threat=ThreatModel(integers=NUMBERS, budgets=budgets), reference=X)
     assert result.certified.tolist() == enumerated(model, X[:60], y[:60], budgets, 0)
 
 
@@ -143,7 +143,7 @@ def test_richer_rules_hold_for_every_kind_of_model(rule, kind):
         "network": AdversarialClassifier(method="standard", hidden=(16,), epochs=15, lr=0.01, random_state=0),
     }[kind].fit(X, y)
     (options, valid), budgets = RULES[rule], {"a": 2, "b": 1, "c": 1}
-    threat = ThreatModel(budgets=budgets, category_changes=1, **options)
+    threat = ThreatModel(integers=NUMBERS, budgets=budgets, category_changes=1, **options)
     result = evaluate_table(model, X[:80], y[:80], threat=threat, reference=X)
     truth = enumerated(model, X[:80], y[:80], budgets, 1, valid=valid(X))
     assert result.robust.tolist() == truth and 0 < sum(truth) < 70
@@ -157,10 +157,12 @@ def test_a_rule_that_is_not_linear_gives_two_bounds():
     X, y = table(8)
     X["ratio"] = X.a / (X.b + 1)
     model, budgets = MODELS["xgboost"]().fit(X, y), dict.fromkeys(NUMBERS, 1)
-    threat = ThreatModel(budgets=budgets, derived={"ratio": "a / (b + 1)"})
+    threat = ThreatModel(integers=NUMBERS, budgets=budgets, derived={"ratio": "a / (b + 1)"})
     result = evaluate_table(model, X[:80], y[:80], threat=threat, reference=X)
     truth = np.array(enumerated(model, X[:80], y[:80], budgets, 0, valid=lambda _, r: r.assign(ratio=r.a / (r.b + 1))))
-    assert result.certified.any() and (result.certified.numpy() <= truth).all() and (truth <= result.robust.numpy()).all()
+    assert (
+        result.certified.any() and (result.certified.numpy() <= truth).all() and (truth <= result.robust.numpy()).all()
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

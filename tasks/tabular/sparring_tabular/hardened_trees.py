@@ -83,7 +83,8 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
+        is_booster = not hasattr(self.estimator, "get_params")  # A run's LightGBM file opens as one.
+        tags.input_tags.allow_nan = is_booster or get_tags(self.estimator).input_tags.allow_nan
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:

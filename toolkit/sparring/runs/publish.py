@@ -17,7 +17,7 @@ def publish(
     run: Run, metrics: dict[str, Any], *, attack: list[Exhibit], training: list[Exhibit] | None = None
 ) -> dict[str, Any]:
     """Write the figures, the pictures and the report."""
-    console.say(f"Best epoch ({metrics['epoch']}):" * bool(run.history) + "\n" * bool(run.history) + describe(metrics))
+    console.say((f"Best epoch ({metrics['epoch']}):\n" if run.history else "") + describe(metrics))
     if sentence := detection_sentence(metrics):
         console.say(sentence)
     if run.history and (last := metrics["last"])["epoch"] != metrics["epoch"]:
