@@ -19,8 +19,6 @@ CPU = {"train_size": 10_000, "epochs": 3, "steps": 3, "test_size": 500, "device"
 
 
 def study(study: Study) -> None:
-    from sparring.reports.charts import tradeoff_chart
-
     rows = {"a3t at 8": {"method": "a3t"}} | {f"at at {k}": {"method": "at", "eps": k / 255} for k in (8, 6, 4, 2)}
     runs = study.train(rows)
     points = {
@@ -34,7 +32,7 @@ def study(study: Study) -> None:
         f"A3T has {clean:.1%} clean and {robust:.1%} robust. The nearest point of AT's curve has {nearest:.1%} clean "
         f"and {np.interp(nearest, cleans, robusts):.1%} robust."
     )
-    study.picture("The trade-off", tradeoff_chart(points), verdict)
+    study.tradeoff("The trade-off", points, verdict)
     table = [
         [f"{name}/255", figures(each, "clean_accuracy"), figures(each, "robust_accuracy")]
         for name, each in runs.items()

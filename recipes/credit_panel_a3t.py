@@ -5,7 +5,9 @@ python recipes/credit_panel_a3t.py                     a simulated panel in its 
 python recipes/credit_panel_a3t.py --preset cpu        that at small scale
 """
 
+import zlib
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,19 +15,10 @@ import numpy as np
 import pandas as pd
 import tyro
 
-from sparring import FileLayout
-from sparring.cli.parsing import as_command
-from sparring.core.errors import require
-from sparring.core.examples import checksum
-from sparring.files.cells import read_cells
-from sparring.files.names import find_column
-from sparring.files.reading import Reading
-from sparring.reports.charts import percent_axis
-from sparring.reports.figures import figure, png_of
-from sparring.storage.writing import read_json, write_json
-from sparring.studies import Results
+from sparring import UsageError
+from sparring.studies import Results, as_command
 from sparring_tabular import AdversarialClassifier, ThreatModel
-from sparring_tabular.numbers import typed
+from sparring_tabular.studies import read_columns
 
 METHODS, FEATURES = ("standard", "at", "a3t"), ["ScoreGroup", "YOB", "Year"]
 
@@ -63,43 +56,43 @@ def simulated(loans: int) -> pd.DataFrame:
     return pd.concat(years, ignore_index=True)
 
 
-def exported(path: Path) -> pd.DataFrame:
-    frame = read_cells(path, FileLayout(), print, reading=(reading := Reading()))
-    frame = typed(frame, None, print, numeric=["YOB", "Year", "Default"], reading=reading)
-    return pd.DataFrame({name: frame[find_column(name, frame.columns)] for name in ("ID", *FEATURES, "Default")})
-
-
 def main(flags: Flags) -> None:
     flags = replace(flags, runs=3, epochs=10, loans=10_000) if flags.preset else flags
-    require(flags.runs >= 1, "--runs must be 1 or more.")
-    panel = simulated(flags.loans) if flags.data is None else exported(flags.data)
+    if flags.runs < 1:
+        raise UsageError("--runs must be 1 or more.")
+    if flags.data is None:
+        panel, source = simulated(flags.loans), "SIMULATED data, not the paper's panel"
+    else:
+        panel = read_columns(flags.data, ["ID", *FEATURES, "Default"], numeric=["YOB", "Year", "Default"])
+        source = flags.data.name
     held = panel["ID"].isin(panel["ID"].drop_duplicates().sample(frac=0.4, random_state=0))  # No loan is on both sides.
     train, test = panel[~held], panel[held]
-    observed, rates = test.groupby("YOB")["Default"].mean(), {}
-    setting = f"eps{flags.eps}-epochs{flags.epochs}-data{checksum([panel.to_csv().encode()])}"
-    for method in METHODS:
-        paths = [flags.out / setting / f"{method}-seed{seed}.json" for seed in range(flags.runs)]
-        for seed, path in enumerate(paths):
-            if not path.exists():
-                model = AdversarialClassifier(
-                    method, eps=flags.eps, epochs=flags.epochs, batch_size=512, threat=ThreatModel(move_one_hot=True),
-                    validation_fraction=0, random_state=seed,
-                ).fit(train[FEATURES], train["Default"])  # fmt: skip
-                chances = pd.Series(model.predict_proba(test[FEATURES])[:, 1], test.index)
-                write_json(path, {"rates": chances.groupby(test["YOB"]).mean().tolist()})
-        rates[method] = np.array([read_json(path, "rates")["rates"] for path in paths])
 
-    source = "SIMULATED data, not the paper's panel" if flags.data is None else flags.data.name
+    def one_run(method: str, seed: int) -> dict[str, list[float]]:
+        model = AdversarialClassifier(
+            method, eps=flags.eps, epochs=flags.epochs, batch_size=512, threat=ThreatModel(move_one_hot=True),
+            validation_fraction=0, random_state=seed,
+        ).fit(train[FEATURES], train["Default"])  # fmt: skip
+        chances = pd.Series(model.predict_proba(test[FEATURES])[:, 1], test.index)
+        return {"rates": chances.groupby(test["YOB"]).mean().tolist()}
+
     results = Results(flags.out, f"A3T on a credit panel ({source})")
-    with figure(9, 3.4) as drawn:
-        axes = drawn.subplots()
-        axes.scatter(observed.index, observed, color="black", label="observed")
+    observed, rates = test.groupby("YOB")["Default"].mean(), {}
+    setting = f"eps{flags.eps}-epochs{flags.epochs}-data{zlib.crc32(panel.to_csv().encode()):08x}"
+    for method in METHODS:
+        runs = [
+            results.remembered(f"{setting}/{method}-seed{seed}.json", partial(one_run, method, seed))
+            for seed in range(flags.runs)
+        ]
+        rates[method] = np.array([run["rates"] for run in runs])
+
+    with results.chart("Figure 5", f"On held-out loans; the mean of {flags.runs} runs.") as figure:
+        axes = figure.subplots()
+        axes.scatter(observed.index, 100 * observed, color="black", label="observed")
         for method, each in rates.items():
-            axes.plot(observed.index, each.mean(0), label=method)
-        axes.set(xlabel="years on books", ylabel="default rate", title=source)
-        percent_axis(axes.yaxis)
+            axes.plot(observed.index, 100 * each.mean(0), label=method)
+        axes.set(xlabel="years on books", ylabel="default rate, %", title=source)
         axes.legend()
-        results.picture("Figure 5", png_of(drawn), f"On held-out loans; the mean of {flags.runs} runs.")
     errors = {method: 1e5 * (each - observed.to_numpy()) ** 2 for method, each in rates.items()}
     rows = [[method, f"{each.mean():.3f} ± {each.mean(1).std():.3f}"] for method, each in errors.items()]
     results.table("Error of the yearly rates", ["Method", "MSE × 10⁵"], rows, f"Over {flags.runs} runs; {source}.")

@@ -5,6 +5,7 @@ python recipes/moons_a3t.py --preset cpu    five runs
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,14 +14,8 @@ import tyro
 from sklearn.datasets import make_moons
 from torch import Tensor, nn
 
-from sparring import PGD, AdversarialLoss, Domain
-from sparring.cli.parsing import as_command
-from sparring.core.errors import require
-from sparring.core.examples import stratified_split
-from sparring.reports.comparison import spread
-from sparring.reports.figures import CLEAN, ROBUST, figure, png_of
-from sparring.storage.tensors import load_state, save_state
-from sparring.studies import Results
+from sparring import PGD, AdversarialLoss, Domain, UsageError
+from sparring.studies import Results, as_command, spread, stratified_split
 
 METHODS = ("standard", "at", "a3t")
 ATTACK = PGD(0.4, steps=5, step_size=0.1, sigma=0.05)
@@ -65,38 +60,41 @@ def one_run(method: str, seed: int, epochs: int) -> dict[str, Any]:
     return kept | {"after": model(GRID @ LIFT).softmax(1)[:, 1], "rows": rows, "accuracy": accuracy}
 
 
-def boundaries(runs: dict[str, list[dict[str, Any]]], with_attack: bool) -> str:
+def draw(figure: Any, runs: dict[str, list[dict[str, Any]]], with_attack: bool) -> None:
     def dots(axes: Any, points: Tensor, labels: Tensor, **style: Any) -> None:
-        axes.scatter(*points.T, c=[(CLEAN, ROBUST)[label] for label in labels], **style)
+        axes.scatter(*points.T, c=[f"C{label}" for label in labels.tolist()], **style)
 
-    with figure(9, 3.4) as drawn:
-        for axes, method in zip(drawn.subplots(1, 2, sharey=True), METHODS[1:], strict=True):
-            dots(axes, POINTS, LABELS, s=4, alpha=0.2, linewidths=0)
-            for stage, colour in ("before", "grey"), ("after", "black"):
-                chance = torch.stack([run[stage] for run in runs[method]]).mean(0)
-                axes.contour(*GRID.T.reshape(2, 80, 60), chance.view(80, 60), [0.5], colors=colour)
-            if with_attack:
-                rows, attacked = runs[method][0]["rows"], runs[method][0]["attacked"]
-                dots(axes, POINTS[rows], LABELS[rows], s=25)
-                dots(axes, attacked, LABELS[rows], s=25, marker="x")
-                axes.plot(*torch.stack([POINTS[rows], attacked]).permute(2, 0, 1), color="grey", linewidth=0.5)
-            axes.set(title=f"{method.upper()}: {spread([run['accuracy'] for run in runs[method]])}% on the test points")
-        return png_of(drawn)
+    for axes, method in zip(figure.subplots(1, 2, sharey=True), METHODS[1:], strict=True):
+        dots(axes, POINTS, LABELS, s=4, alpha=0.2, linewidths=0)
+        for stage, colour in ("before", "grey"), ("after", "black"):
+            chance = torch.stack([run[stage] for run in runs[method]]).mean(0)
+            axes.contour(*GRID.T.reshape(2, 80, 60), chance.view(80, 60), [0.5], colors=colour)
+        if with_attack:
+            rows, attacked = runs[method][0]["rows"], runs[method][0]["attacked"]
+            dots(axes, POINTS[rows], LABELS[rows], s=25)
+            dots(axes, attacked, LABELS[rows], s=25, marker="x")
+            axes.plot(*torch.stack([POINTS[rows], attacked]).permute(2, 0, 1), color="grey", linewidth=0.5)
+        axes.set(title=f"{method.upper()}: {spread([run['accuracy'] for run in runs[method]])}% on the test points")
 
 
 def main(flags: Flags) -> None:
-    require(flags.runs >= 1 and flags.epochs >= 1, "--runs and --epochs must be 1 or more.")
-    runs: dict[str, list[dict[str, Any]]] = {method: [] for method in METHODS}
-    for seed in range(5 if flags.preset else flags.runs):
-        for method in METHODS:
-            if not (path := flags.out / f"{method}-epochs{flags.epochs}" / f"seed{seed}.safetensors").exists():
-                save_state(path, one_run(method, seed, flags.epochs))
-            runs[method].append(load_state(path))
+    if flags.runs < 1 or flags.epochs < 1:
+        raise UsageError("--runs and --epochs must be 1 or more.")
     results = Results(flags.out, "A3T on two moons")
+    runs = {
+        method: [
+            results.remembered(
+                f"{method}-epochs{flags.epochs}/seed{seed}.safetensors", partial(one_run, method, seed, flags.epochs)
+            )
+            for seed in range(5 if flags.preset else flags.runs)
+        ]
+        for method in METHODS
+    }
     key = "The grey line is the boundary after the clean epochs, and the black line the final one."
-    first = {method: each[:1] for method, each in runs.items()}
-    results.picture("Figure 3", boundaries(first, True), f"One run. Crosses are the first adversarial points. {key}")
-    results.picture("Figure 4", boundaries(runs, False), f"The mean of {len(runs['at'])} runs. {key}")
+    with results.chart("Figure 3", f"One run. Crosses are the first adversarial points. {key}") as figure:
+        draw(figure, {method: each[:1] for method, each in runs.items()}, True)
+    with results.chart("Figure 4", f"The mean of {len(runs['at'])} runs. {key}") as figure:
+        draw(figure, runs, False)
     rows = [[method, spread([run["accuracy"] for run in each])] for method, each in runs.items()]
     results.table("Test accuracy", ["Method", "Clean %"], rows, f"Mean ± standard deviation of {len(runs['at'])} runs.")
     results.write()

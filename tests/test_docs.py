@@ -51,7 +51,14 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_has_every_public_name_and_the_results_every_recipe():
     reference, results = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "results.md"))
-    for package in ("sparring", "sparring.studies", "sparring_vision", "sparring_nlp", "sparring_tabular"):
+    for package in (
+        "sparring",
+        "sparring.studies",
+        "sparring_vision",
+        "sparring_nlp",
+        "sparring_tabular",
+        "sparring_tabular.studies",
+    ):
         section = reference.partition(f"\n## `{package}`\n")[2].partition("\n## ")[0]
         listed = {*re.findall(r"`(\w+)[`(]", section)}
         assert {*importlib.import_module(package).__all__} - listed == set()

@@ -34,6 +34,14 @@ def test_the_adversary_and_the_methods_need_only_torch():
     assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch", "sparring"}
 
 
+def test_recipes_import_only_public_names():
+    nodes = [node for file in ROOT.glob("recipes/*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
+    ours = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("sparring")]
+    assert {node.module.removesuffix(".studies") for node in ours} == {*HOMES}
+    for node in ours:
+        assert {alias.name for alias in node.names} <= {*importlib.import_module(node.module).__all__}
+
+
 def test_modules_that_moved_still_import():
     from sparring.errors import UsageError
     from sparring.evaluation.judge import Judge

@@ -130,7 +130,8 @@ def test_folding_undoes_disguises_and_leaves_other_scripts():
 
 @pytest.mark.parametrize("method", ["standard", "at", "a3t", "trades"])
 def test_a_run_on_edits(method, command, reviews, tiny_text_model, tmp_path):
-    flags = f"--data {reviews} --model {tiny_text_model()} --epochs 10 --batch-size 16 --lr 0.005 --edits 1 --attacked-class like"
+    flags = f"--data {reviews} --model {tiny_text_model()} --edits 1 --attacked-class like --no-curve"
+    flags += " --epochs 10 --batch-size 16 --lr 0.005"
     command(f"train nlp {flags} --method {method} --out {tmp_path / 'run'} --test-size 20")
     metrics = sparring.Run(tmp_path / "run").metrics
     assert metrics["norm"] == "edits" and metrics["positive_class"] == "like" and metrics["clean_accuracy"] > 0.7

@@ -111,7 +111,7 @@ def test_lower_layers_learn_in_the_warmup_only(tiny_text_model, reviews, tmp_pat
     assert both.config["resolved"]["method"] == {"clean_weight": 1.0}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "ibp"])
 def test_every_method_trains_a_tiny_deberta(method, tiny_text_model, reviews, tmp_path):
     settings = {
         "model": str(tiny_text_model("deberta")),

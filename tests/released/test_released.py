@@ -14,18 +14,21 @@ import sparring
 from released import interface
 
 HERE = Path(__file__).parent
+# Defaults that are now None, which stands for the released value in every call that the release accepts.
+NOW_NONE = {"max_length KEYWORD_ONLY 128"}
 
 
 def breaks(old, new):
     """The released arguments that a caller can no longer pass as before, and new ones that they would have to pass."""
     positional = [each for each in old if "POSITIONAL_OR" in each]
-    gone = [each for each in old if each not in new and not (each.endswith("required") and relaxed(each, new))]
+    gone = [each for each in old if each not in new and not relaxed(each, new)]
     moved = [a for a, b in zip(positional, new, strict=False) if a.split()[0] != b.split()[0]]
     return gone + moved + [each for each in new if each not in old and each.endswith("required") and "VAR_" not in each]
 
 
 def relaxed(argument, new):
-    return any(each.split()[:2] == argument.split()[:2] for each in new)
+    may_change = argument.endswith("required") or argument in NOW_NONE
+    return may_change and any(each.split()[:2] == argument.split()[:2] for each in new)
 
 
 def test_what_counts_as_a_break():

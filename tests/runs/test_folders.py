@@ -119,7 +119,7 @@ def test_a_sweep_skips_what_is_finished(command, tmp_path):
     command(line)
     printed = command(line, "--seeds", 0, 1)
     assert printed.count("nothing to do") == 2 and len(list(tmp_path.glob("*/metrics.json"))) == 4 and "±" in printed
-    assert "All share one threat model, L∞ ε = 0.3" in (tmp_path / "report.html").read_text()
+    assert "one threat model, 30 columns by 0.3 standard deviations" in (tmp_path / "report.html").read_text()
 
 
 def test_tensorboard_gets_each_epoch(command, tmp_path):

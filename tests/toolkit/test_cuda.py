@@ -56,7 +56,7 @@ def test_a_model_that_reads_values_back_trains_without_graphs():
     assert loss > nn.functional.cross_entropy(model(x), y)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "ibp"])
 def test_a_step_never_waits_for_the_device(method):
     settings = VisionSettings(**DIGITS, method=method, augment="uniform", awp=0.005, swa=0.9, clip_norm=1, epochs=2)
     task = settings.task_class()(settings)

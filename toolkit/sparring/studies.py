@@ -3,21 +3,29 @@
 import base64
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparring.cli.parsing import as_command, given_flags, parse_settings
 from sparring.core.exhibits import Exhibit
+from sparring.core.lazy import exports
 from sparring.core.settings import AttackName, Settings
 from sparring.storage.ownership import check_page, check_replaceable, is_page
-from sparring.storage.writing import write_bytes, write_text
+from sparring.storage.writing import read_json, write_bytes, write_json, write_text
 
 if TYPE_CHECKING:
+    from sparring.core.examples import stratified_split
+    from sparring.reports.comparison import spread
     from sparring.storage.folder import Run
+else:
+    __getattr__ = exports("sparring", {"core.examples": ["stratified_split"], "reports.comparison": ["spread"]})
 
-__all__ = ["Results", "Study", "best_and_last", "figures", "recipe", "warnings_of"]
+__all__ = [
+    "Results", "Study", "as_command", "best_and_last", "figures", "recipe", "spread", "stratified_split", "warnings_of",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,31 @@ class Results:
 
     def picture(self, title: str, png: str, caption: str = "") -> None:
         self.exhibits.append(Exhibit(title, caption, png=png))
+
+    @contextmanager
+    def chart(self, title: str, caption: str = "") -> Iterator[Any]:
+        """A matplotlib figure to draw on, which then becomes a picture."""
+        from sparring.reports.figures import figure, png_of
+
+        with figure(9, 3.4) as drawn:
+            yield drawn
+            self.picture(title, png_of(drawn), caption)
+
+    def tradeoff(self, title: str, points: Mapping[str, Sequence[tuple[float, float]]], caption: str = "") -> None:
+        """A picture of each name's points, which are clean and robust accuracies."""
+        from sparring.reports.charts import tradeoff_chart
+
+        self.picture(title, tradeoff_chart({name: list(each) for name, each in points.items()}), caption)
+
+    def remembered(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """What `compute` gives, kept in the folder so that a study resumes. `name` ends in .json or .safetensors."""
+        from sparring.storage.tensors import load_state, save_state
+
+        path = self.folder / name
+        read, write = (read_json, write_json) if path.suffix == ".json" else (load_state, save_state)
+        if not path.exists():
+            write(path, compute())
+        return read(path)
 
     def write(self) -> None:
         from sparring.core import console

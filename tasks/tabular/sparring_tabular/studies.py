@@ -1,18 +1,21 @@
-"""The A3T paper's study of tables (Figure 6), which the Adult and fraud recipes share."""
+"""What the recipes for tables share: the A3T paper's study (Figure 6), and the reading of a file."""
 
 import itertools
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparring.storage.writing import read_json, write_json
 from sparring.studies import Study, figures, warnings_of
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from sparring.storage.folder import Run
 
-__all__ = ["CPU", "PAPER", "grid_study"]
+__all__ = ["CPU", "PAPER", "grid_study", "read_columns"]
 
 GRID = [
     {"sigma": sigma, "step_size": step, "eps": eps}
@@ -20,6 +23,19 @@ GRID = [
 ]
 PAPER = {"epochs": 500, "warmup_epochs": 100, "steps": 5, "move_one_hot": True, "seeds": (0, 1, 2, 3, 4)}
 CPU = {"epochs": 10, "warmup_epochs": 2, "test_size": 2000, "curve": False, "device": "cpu", "seeds": (0,)}
+
+
+def read_columns(path: Path, columns: Sequence[str], numeric: Sequence[str] = ()) -> "pd.DataFrame":
+    """Those columns of a file, read as a run reads its data. The `numeric` ones must hold numbers."""
+    from sparring.files.cells import read_cells
+    from sparring.files.layout import FileLayout
+    from sparring.files.names import find_column
+    from sparring.files.reading import Reading
+    from sparring_tabular.numbers import typed
+
+    frame = read_cells(path, FileLayout(), print, reading=(reading := Reading()))
+    frame = typed(frame, None, print, numeric=numeric, reading=reading)
+    return frame[[find_column(name, frame.columns) for name in columns]].set_axis(columns, axis=1)
 
 
 def under_twelve_attacks(run: "Run", device: str) -> float:

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 import tyro
 
 import sparring
+from sparring.cli.demo import show
 from sparring.cli.parsing import parse_settings
 from sparring.cli.summaries import COMMANDS
 from sparring.core.errors import require
@@ -138,7 +139,7 @@ class Export(OfRun):
 @dataclass(frozen=True)
 class Demo:
     out: Path = Path("runs/demo")
-    """The folder for the two runs and their report."""
+    """The folder for the data, the runs and their reports."""
 
 
 def _flags(kind: type[T], command: str, arguments: list[str]) -> T:
@@ -218,13 +219,4 @@ def report(arguments: list[str]) -> None:
 
 
 def demo(arguments: list[str]) -> None:
-    out = _flags(Demo, "demo", arguments).out
-    from sparring.storage.ownership import check_page
-
-    check_page(out / "report.html")
-    kind = settings_class("vision")
-    runs = [
-        str(sparring.train(kind.preset("digits", method=method, out=out / method, resume=True)).folder)
-        for method in ("standard", "a3t")
-    ]
-    report([*runs, "--out", str(out / "report.html")])
+    show(_flags(Demo, "demo", arguments).out, lambda command, words: globals()[command](words))

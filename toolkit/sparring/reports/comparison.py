@@ -84,7 +84,7 @@ def seed_groups(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 
 def spread(shares: Sequence[float], digits: int = 1) -> str:
-    """In percent: the mean, and the standard deviation where there are several."""
+    """Shares in percent: the mean, and the standard deviation where there are several."""
     deviation = f" ± {100 * statistics.stdev(shares):.{digits}f}" if len(shares) > 1 else ""
     return f"{100 * statistics.mean(shares):.{digits}f}{deviation}" if shares else ""
 
