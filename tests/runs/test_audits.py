@@ -40,7 +40,9 @@ def metrics(folder="audit"):
 def test_each_kind_of_table_model_file(file, rows, command, tmp_path):
     (X, y), path = rows, tmp_path / file
     linear = make_pipeline(StandardScaler(), LogisticRegression())
-    model = {"xgboost": XGBClassifier(), "lightgbm": LGBMClassifier(verbose=-1)}.get(path.stem, linear).fit(X, y)
+    model = {"xgboost": XGBClassifier(n_estimators=20), "lightgbm": LGBMClassifier(n_estimators=20, verbose=-1)}.get(
+        path.stem, linear
+    ).fit(X, y)
     {
         ".joblib": lambda: joblib.dump(model, path),
         ".pkl": lambda: path.write_bytes(pickle.dumps(model)),
@@ -156,8 +158,8 @@ def test_image_models_meet_the_closed_form(model, command, tmp_path, monkeypatch
 
 
 def test_a_text_classifier_keeps_its_head_and_is_reported_before_hardening(command, reviews, tiny_text_model, tmp_path):
-    train = f"train nlp --data {reviews} --lr 0.01 --no-curve"
-    command(f"{train} --model {tiny_text_model()} --method standard --out {tmp_path / 'run'}")
+    train = f"train nlp --data {reviews} --lr 0.005 --batch-size 16 --freeze-layers 0 --no-curve"
+    command(f"{train} --epochs 10 --model {tiny_text_model()} --method standard --out {tmp_path / 'run'}")
     rows, model = pd.read_csv(reviews), tmp_path / "run/model"
     rows.assign(label=rows.label.str.upper())[::-1].to_csv(tmp_path / "rows.csv", index=False)
     command(f"audit nlp --model {model} --data {tmp_path / 'rows.csv'} --out {tmp_path / 'audit'} --no-curve")

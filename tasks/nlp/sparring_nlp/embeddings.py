@@ -1,5 +1,6 @@
 """The adapter for any `AutoModelForSequenceClassification`: δ is added to the word embeddings of real tokens."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,11 +8,14 @@ from torch import Tensor, nn
 
 from sparring.adversary import Domain
 from sparring.adversary.adapter import Adapter
+from sparring.adversary.balls import Norm
 from sparring.adversary.calling import unwrapped
 from sparring.adversary.outputs import scores_in
 from sparring.core.batches import Batch
 from sparring.core.errors import UsageError, first_line, require
 from sparring.core.examples import Examples
+from sparring.evaluation import attacks
+from sparring.evaluation.subject import Subject
 from sparring.runtime.models import eval_mode
 from sparring.runtime.precision import full_precision
 from sparring.runtime.seeds import seeded
@@ -112,6 +116,12 @@ class EmbeddingAdapter(Adapter):
         )
         require(scores.shape[1] > 1, "The model has one output, as for regression. Only classification is supported.")
         return scores
+
+
+@attacks.subject_of.register
+def _subject(adapter: EmbeddingAdapter, eps: float, norm: Norm) -> Subject:
+    subject = attacks.subject_of.dispatch(object)(adapter, eps, norm)
+    return replace(subject, attacks=attacks.ATTACKS | {"auto": attacks.auto_until_agreed})
 
 
 def _overflows_under_autocast(module: nn.Module) -> bool:

@@ -6,7 +6,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-THREAT = "--attacked-class fraud --mutable amount items --budgets amount=60 items=2 --false-positive-rate 0.02"
+THREAT = (
+    "--attacked-class fraud --mutable amount items --budgets amount=60 items=2 --ranges amount=1: items=1: "
+    "--false-positive-rate 0.02"
+)
 
 
 def show(out: Path, run: Callable[[str, list[str]], None]) -> None:

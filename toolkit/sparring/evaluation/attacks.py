@@ -23,6 +23,7 @@ TARGETS = 9
 NEAR = -0.25  # A short attack got three quarters of the way to the boundary, so a long one may get there.
 HOPELESS = -0.6  # Three steps got less than 40% of the way.
 AUDIT_SHARE = 0.05
+AGREEMENT, SURPRISE = 0.1, 0.25  # Between two attacks, as shares of the way that the first had left to go.
 ENUMERATED = 1_000_000  # Candidates per batch, in a domain with whole numbers or categories.
 BRINK, RESTARTS = -0.03, 8  # So close to the boundary that another local optimum may lie beyond it.
 
@@ -68,11 +69,46 @@ def auto(state: GradientState) -> None:
     _gradient_free(state)
 
 
+def auto_until_agreed(state: GradientState) -> None:
+    """`auto` for smooth models, as in word embeddings, where attacks from any start end at the same score.
+
+    Two short attacks that agree have found that score. The examples on which they differ, or whose gradients are in
+    doubt, get the whole of `auto`. So do all the others, if the second attack ever does much better than the first.
+    """
+    if state.clean.shape[1] > 2:
+        _apgd(state, state.open_rows(), 10, loss=state.tempered_cross_entropy, hopeless=HOPELESS)
+    rows, targets = _pairs(state)
+    scores = _apgd(state, rows.flatten(), 10, targets=targets.flatten(), hopeless=HOPELESS).view_as(targets)
+    near = (scores > NEAR) & state.unbroken[rows]
+    again = near | _sample(scores, ~near & state.unbroken[rows], least=2)
+    first, rows = scores[again], rows[again]
+    gain = _apgd(state, rows, 10, targets=targets[again], random_start=True) - first
+    state.check_gradients()
+    if not (gain > (-SURPRISE * first).clamp(min=-BRINK)).any():
+        state.resting = state.sloped & ~state.misled & ~state.saturated
+        state.resting[rows[gain.abs() > -AGREEMENT * first]] = False
+    if len(state.open_rows()):
+        auto(state)
+    state.resting = torch.zeros_like(state.resting)
+
+
+def _pairs(state: GradientState) -> tuple[Tensor, Tensor]:
+    """The open rows, and the likeliest wrong classes of each. Both are [rank, row]."""
+    rows, count = state.open_rows(), min(TARGETS, state.clean.shape[1] - 1)
+    targets = without_label(state.clean[rows], state.labels[rows]).topk(count).indices.T
+    return rows.expand_as(targets), targets
+
+
+def _sample(scores: Tensor, far: Tensor, least: int) -> Tensor:
+    """Marks the best target of a few rows whose targets are all `far`."""
+    sample, rows = torch.zeros_like(far), far.all(0).nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows), device=rows.device)[: max(least, round(AUDIT_SHARE * len(rows)))]]
+    sample[scores[:, rows].argmax(0), rows] = True
+    return sample
+
+
 def _targeted(state: GradientState) -> None:
-    rows = state.open_rows()
-    count = min(TARGETS, state.clean.shape[1] - 1)
-    targets = without_label(state.clean[rows], state.labels[rows]).topk(count).indices.T  # [rank, row]
-    rows = rows.expand_as(targets)
+    rows, targets = _pairs(state)
 
     def attack(pairs: Tensor, steps: int) -> Tensor:
         return _apgd(state, rows[pairs], steps, targets=targets[pairs], random_start=True)
@@ -82,10 +118,7 @@ def _targeted(state: GradientState) -> None:
     surprising = bool(((attack(near, 100) > 0) & (scores[near] < 0.7 * NEAR)).any())
     # Giving up on the others assumes that short attacks are a fair guide. Test that on a sample, at its best targets.
     rest = ~near & state.unbroken[rows]
-    sample = torch.zeros_like(rest)
-    far = rest.all(0).nonzero()[:, 0]
-    far = far[torch.randperm(len(far), device=far.device)[: max(4, round(AUDIT_SHARE * len(far)))]]
-    sample[scores[:, far].argmax(0), far] = True
+    sample = _sample(scores, rest, least=4)
     if surprising or (attack(sample, 100) > 0).any():
         attack(rest, 50)
 

@@ -30,6 +30,10 @@ class GradientState(AttackState):
         self.saturated = torch.zeros_like(self.unbroken)  # The gradient attacks ended on a plateau.
         self.exhausted = torch.zeros_like(self.unbroken)  # Every allowed input was tried.
         self.searched_out = torch.zeros_like(self.unbroken)  # Broken by the gradient-free search alone.
+        self.resting = torch.zeros_like(self.unbroken)  # The attack in progress leaves it alone.
+
+    def open_rows(self) -> Tensor:
+        return (self.unbroken & ~self.proved & ~self.resting).nonzero()[:, 0]
 
     def forward(self, batch: Batch, delta: Tensor) -> Tensor:
         return self.classifier.decided(self.adapter(batch, delta))
