@@ -86,9 +86,11 @@ class RowNetwork(Network):
 
 
 def _auto(state: Any) -> None:
-    attacks.auto(state)
-    if state.adapter.rules.further:
-        search.search(state)
+    """The search over cells asks about many rows at once, and so takes the place of the one made for pixels."""
+    attacks.by_gradients(state)
+    state.resting = state.exhausted
+    search.search(state)
+    state.resting = torch.zeros_like(state.resting)
 
 
 def _deepen(state: Any) -> None:

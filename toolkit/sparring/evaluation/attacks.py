@@ -24,7 +24,7 @@ NEAR = -0.25  # A short attack got three quarters of the way to the boundary, so
 HOPELESS = -0.6  # Three steps got less than 40% of the way.
 AUDIT_SHARE = 0.05
 AGREEMENT, SURPRISE = 0.1, 0.25  # Between two attacks, as shares of the way that the first had left to go.
-ENUMERATED = 1_000_000  # Candidates per batch, in a domain with whole numbers or categories.
+ENUMERATED = 1_000_000  # Candidates for up to 2,048 examples, in a domain with whole numbers or categories.
 BRINK, RESTARTS = -0.03, 8  # So close to the boundary that another local optimum may lie beyond it.
 
 
@@ -60,13 +60,17 @@ def _apgd(
 
 def auto(state: GradientState) -> None:
     """Short gradient attacks on everything, long ones where those came close, then a search without gradients."""
+    by_gradients(state)
+    _gradient_free(state)
+
+
+def by_gradients(state: GradientState) -> None:
     if state.clean.shape[1] > 2:  # With two classes, cross-entropy and the margin have the same gradient direction.
         _apgd(state, state.open_rows(), 10, loss=state.tempered_cross_entropy, hopeless=HOPELESS)
     _targeted(state)
     _brink(state)
     state.check_gradients()
     _enumerate(state)
-    _gradient_free(state)
 
 
 def auto_until_agreed(state: GradientState) -> None:
@@ -132,7 +136,7 @@ def _brink(state: GradientState) -> None:
 
 def _enumerate(state: GradientState) -> None:
     """Try every choice of the discrete parts of an input, nearest the boundary first, while the effort lasts."""
-    rows, left, size = state.open_rows(), ENUMERATED, 1
+    rows, left, size = state.open_rows(), ENUMERATED * max(1, len(state.batch) // 2048), 1
     if state.domain.continuous:
         return
     rows = rows[state.score[rows].argsort(descending=True, stable=True)]
@@ -165,7 +169,7 @@ def _enumerate(state: GradientState) -> None:
 
 def _gradient_free(state: GradientState) -> None:
     """A short search everywhere. It goes on where it beats the gradients, which is the sign that they mislead."""
-    rows, by_gradients = state.open_rows(), state.score.clone()
+    rows, reached = state.open_rows(), state.score.clone()
     rows = rows[~state.exhausted[rows]]
     start, before = None, torch.full(rows.shape, -torch.inf, device=rows.device)
     for queries in range(100), range(100, 1000), range(1000, 5000):
@@ -175,8 +179,8 @@ def _gradient_free(state: GradientState) -> None:
         found = random_search(state.probe(rows), domain, eps=state.eps, norm=state.norm, queries=queries, start=start)
         score = state.record(rows, found)
         state.searched_out[rows] = score > 0
-        ahead = (score > by_gradients[rows] + 1e-3) | ~state.sloped[rows] | state.misled[rows]
-        close = (by_gradients[rows] > NEAR) & (not domain.continuous)
+        ahead = (score > reached[rows] + 1e-3) | ~state.sloped[rows] | state.misled[rows]
+        close = (reached[rows] > NEAR) & (not domain.continuous)
         gaining = (score > before + 1e-3) | ((score > 0).any() & domain.continuous)
         more = state.unbroken[rows] & gaining & (ahead | (close & (start is None)))
         rows, start, before = rows[more], found.delta[more], score[more]

@@ -13,6 +13,7 @@ FORWARD_PASSES = {"auto": 400, "exhaustive": 5000, "autoattack": 5000, "pgd": 60
 FLOPS_PER_SECOND = {"cpu": 5e10, "cuda": 1e13}
 BATCH_SECONDS = 0.15  # Of one forward pass. Smaller batches waste their time on overhead, as broken examples drop out.
 LARGEST_BATCH = 2048
+LARGEST_OF_ROWS, VALUES_OF_ROWS = 20_000, 2_500_000  # Most rows are proved at once, which leaves few to attack.
 WHOLE_SET_SECONDS, SUBSET_SECONDS, CURVE_SECONDS = 3600, 900, 30
 SUBSET_SIZES = (100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000)
 
@@ -28,8 +29,11 @@ class Cost:
         batch = examples.batch(torch.arange(min(8, len(examples)))).to(device)
         forward = classifier.operations(batch) / FLOPS_PER_SECOND[device.type]
         trained = max(1, settings.batch_size // settings.accumulate)
+        largest, x = LARGEST_BATCH, batch.inputs.get("x")
+        if x is not None and x.ndim == 2:
+            largest = max(largest, min(LARGEST_OF_ROWS, VALUES_OF_ROWS // x.shape[1]))
         # Whoever accumulates gradients is short of memory, and gets no more examples at once than training takes.
-        roomy = min(LARGEST_BATCH, int(BATCH_SECONDS / forward)) if settings.accumulate == 1 else 0
+        roomy = min(largest, int(BATCH_SECONDS / forward)) if settings.accumulate == 1 else 0
         return cls(max(trained, roomy), forward * FORWARD_PASSES[settings.attack])
 
     def test_size(self, available: int) -> int:

@@ -44,6 +44,11 @@ def planned_test_size(tested: ModelUnderTest[Any], processes: Processes) -> int 
     return tested.settings.test_size or (size if size < len(whole) else None)
 
 
+def _unranked(evaluator: Evaluator) -> Evaluator:
+    """For figures at one threshold, which need no attack to go on past the boundary."""
+    return replace(evaluator, subject=replace(evaluator.subject, ranking=False))
+
+
 class Assessment:
     """Measures a model as it is at each call, always on the same test examples.
 
@@ -68,7 +73,7 @@ class Assessment:
 
     def brief(self, model: str, title: str) -> dict[str, Any]:
         """The headline figures alone. `model` is a checksum that tells this model from others."""
-        figures = self._measure(model, self.evaluator(), self.whole, self.rows, title)[0]
+        figures = self._measure(model, _unranked(self.evaluator()), self.whole, self.rows, title)[0]
         return {key: figures[key] for key in BRIEF}
 
     def in_full(self, model: str, title: str, seen_share: float = 0.0) -> tuple[dict[str, Any], list[Exhibit]]:
@@ -90,7 +95,11 @@ class Assessment:
         curved = replace(evaluator, curve=tested.budgets() if with_curve else ())
         sample = rows[self._curve_rows(test)]
         apart = bool(curved.curve) and len(sample) < len(rows)
-        curve = self._measure(model, curved, whole, sample, "Attacking at other budgets")[0]["curve"] if apart else None
+        curve = (
+            self._measure(model, _unranked(curved), whole, sample, "Attacking at other budgets")[0]["curve"]
+            if apart
+            else None
+        )
         metrics, verdicts = self._measure(model, evaluator if apart else curved, whole, rows, title)
         metrics["curve"] = curve or metrics["curve"]
         metrics["test_set"] = {
