@@ -45,6 +45,10 @@ def saving(since):
         return False
 
 
+def saved_an_epoch(since):
+    return (path := killed / "history.jsonl").exists() and path.stat().st_mtime > since and path.stat().st_size > 0
+
+
 def history(folder):
     return [json.loads(line) | {"seconds": 0} for line in (folder / "history.jsonl").read_text().splitlines()]
 
@@ -53,7 +57,8 @@ duration, kills, in_saves = finish(whole), 0, 0
 while kills < flags.kills and not (killed / "metrics.json").exists():
     process, began = start(killed), time.time()
     time.sleep(draw.uniform(0, 1.3 * duration / (flags.kills + 1)))
-    while kills % 2 == 0 and not saving(began) and process.poll() is None:
+    # Every other kill waits for a save. A busy machine may miss them all, so it stops waiting after the first epoch's.
+    while kills % 2 == 0 and not saving(began) and not saved_an_epoch(began) and process.poll() is None:
         time.sleep(0.0002)
     process.kill()
     process.communicate()

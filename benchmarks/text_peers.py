@@ -19,7 +19,7 @@ from timing import options
 NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 UNUSED = (
     "bert_score", "flair", "gensim", "jieba", "language_tool_python", "lemminflect", "more_itertools", "num2words",
-    "OpenHowNet", "pinyin", "terminaltables", "word2number",
+    "OpenHowNet", "langdetect", "Levenshtein", "pinyin", "requests", "terminaltables", "word2number",
 )  # fmt: skip
 
 

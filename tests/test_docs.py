@@ -26,7 +26,7 @@ def test_a_page_runs(page, command, tiny_text_model, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
     for language, code in blocks(page):
         if SMALL_BERT in code:
-            code = code.replace(SMALL_BERT, str(tiny_text_model("bert", num_labels=3)))
+            code = code.replace(SMALL_BERT, str(tiny_text_model("bert")))
         if language == "toml":
             Path("threat.toml").write_text(code)
         elif language == "python":

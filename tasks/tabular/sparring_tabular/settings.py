@@ -45,7 +45,7 @@ class TableSettings(FileLayout, Settings):
     """Columns to read as categories, though they look like numbers or identifiers."""
 
     threat: str | None = None
-    """A TOML file with the threat model; see docs/guides/fraud-model.md. The flags below add to it."""
+    """A TOML file with the threat model; see docs/threat-models.md. The flags below add to it."""
     immutable: tuple[str, ...] = ()
     """Columns that the attacker cannot change."""
     mutable: tuple[str, ...] = ()

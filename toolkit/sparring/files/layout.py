@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True, kw_only=True)
 class FileLayout:
+    """How a file of rows is written, for what cannot be told from the file itself."""
+
     encoding: str = "utf-8"
     """A text file's encoding, such as cp1252 or utf-16."""
     separator: str | None = None
