@@ -14,6 +14,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from sparring.files.sources import local_copy
 from sparring_nlp import TextThreat, evaluate_text
+from sparring_nlp.edits.search import TextSearch
 from timing import options
 
 NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -74,19 +75,31 @@ def peer(recipe, distance):
     return broken
 
 
+def noting_breaks(search, sets, tried=TextSearch._try):
+    unbroken, scores = search.best[0] <= 0, (yield from tried(search, sets))
+    if unbroken and search.best[0] > 0:
+        breaks.append(time.perf_counter())
+    return scores
+
+
 def ours(edits, kind):
     result = evaluate_text(model, tokenizer, test.sentence, test.label, threat=TextThreat(edits, [kind]))
     return round((result.clean_accuracy - result.robust_accuracy) * len(test))
 
 
-recipes = textattack.attack_recipes
-print("| | Broken | Queries a text | Seconds |\n| --- | --- | --- | --- |")
+recipes, breaks, TextSearch._try = textattack.attack_recipes, [], noting_breaks
+print("| | Broken | Queries a text | Seconds | To reach the row above |\n| --- | --- | --- | --- | --- |")
+broken = 0
 for name, work in {
     "Pruthi: one typo": lambda: peer(recipes.Pruthi2019, 2),  # A swap counts as two.
     "Sparring: one of `typos`": lambda: ours(1, "typos"),
     "DeepWordBug, within an edit distance of 2": lambda: peer(recipes.DeepWordBugGao2018, 2),
     "Sparring: two of `characters`": lambda: ours(2, "characters"),
 }.items():
-    passes.clear()
-    start, broken = time.perf_counter(), work()
-    print(f"| {name} | {broken} | {sum(passes) / len(test):.0f} | {time.perf_counter() - start:.0f} |", flush=True)
+    passes.clear(), breaks.clear()
+    start, above, broken = time.perf_counter(), broken, work()
+    level = f"{breaks[above - 1] - start:.0f}" if 0 < above <= len(breaks) else ""
+    print(
+        f"| {name} | {broken} | {sum(passes) / len(test):.0f} | {time.perf_counter() - start:.0f} | {level} |",
+        flush=True,
+    )

@@ -35,7 +35,7 @@ def timed(work):
 
 
 def by_veritas(model, X, y, movable):
-    """Whether each row is robust: 1, 0, or -1 if its search does not say within 20 s."""
+    """Whether each row is robust: 1, 0, or -1 if its search does not say within a second."""
     trees, answers = veritas.get_addtree(model, silent=True), []
     rows, moves = X.to_numpy(), EPS * X.columns.isin(movable)
     offset = float(np.median(model.predict(X, output_margin=True) - trees.eval(rows.astype(np.float32))[:, 0]))
@@ -49,7 +49,7 @@ def by_veritas(model, X, y, movable):
         config = veritas.Config(veritas.HeuristicType.MAX_OUTPUT)
         config.ignore_state_when_worse_than = config.stop_when_atleast_bound_better_than = 0.0
         search = config.get_search(aims[label], [veritas.Interval(*ends) for ends in zip(low, high, strict=True)])
-        reason = search.step_for(20.0, 100)
+        reason = search.step_for(1.0, 100)
         broken = search.num_solutions() and search.get_solution(0).output > 0
         answers.append(0 if broken else -1 if reason == veritas.StopReason.OUT_OF_TIME else 1)
     return np.array(answers)

@@ -36,6 +36,9 @@ class FrameWriter:
         self.names = [schema.locate(name, frame) for name in schema.used]
         self.others = [name for name in frame.columns if name not in {*self.names}]
         self.arrays = {name: cells.array for name, cells in frame.items()}
+        # A frame of real numbers alone is written as one array, which is many times faster than column by column.
+        self.block = frame.to_numpy() if {*map(str, frame.dtypes)} == {"float64"} and not schema.categorical else None
+        self.places = frame.columns.get_indexer(self.names)
         self.categories = []
         for block in schema.categorical:
             columns = [each[schema.locate(block.name, each)] for each in (frame, reference) if each is not None]
@@ -43,8 +46,12 @@ class FrameWriter:
             self.categories.append([*values, _new_category(values), None])  # So that the codes -2 and -1 index it.
 
     def __call__(self, rows: np.ndarray, numbers: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
-        columns, count = {name: cells.take(rows) for name, cells in self.arrays.items()}, numbers.shape[1]
         changed = (numbers != self.cells["numbers"].numpy()[rows]) & ~np.isnan(numbers)
+        if self.block is not None:
+            block, (row, at) = self.block[rows], np.nonzero(changed)
+            block[row, self.places[at]] = numbers[row, at]
+            return pd.DataFrame(block, columns=self.frame.columns, copy=False)
+        columns, count = {name: cells.take(rows) for name, cells in self.arrays.items()}, numbers.shape[1]
         for at in np.flatnonzero(changed.any(0)):
             columns[self.names[at]] = _with_numbers(columns[self.names[at]], changed[:, at], numbers[:, at])
         changed = codes != self.cells["codes"].numpy()[rows]

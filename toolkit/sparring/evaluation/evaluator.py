@@ -145,7 +145,9 @@ class Evaluator:
             self.keep(state)
         unsteady = torch.zeros_like(state.correct)
         if names not in ([], ["validation"]):
-            unsteady = unsteady_rows(subject.classifier, batch, clean, thoroughly=bool((batch.index == 0).any()))
+            # An exact verifier has already reproduced thousands of the model's answers.
+            thoroughly = bool((batch.index == 0).any()) and not (verifier and verifier.attack)
+            unsteady = unsteady_rows(subject.classifier, batch, clean, thoroughly=thoroughly)
         columns = state.doubts(names) | {
             "index": batch.index,
             "labels": batch.labels,

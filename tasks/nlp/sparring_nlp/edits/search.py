@@ -17,9 +17,9 @@ Steps = Generator[list[list[Edit]], list[float], None]
 FIRST_TRIES = 2  # At each site.
 MOST_SITES = 3000  # Of a longer text, so many are chosen at random.
 ROUND = 24
-LEAST, USUAL, MOST = 120, 500, 1500  # Tries for the last edit: at least; if nothing shows a way; and at most.
+LEAST, USUAL, MOST = 220, 700, 2000  # Tries for the last edit: at least; if nothing shows a way; and at most.
 ON_THE_WAY = 100  # Further tries for each edit before the last.
-GIVE_UP = 0.02  # The number of breaking edits that are expected among the untried.
+GIVE_UP = 0.005  # The number of breaking edits that are expected among the untried.
 TAIL = 0.8  # Beyond a site's mean, the chance of a score falls by e in so many of its standard deviations.
 FLAT = 1e-6
 

@@ -108,8 +108,15 @@ class Layout:
 
         low, high = _ordinal(self.low[column]), _ordinal(self.high[column])
         never, always = ~at_most(self.low[column]), at_most(self.high[column])
-        while (high > low + 1).any():
+        # With no preprocessing, a boundary is its threshold, or the last value that float32 rounds down to that.
+        with np.errstate(over="ignore", invalid="ignore"):
+            halfway = (threshold + np.nextafter(threshold.astype(np.float32), np.float32(np.inf))) / 2
+        guesses = [_ordinal(guess) + step for guess in (threshold, halfway) for step in (-1, 0, 1)]
+        while ((high > low + 1) & ~never & ~always).any():
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
+            if guesses:
+                guess = guesses.pop()
+                middle = np.where((low < guess) & (guess < high), guess, middle)
             below = at_most(_ordinal(middle).view(float))
             low, high = np.where(below, middle, low), np.where(below, high, middle)
         return np.where(never, -np.inf, np.where(always, np.inf, _ordinal(low).view(float)))

@@ -49,6 +49,7 @@ class LinearProgramme:
             constraints=optimize.LinearConstraint(matrix, *np.concatenate(self.ends).T),
             integrality=whole,
             bounds=optimize.Bounds(low, high),
-            options={"time_limit": seconds, "mip_rel_gap": 0.0 if optimal else 1e9},
+            # Presolving takes longer than it saves on programmes this small.
+            options={"presolve": False, "time_limit": seconds, "mip_rel_gap": 0.0 if optimal else 1e9},
         )
         return True if result.status == 2 and "nfeasible" in result.message else result.x

@@ -174,20 +174,40 @@ class TreeVerifier(Verifier):
         if len(rows) == 0:
             return
         doubtful, features = self._bounds(batch, reach)
-        for place, rivals in enumerate(doubtful):
-            row, deadline = rows[place : place + 1], time.monotonic() + self.seconds
+        found = {}
+
+        def programme_of(place: int) -> tuple[Programme, int, list[int], float]:
             programme = Programme(self.splits, self.limits, reach[place : place + 1], features[place])
-            safe = [self._holds(state, row, programme, int(rival), deadline) for rival in np.flatnonzero(rivals)]
+            rivals = np.flatnonzero(doubtful[place]).tolist()
+            return programme, int(batch.labels[place]), rivals, time.monotonic() + self.seconds
+
+        for place in range(len(rows)):
+            programme, label, rivals, deadline = programme_of(place)
+            aims = (self._aim(programme, label, rival) for rival in rivals)
+            answers = (programme.solve(*aim, [], deadline, optimal=False) for aim in aims)
+            answer = next((each for each in answers if each is not True), True)
+            if answer is True:
+                state.prove(rows[place : place + 1])
+            elif answer is not None:
+                found[place] = repaired(self.limits, programme.reach, *answer.cells)
+        if found:  # The model confirms nearly all of these, and answers for many rows as fast as for one.
+            numbers, codes = map(np.concatenate, zip(*found.values(), strict=True))
+            self._offer(state, rows[list(found)], (numbers, codes))
+        for place in (place for place in found if state.unbroken[rows[place]]):
+            (programme, _, rivals, deadline), row = programme_of(place), rows[place : place + 1]
+            safe = [self._holds(state, row, programme, rival, deadline) for rival in rivals]
             if all(safe):
                 state.prove(row)
 
+    def _aim(self, programme: Programme, label: int, rival: int) -> tuple[np.ndarray, float]:
+        """The rival may win only where the leaves, times these weights, add up to at most this limit."""
+        weights, constant, sure = self._margin(label, rival)
+        counts_votes = self.trees.raw is None and programme.has_whole_votes()
+        return weights, self._most_votes(label, rival) if counts_votes else sure - constant
+
     def _holds(self, state: AttackState, row: torch.Tensor, programme: Programme, rival: int, deadline: float) -> bool:
         """Whether this rival is proved not to win. A solution is only a candidate, until the model confirms it."""
-        label = int(state.labels[row])
-        weights, constant, sure = self._margin(label, rival)
-        limit, excluded = sure - constant, list[np.ndarray]()
-        if self.trees.raw is None and programme.has_whole_votes():
-            limit = self._most_votes(label, rival)
+        (weights, limit), excluded = self._aim(programme, int(state.labels[row]), rival), list[np.ndarray]()
         for attempt in range(TIES):
             if not state.unbroken[row]:
                 return False
