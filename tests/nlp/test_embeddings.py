@@ -1,9 +1,11 @@
 """The attack on word embeddings, in tiny random models of the real classes."""
 
+import pandas as pd
 import pytest
 import torch
 
 from sparring import A3T, PGD, UsageError
+from sparring.evaluation import attacks
 from sparring.training.objective import Objective
 from sparring_nlp import embedding_scale, evaluate_text
 from sparring_nlp.embeddings import EmbeddingAdapter, word_embeddings
@@ -88,3 +90,20 @@ def test_evaluate_text(tiny_text_model):
     assert (tiny.clean_accuracy, tiny.robust_accuracy, huge.robust_accuracy) == (1, 1, 0)
     with pytest.raises(UsageError, match="Unknown label"):
         evaluate_text(model, tokenizer, ["bad"], ["maybe"], eps=0.1)
+
+
+def test_stopping_where_two_attacks_agree_loses_nothing(tiny_text_model, reviews, monkeypatch):
+    """The second model rounds its embeddings, and so has no gradient: nothing may be skipped for it."""
+    texts = list(pd.read_csv(reviews).text[:24])
+    for rounding in (False, True):
+        model, tokenizer, _ = opened(tiny_text_model(initializer_range=0.5))
+        if rounding:
+            model.bert.embeddings.register_forward_hook(lambda _, inputs, output: (4 * output).round() / 4)
+        labels = model.eval()(**tokenizer(texts, padding=True, return_tensors="pt")).logits.argmax(1)
+        eps = (0.3 if rounding else 0.05) * embedding_scale(model)
+        quick = evaluate_text(model, tokenizer, texts, labels, eps=eps)
+        with monkeypatch.context() as patch:
+            patch.setattr(attacks, "auto_until_agreed", attacks.auto)
+            whole = evaluate_text(model, tokenizer, texts, labels, eps=eps)
+        assert whole.robust_accuracy < 1 and quick.robust.sum() <= whole.robust.sum() + rounding
+        assert ("gradient-masking" in [each.code for each in quick.warnings]) == rounding

@@ -113,6 +113,13 @@ def test_two_processes_train_the_glue_recipe(launch, real_data, tiny_text_model,
     assert sparring.evaluate_run(run, attack="pgd", device="cpu")["robust_metrics"] == together["robust_metrics"]
 
 
+def test_two_processes_train_on_edits(launch, reviews, tiny_text_model, tmp_path):
+    words = f"train nlp --data {reviews} --model {tiny_text_model()} --edits 1 --epochs 1 --attacked-class like"
+    (launcher,) = launch(COMMAND, f"{words} --no-curve --out {tmp_path / 'run'}")
+    assert launcher.wait(200) == 0 and agreed_state(tmp_path)["step"] == 5
+    assert sparring.Run(tmp_path / "run").metrics["examples"] == 40
+
+
 def test_two_launchers_resume_aroid_after_one_is_killed(launch, tmp_path):
     words = (
         "train vision --data digits --model small-cnn --eps 0.1 --method a3t+ --augment aroid --aroid-trajectories 2 "

@@ -36,6 +36,9 @@ def settings_for(tiny_text_model, reviews, tmp_path):
             return VisionSettings(data="digits", model="small-cnn", eps=0.1, **aroid, **common)
         if task == "nlp":
             return TextSettings(data=str(reviews), model=str(tiny_text_model("deberta")), freeze_layers=1, **common)
+        if task == "edits":
+            common |= {"method": "a3t", "attack": "auto", "edits": 2}
+            return TextSettings(data=str(reviews), model=str(tiny_text_model()), **common)
         return TableSettings(data="breast-cancer", **common)
 
     return make
@@ -60,7 +63,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("task", ["vision", "nlp", "tabular"])
+@pytest.mark.parametrize("task", ["vision", "nlp", "edits", "tabular"])
 def test_dying_before_any_write_loses_nothing(task, settings_for, tmp_path, monkeypatch):
     settings = settings_for(task)
     sparring.train(replace(settings, out=tmp_path / "whole"))

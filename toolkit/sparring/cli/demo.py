@@ -15,7 +15,7 @@ THREAT = (
 def show(out: Path, run: Callable[[str, list[str]], None]) -> None:
     """`run` carries out a command, given its name and its arguments."""
     from sparring.core import console
-    from sparring.storage.folder import shell_line
+    from sparring.storage.folder import Run, shell_line
     from sparring.storage.ownership import check_page
 
     def step(title: str, line: str) -> None:
@@ -42,9 +42,10 @@ def show(out: Path, run: Callable[[str, list[str]], None]) -> None:
     else:
         console.say("\n4. To ship it as ONNX, install onnx and onnxruntime, and run the demo again.")
     for method in ("standard", "a3t"):
-        step(
-            f"Images work alike: {method}.", f"train vision --preset digits --method {method} --out @{method} --resume"
-        )
+        begun = Run(out / method)  # One that is there keeps its own settings.
+        brief = "" if begun.started and begun.settings.curve else "--no-curve --test-size 100 --epochs 6"
+        line = f"train vision --preset digits --method {method} {brief} --out @{method} --resume"
+        step(f"Images work alike: {method}.", line)
     step("Compare those.", "report @standard @a3t --out @digits.html")
     console.say(f"\nOpen {out / 'report.html'} for the payments, and {out / 'digits.html'} for the images.")
 
