@@ -11,15 +11,16 @@ from sparring.files.sources import local_copy
 from sparring_nlp import TextSettings, TextThreat, evaluate_text
 from timing import options
 
-flags = options(__doc__, first=0, texts=100, out="")
+flags = options(__doc__, first=0, texts=100, train_size=20_000, out="")
 out, threat = Path(flags.out or tempfile.mkdtemp()), TextThreat(1, ["typos"])
 sentences = pd.read_parquet(local_copy("glue", "sst2", "validation-00000-of-00001.parquet"))
 test, lines = sentences[flags.first : flags.first + flags.texts], []
 
 for method in ("standard", "at"):
     settings = TextSettings(
-        data="sst2", model="google/bert_uncased_L-2_H-128_A-2", train_size=20_000, epochs=2, lr=1e-4, method=method,
-        edits=1, edit_kinds=("typos",), test_size=20, curve=False, out=out / method, resume=True,
+        data="sst2", model="google/bert_uncased_L-2_H-128_A-2", train_size=flags.train_size, epochs=2, lr=1e-4,
+        method=method, edits=1, edit_kinds=("typos",), test_size=20, curve=False, out=out / method,
+        resume=True,
     )  # fmt: skip
     run = sparring.train(settings)
     model, asked = sparring.load(run), []

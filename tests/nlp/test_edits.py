@@ -55,6 +55,12 @@ def test_random_edits_are_allowed_and_stay_within_the_budget(kind):
     assert around.edits_to(("Lose all of it", example[1])) is None
 
 
+def test_a_file_of_synonyms_as_people_save_it(tmp_path):
+    (tmp_path / "words.txt").write_text("\ufeffBig; large\r\n\r\ncafe\u0301: bar  # one way\r\n", encoding="utf-8")
+    around = Neighbours("LARGE café bar", TextThreat(1, ["synonyms"], tmp_path / "words.txt"), 1)
+    assert {*around.every()} == {"BIG café bar", "LARGE bar bar"}
+
+
 @pytest.fixture(scope="module")
 def pipeline(reviews):
     rows = pd.read_csv(reviews)

@@ -1,6 +1,7 @@
 """The five kinds of edit. Each lists the edits at one position of a word, so that no long list is ever built."""
 
 import string
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 from sparring_nlp.edits.lookalikes import INVISIBLE, SEPARATORS, STAND_INS, lookalikes
@@ -72,12 +73,17 @@ def characters(word: str, at: int, alphabet: Iterable[str], may_insert: bool) ->
     return changes + [(at, at + 1, each) for each in ("", *alphabet) if at < len(word) and each != word[at]]
 
 
+def listed_as(word: str) -> str:
+    """A word's entry in a list of synonyms, whatever its case, and however its accents are encoded."""
+    return unicodedata.normalize("NFC", word.casefold())
+
+
 def synonyms(word: str, known: Mapping[str, Sequence[str]]) -> list[Change]:
     """In the word's own case."""
     shouts = word.isupper() and len(word) > 1
     others = (
         other.upper() if shouts else other[:1].upper() + other[1:] if word[0].isupper() else other
-        for other in known.get(word.casefold(), ())
+        for other in known.get(listed_as(word), ())
     )
     return [(0, len(word), other) for other in others if other != word]
 

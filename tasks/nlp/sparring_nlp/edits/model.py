@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.core.errors import UsageError, first_line, require, unknown
+from sparring_nlp.edits.kinds import listed_as
 
 KINDS = {
     "typos": "a typo inside a word of four letters or more",
@@ -81,9 +82,9 @@ def _synonyms(given: Any) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for word, others in pairs:
         require(all(isinstance(each, str) for each in (word, *others)), f"The synonyms of {word!r} must be words.")
-        known = found.setdefault(word.casefold(), [])
+        known = found.setdefault(listed_as(word), [])
         known += [
-            other for other in dict.fromkeys(others) if other not in known and other.casefold() != word.casefold()
+            other for other in dict.fromkeys(others) if other not in known and listed_as(other) != listed_as(word)
         ]
     require(any(found.values()), "The list of synonyms is empty. Write a group on each line, such as: big, large, huge")
     return {word: others for word, others in found.items() if others}

@@ -71,7 +71,7 @@ class Neighbours:
     def _positions(self, site: Site, kind: str) -> range:
         if site.role == "padding":
             return range(kind == "padding")
-        if kind == "synonyms" and site.text.casefold() not in self.threat.synonyms:  # type: ignore[operator]
+        if kind == "synonyms" and kinds.listed_as(site.text) not in self.threat.synonyms:  # type: ignore[operator]
             return range(0)
         return kinds.positions(kind, site.text, site.role == "word")
 
