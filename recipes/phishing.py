@@ -52,7 +52,8 @@ class Flags:
 
 def main(flags: Flags) -> None:
     columns = read_columns(flags.data / "url_features.csv", ["feature", "type", "mutable", "min", "max"])
-    names, movable = list(columns["feature"]), columns[columns["mutable"].astype(str) == "True"].set_index("feature")
+    names, columns = list(columns["feature"]), columns.set_index("feature")
+    movable = columns[(columns["mutable"].astype(str) == "True") & (columns["max"] > columns["min"])]
     rows = read_columns(flags.data / "dataset_phishing.csv", [*names, "status"], numeric=names)
     X, X_test, y, y_test = train_test_split(
         rows[names], (rows["status"] == "phishing").astype(int), stratify=rows["status"], random_state=0
@@ -77,9 +78,9 @@ def main(flags: Flags) -> None:
     models = {
         "XGBoost": HardenedTrees(trees, method="standard", **budget),
         "XGBoost, hardened": HardenedTrees(trees, method="at", **budget),
-        "Network": network("standard"),
-        "Network, AT": network("at"),
-        "Network, A3T": network("a3t"),
+        "Network": network(method="standard"),
+        "Network, AT": network(method="at"),
+        "Network, A3T": network(method="a3t"),
     }
 
     def counts(model: Any, used: pd.Index, **attacker: Any) -> dict[str, Any]:

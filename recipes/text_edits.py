@@ -29,12 +29,7 @@ TRAINING: dict[str, dict[str, Any]] = {
     "AT on typos": TYPO | {"method": "at"},
     "A3T on typos": TYPO | {"method": "a3t"},
 }
-ATTACKS = {
-    "One typo": (1, "typos"),
-    "Three typos": (3, "typos"),
-    "Two disguises": (2, "disguises"),
-    "Three padding words": (3, "padding"),
-}
+ATTACKS = {"Two typos": (2, "typos"), "Two disguises": (2, "disguises"), "Two padding words": (2, "padding")}
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ def sms(flags: Flags, folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
 
 def behind_folding(model: Any, texts: list[str]) -> torch.Tensor:
     folded = [fold_lookalikes(text) for text in texts]
-    distinct, logits = sorted({*folded}, key=len), {}
+    distinct, logits = sorted({*folded}, key=len), dict[str, torch.Tensor]()
     for start in range(0, len(distinct), 64):
         some = distinct[start : start + 64]
         tokens = model.tokenizer(some, padding=True, truncation=True, return_tensors="pt")
@@ -105,7 +100,7 @@ def main(flags: Flags) -> None:
     shared |= {"model": flags.model, "lr": 1e-4, "test_size": 20, "curve": False, "resume": True}
     rows = []
     for name, training in TRAINING.items():
-        only_spam = {"attacked_class": "spam"} if is_spam and "edits" in training else {}
+        only_spam: dict[str, Any] = {"attacked_class": "spam"} if is_spam and "edits" in training else {}
         run = sparring.train(
             TextSettings(**shared, **training, **only_spam, out=results.folder / name.replace(" ", "-"))
         )

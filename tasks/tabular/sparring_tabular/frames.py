@@ -48,8 +48,8 @@ class FrameWriter:
     def __call__(self, rows: np.ndarray, numbers: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
         changed = (numbers != self.cells["numbers"].numpy()[rows]) & ~np.isnan(numbers)
         if self.block is not None:
-            block, (row, at) = self.block[rows], np.nonzero(changed)
-            block[row, self.places[at]] = numbers[row, at]
+            block, (row, column) = self.block[rows], np.nonzero(changed)
+            block[row, self.places[column]] = numbers[row, column]
             return pd.DataFrame(block, columns=self.frame.columns, copy=False)
         columns, count = {name: cells.take(rows) for name, cells in self.arrays.items()}, numbers.shape[1]
         for at in np.flatnonzero(changed.any(0)):

@@ -19,7 +19,7 @@ from sparring_tabular.trees.ensemble import NotExact
 from sparring_tabular.trees.layout import Layout, differ, with_cells
 from sparring_tabular.trees.libraries import reader_of
 from sparring_tabular.trees.pipelines import check_per_column, parts_of, transformed
-from sparring_tabular.trees.programme import Programme, Splits
+from sparring_tabular.trees.programme import Programme, Solution, Splits
 
 SECONDS = 20.0  # For one row.
 CHECKED_ROWS, CHECKED_SPLITS = 500, 3000
@@ -188,7 +188,7 @@ class TreeVerifier(Verifier):
             answer = next((each for each in answers if each is not True), True)
             if answer is True:
                 state.prove(rows[place : place + 1])
-            elif answer is not None:
+            elif isinstance(answer, Solution):
                 found[place] = repaired(self.limits, programme.reach, *answer.cells)
         if found:  # The model confirms nearly all of these, and answers for many rows as fast as for one.
             numbers, codes = map(np.concatenate, zip(*found.values(), strict=True))
