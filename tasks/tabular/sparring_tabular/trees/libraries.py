@@ -95,6 +95,7 @@ def _xgboost(model: Any, is_sparse: bool) -> Ensemble:
         if int(each["tree_param"].get("size_leaf_vector", 1)) > 1:
             raise NotExact("its leaves hold vectors")
         conditions = np.array(each["split_conditions"], np.float32)
+        conditions[each["categories_nodes"]] = 0  # Some versions write NaN there.
         spans = zip(each["categories_nodes"], each["categories_segments"], each["categories_sizes"], strict=True)
         trees.append(
             Tree(
