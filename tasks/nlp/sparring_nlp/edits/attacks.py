@@ -66,7 +66,8 @@ def auto(state: Any, to_the_end: bool = False) -> None:
             if spans[field].start - BEYOND_THE_CUT <= start + len(word) and start < spans[field].stop + BEYOND_THE_CUT
         ]
         clean = float(state.scored(torch.tensor([row]), state.clean[row : row + 1]))
-        searches[row] = TextSearch(around, read, clean, random.Random(draw.random()), to_the_end)
+        guide = state.classifier.guide(around, int(state.labels[row]))
+        searches[row] = TextSearch(around, read, clean, random.Random(draw.random()), to_the_end, guide)
     running, answers = {row: search.steps() for row, search in searches.items()}, dict.fromkeys(searches)
     while answers:
         asked = {}

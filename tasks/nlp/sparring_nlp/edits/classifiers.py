@@ -17,7 +17,8 @@ from sparring.core.errors import UsageError, first_line, require
 from sparring.evaluation.classifier import Classifier, Inputs, ProbabilityClassifier, checked_probabilities
 from sparring.runtime.models import device_of, eval_mode
 from sparring.runtime.precision import full_precision
-from sparring_nlp.edits.neighbours import Example, fields_of
+from sparring_nlp.edits.guide import Guide, guide_by, token_values
+from sparring_nlp.edits.neighbours import Example, Neighbours, fields_of
 from sparring_nlp.tokens import encoded, pad_id_of
 
 TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32768}
@@ -35,6 +36,10 @@ class TextClassifier(Classifier):
     def read_spans(self, example: Example) -> list[range]:
         """For each text of an example, the characters that the model reads."""
         return [range(len(text) + 1) for text in fields_of(example)]
+
+    def guide(self, around: Neighbours, label: int) -> Guide | None:
+        """For a model that can tell which edits are worth trying first."""
+        return None
 
 
 class TransformerClassifier(TextClassifier):
@@ -66,6 +71,13 @@ class TransformerClassifier(TextClassifier):
         require(parts[0].shape[1] > 1, "The model has one output, as for regression. Only classification is supported.")
         place = {row: at for at, row in enumerate(order)}
         return torch.cat(parts)[[place[row] for row in firsts]].to(batch.labels.device)
+
+    def guide(self, around: Neighbours, label: int) -> Guide | None:
+        device = device_of(self.model)
+        tokens = {name: torch.tensor(rows, device=device) for name, rows in self._tokens([around.example]).items()}
+        tokens["attention_mask"] = torch.ones_like(tokens["input_ids"])
+        values = token_values(self.model, tokens, torch.tensor([label], device=device))
+        return None if values is None else guide_by(values, self.tokenizer, around)
 
     @contextmanager
     def running(self, device: torch.device) -> Iterator[None]:

@@ -8,6 +8,7 @@ import math
 import random
 from collections.abc import Generator, Sequence
 
+from sparring_nlp.edits.guide import Guide
 from sparring_nlp.edits.kinds import Change
 from sparring_nlp.edits.neighbours import Edit, Neighbours, Place
 
@@ -37,10 +38,10 @@ class _Site:
         self.total = self.squares = 0.0
 
     def take(self) -> Edit | None:
-        """Known good edits first. Then the places in turn, or half of the time, the place of a good edit."""
+        """Mostly known good edits. Else the places in turn, or half of the time, the place of a good edit."""
         word = self.around.sites[self.site].text
         while self.known or self.places:
-            if self.known:
+            if self.known and (len(self.seen) % 4 < 3 or not self.places):
                 edit = self.known.pop(0)
             else:
                 self.turn, place = self.turn + 1, self.places[self.turn % len(self.places)]
@@ -78,13 +79,21 @@ class TextSearch:
     sites: those that are worth an edit.
     score: of the text as it is.
     to_the_end: look for the worst score, on whichever side of the boundary, with little effort.
+    guide: suggests edits, if the model can.
     """
 
     def __init__(
-        self, around: Neighbours, sites: list[int], score: float, draw: random.Random, to_the_end: bool = False
+        self,
+        around: Neighbours,
+        sites: list[int],
+        score: float,
+        draw: random.Random,
+        to_the_end: bool = False,
+        guide: Guide | None = None,
     ) -> None:
         self.around, self.clean, self.draw, self.to_the_end = around, score, draw, to_the_end
         self.sites = sorted(draw.sample(sites, MOST_SITES)) if len(sites) > MOST_SITES else sites
+        self.guide = guide or (lambda site: [])
         self.best: tuple[float, list[Edit]] = (score, [])
         self.ranked: dict[int, list[tuple[float, Edit]]] = {}  # Each site's best edits, when it was last tried.
 
@@ -117,7 +126,7 @@ class TextSearch:
         if kept and len(free) > 40:  # In a long text, the sites that mattered before, and a few others.
             free.sort(key=lambda site: -self.ranked.get(site, [(math.inf,)])[0][0])
             free = free[:30] + self.draw.sample(free[30:], 10)
-        sites = [_Site(self.around, site, self.draw, [e for _, e in self.ranked.get(site, ())]) for site in free]
+        sites = [_Site(self.around, site, self.draw, self._known(site)) for site in free]
         chosen, spent, first = [site for site in sites for _ in range(FIRST_TRIES)], 0, FIRST_TRIES * len(sites)
         while chosen:
             tries = [(site, edit) for site in chosen if (edit := site.take())]
@@ -128,6 +137,9 @@ class TextSearch:
             thorough = last and not self.to_the_end
             chosen = self._next_round(sites, -score, spent - first, thorough) if sites else []
         self.ranked |= {site.site: sorted(site.results, reverse=True)[:3] for site in sites}
+
+    def _known(self, site: int) -> list[Edit]:
+        return [*(edit for _, edit in self.ranked.get(site, ())), *self.guide(site)]
 
     def _next_round(self, sites: list[_Site], needed: float, spent: int, thorough: bool) -> list[_Site]:
         best, open_sites = max(max(site.results)[0] for site in sites), [site for site in sites if site.places]
