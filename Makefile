@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := PYTHONPATH=.venv-peers $(BIN)/python benchmarks
 
-.PHONY: demo test bench bench-gpu bench-evaluation race
+.PHONY: demo test bench bench-gpu bench-evaluation bench-trees bench-proofs bench-text race
 
 demo: .venv/installed
 	$(BIN)/sparring demo
@@ -23,6 +23,19 @@ bench-gpu: .venv/installed .venv-peers/installed
 
 bench-evaluation: .venv/installed
 	$(BENCH)/evaluation.py
+
+bench-trees: .venv/installed .venv-peers/installed
+	$(BENCH)/trees.py
+	$(BENCH)/black_box.py
+
+bench-proofs: .venv/installed
+	$(BENCH)/table_proofs.py
+	$(BENCH)/proofs.py
+
+bench-text: .venv/installed .venv-peers/installed
+	$(BENCH)/typos.py
+	$(BENCH)/text_peers.py
+	$(BENCH)/disguises.py
 
 race: .venv/installed .venv-peers/installed
 	$(BENCH)/race.py
