@@ -104,7 +104,9 @@ def test_no_attack_goes_below_a_bound(make, norm):
     for _ in range(30):
         value = (leads[:, 0] * model(x + delta.requires_grad_())).sum(1)
         (slope,) = torch.autograd.grad(value.sum(), delta)
-        step = slope.sign() if norm == "linf" else slope / slope.flatten(1).norm(dim=1).view(-1, 1, 1, 1)
+        step = (
+            slope.sign() if norm == "linf" else slope / slope.flatten(1).norm(dim=1).view(-1, 1, 1, 1).clamp(min=1e-12)
+        )
         delta = delta.detach() - eps / 4 * step
         delta = delta.clamp(-eps, eps) if norm == "linf" else delta.renorm(2, 0, eps)
         found.append(value.detach())

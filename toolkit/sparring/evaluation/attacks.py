@@ -23,7 +23,7 @@ TARGETS = 9
 NEAR = -0.25  # A short attack got three quarters of the way to the boundary, so a long one may get there.
 HOPELESS = -0.6  # Three steps got less than 40% of the way.
 AUDIT_SHARE = 0.05
-AGREEMENT, SURPRISE = 0.1, 0.25  # Between two attacks, as shares of the way that the first had left to go.
+AGREEMENT, SURPRISE = 0.1, 0.04  # Between two attacks, as shares of the way that the first had left to go.
 ENUMERATED = 1_000_000  # Candidates for up to 2,048 examples, in a domain with whole numbers or categories.
 BRINK, RESTARTS = -0.03, 8  # So close to the boundary that another local optimum may lie beyond it.
 
@@ -76,8 +76,9 @@ def by_gradients(state: GradientState) -> None:
 def auto_until_agreed(state: GradientState) -> None:
     """`auto` for smooth models, as in word embeddings, where attacks from any start end at the same score.
 
-    Two short attacks that agree have found that score. The examples on which they differ, or whose gradients are in
-    doubt, get the whole of `auto`. So do all the others, if the second attack ever does much better than the first.
+    Two short attacks that agree have found that score; a long one checks that near the boundary. The examples on which
+    they differ, or whose gradients are in doubt, get the whole of `auto`. So do all the others,
+    at any sign that the model is not smooth.
     """
     if state.clean.shape[1] > 2:
         _apgd(state, state.open_rows(), 10, loss=state.tempered_cross_entropy, hopeless=HOPELESS)
@@ -87,8 +88,12 @@ def auto_until_agreed(state: GradientState) -> None:
     again = near | _sample(scores, ~near & state.unbroken[rows], least=2)
     first, rows = scores[again], rows[again]
     gain = _apgd(state, rows, 10, targets=targets[again], random_start=True) - first
+    closest = state.unbroken[rows] & (first > NEAR / 2)
+    gain[closest] = gain[closest].maximum(
+        _apgd(state, rows[closest], 100, targets=targets[again][closest], random_start=True) - first[closest]
+    )
     state.check_gradients()
-    if not (gain > (-SURPRISE * first).clamp(min=-BRINK)).any():
+    if not (gain.abs() > (-SURPRISE * first).clamp(min=0.01)).any():
         state.resting = state.sloped & ~state.misled & ~state.saturated
         state.resting[rows[gain.abs() > -AGREEMENT * first]] = False
     if len(state.open_rows()):
