@@ -84,10 +84,10 @@ def kill(launcher):
             process.send_signal(signal.SIGKILL)
 
 
-def agreed_state(folder):
+def agreed_state(folder, with_radii=True):
     first, second = (load_state(folder / f"{rank}.safetensors") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert first["radii"]["visits"].min() > 0
+    assert (first["radii"]["visits"].min() > 0) == with_radii
     return first
 
 
@@ -116,7 +116,7 @@ def test_two_processes_train_the_glue_recipe(launch, real_data, tiny_text_model,
 def test_two_processes_train_on_edits(launch, reviews, tiny_text_model, tmp_path):
     words = f"train nlp --data {reviews} --model {tiny_text_model()} --edits 1 --epochs 1 --attacked-class like"
     (launcher,) = launch(COMMAND, f"{words} --no-curve --out {tmp_path / 'run'}")
-    assert launcher.wait(200) == 0 and agreed_state(tmp_path)["step"] == 5
+    assert launcher.wait(200) == 0 and agreed_state(tmp_path, with_radii=False)["step"] == 5
     assert sparring.Run(tmp_path / "run").metrics["examples"] == 40
 
 
