@@ -64,7 +64,7 @@ tables = {
 
 print("| Data | Trees × depth | Rows | Proved | Undecided | By Veritas | Differing | ms a row | Veritas | Peak MB |")
 print("| --- " * 10 + "|")
-for name, (threat, X, X_test, y, y_test) in tables.items():
+for name, (threat, X, X_test, y, y_test) in tables.items() if flags.rows else ():  # --rows 0 skips to the hardening.
     for count, depth, rows in (200, 6, flags.rows), (1000, 8, flags.large_rows):
         model = XGBClassifier(n_estimators=count, max_depth=depth, learning_rate=0.1).fit(X, y)
         test, found = (X_test[:rows], y_test[:rows]), []

@@ -29,7 +29,7 @@ from sparring_tabular.trees.pipelines import parts_of, transformed
 
 METHODS = ("standard", "at", "a3t")
 SAMPLE, LEVELS = 200, 9
-TURNING = 0.4  # A column has no one direction if its effect comes back by this share of the way that it went,
+TURNING = 0.75  # A column has no one direction if its effect comes back by this share of the way that it went,
 MATTERS = 0.5  # and by this much in log odds.
 ROUNDS = 2
 
