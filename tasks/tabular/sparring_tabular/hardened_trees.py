@@ -17,6 +17,7 @@ from sparring.core.batches import Batch
 from sparring.core.errors import require, unknown
 from sparring.core.examples import stratified_split
 from sparring.core.settings import check_decision
+from sparring.evaluation.detection import allowed_false_positives
 from sparring.evaluation.result import Evaluation
 from sparring.evaluation.subject import check_operating_point
 from sparring.files.predictions import decisions
@@ -148,7 +149,7 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if self.false_positive_rate is not None:
             negatives = _safe_indexing(given, held[numbers[held] != self._positive])
             scores = np.sort(self.predict_proba(negatives)[:, self._positive])[::-1]
-            self.threshold_ = float(scores[int(self.false_positive_rate * len(scores) * (1 + 1e-12))])
+            self.threshold_ = float(scores[allowed_false_positives(self.false_positive_rate, len(scores))])
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -191,7 +191,7 @@ class Limits:
         expected, missing = self.with_derived(reach, self.snapped(reach, numbers)), np.isnan(reach.numbers)
         with np.errstate(invalid="ignore"):
             near = np.abs(expected - numbers) <= 1e-12 * (np.abs(numbers) + self.units)
-        allowed = np.where(missing, np.isnan(numbers), near & (np.abs(numbers) <= 1e30)).all(1)
+        allowed = np.where(missing, np.isnan(numbers), near & (np.abs(numbers) <= LARGEST)).all(1)
         changed = codes != reach.codes
         valid = reach.free & (codes < self.sizes) & ((codes >= 0) | self.threat.new_categories)
         allowed &= (valid | ~changed).all(1) & (changed.sum(1) <= self.threat.category_changes)

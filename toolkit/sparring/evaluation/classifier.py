@@ -12,6 +12,7 @@ from torch import Tensor
 from sparring.core.batches import Batch
 from sparring.core.errors import UsageError, require
 from sparring.core.examples import Examples
+from sparring.evaluation.detection import allowed_false_positives
 
 Inputs = dict[str, Any]
 """Some of a batch's named inputs, with one row for each candidate."""
@@ -61,7 +62,7 @@ class Classifier(ABC):
         require(len(rows), "A false-positive rate needs examples of the negative class. Add some, or give a threshold.")
         with self.running(device), torch.no_grad():
             parts = [self.passing_thresholds(examples.batch(some).to(device)) for some in rows.split(batch_size)]
-        return float(torch.cat(parts).sort(descending=True).values[int(rate * len(rows) * (1 + 1e-12))])
+        return float(torch.cat(parts).sort(descending=True).values[allowed_false_positives(rate, len(rows))])
 
     def running(self, device: torch.device) -> AbstractContextManager[object]:
         """The context in which it is called."""

@@ -9,6 +9,11 @@ from sparring.evaluation.verdicts import Verdicts
 EVERY_COUNT, FURTHER_COUNTS = 40, 80
 
 
+def allowed_false_positives(rate: float, negatives: int) -> int:
+    """The most that a false-positive rate allows. The factor keeps 0.29 × 100 from rounding down to 28."""
+    return int(rate * negatives * (1 + 1e-12))
+
+
 def detection(verdicts: Verdicts, positive: int, threshold: float | None, verified: bool) -> dict[str, Any]:
     positives, flagged = verdicts.labels == positive, verdicts.clean == positive
     return {

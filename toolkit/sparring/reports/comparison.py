@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sparring.evaluation.detection import allowed_false_positives
 from sparring.reports.headline import budget_of, detection_of, share_of
 from sparring.storage.folder import Run
 
@@ -98,7 +99,7 @@ def equal_false_positives(runs: Sequence[Run]) -> int | None:
         return None
     rates = {run.config["settings"].get("false_positive_rate") for run in runs} - {None}
     target = statistics.median(each["detection"]["false_positives"] for each in figures)
-    target = int(rates.pop() * figures[0]["detection"]["negatives"] * (1 + 1e-12)) if len(rates) == 1 else target
+    target = allowed_false_positives(rates.pop(), figures[0]["detection"]["negatives"]) if len(rates) == 1 else target
     return min(figures[0]["operating_points"]["false_positives"], key=lambda count: abs(count - target))
 
 
