@@ -88,9 +88,8 @@ class RowNetwork(Network):
 def _auto(state: Any) -> None:
     """The search over cells asks about many rows at once, and so takes the place of the one made for pixels."""
     attacks.by_gradients(state)
-    state.resting = state.exhausted
-    search.search(state)
-    state.resting = torch.zeros_like(state.resting)
+    with state.leaving_alone(state.exhausted):
+        search.search(state)
 
 
 def _deepen(state: Any) -> None:

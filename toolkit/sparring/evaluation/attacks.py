@@ -65,8 +65,7 @@ def auto(state: GradientState) -> None:
 
 
 def by_gradients(state: GradientState) -> None:
-    if state.clean.shape[1] > 2:  # With two classes, cross-entropy and the margin have the same gradient direction.
-        _apgd(state, state.open_rows(), 10, loss=state.tempered_cross_entropy, hopeless=HOPELESS)
+    _untargeted(state)
     _targeted(state)
     _brink(state)
     state.check_gradients()
@@ -80,10 +79,8 @@ def auto_until_agreed(state: GradientState) -> None:
     they differ, or whose gradients are in doubt, get the whole of `auto`. So do all the others,
     at any sign that the model is not smooth.
     """
-    if state.clean.shape[1] > 2:
-        _apgd(state, state.open_rows(), 10, loss=state.tempered_cross_entropy, hopeless=HOPELESS)
-    rows, targets = _pairs(state)
-    scores = _apgd(state, rows.flatten(), 10, targets=targets.flatten(), hopeless=HOPELESS).view_as(targets)
+    _untargeted(state)
+    rows, targets, scores = _short_targeted(state)
     near = (scores > NEAR) & state.unbroken[rows]
     again = near | _sample(scores, ~near & state.unbroken[rows], least=2)
     first, rows = scores[again], rows[again]
@@ -93,19 +90,26 @@ def auto_until_agreed(state: GradientState) -> None:
         _apgd(state, rows[closest], 100, targets=targets[again][closest], random_start=True) - first[closest]
     )
     state.check_gradients()
-    if not (gain.abs() > (-SURPRISE * first).clamp(min=0.01)).any():
-        state.resting = state.sloped & ~state.misled & ~state.saturated
-        state.resting[rows[gain.abs() > -AGREEMENT * first]] = False
-    if len(state.open_rows()):
-        auto(state)
-    state.resting = torch.zeros_like(state.resting)
+    smooth = not (gain.abs() > (-SURPRISE * first).clamp(min=0.01)).any()
+    settled = state.sloped & ~state.misled & ~state.saturated & smooth
+    settled[rows[gain.abs() > -AGREEMENT * first]] = False
+    with state.leaving_alone(settled):
+        if len(state.open_rows()):
+            auto(state)
 
 
-def _pairs(state: GradientState) -> tuple[Tensor, Tensor]:
-    """The open rows, and the likeliest wrong classes of each. Both are [rank, row]."""
+def _untargeted(state: GradientState) -> None:
+    if state.clean.shape[1] > 2:  # With two classes, cross-entropy and the margin have the same gradient direction.
+        _apgd(state, state.open_rows(), 10, loss=state.tempered_cross_entropy, hopeless=HOPELESS)
+
+
+def _short_targeted(state: GradientState) -> tuple[Tensor, Tensor, Tensor]:
+    """The open rows, the likeliest wrong classes of each, and a short attack's scores on those. All are [rank, row]."""
     rows, count = state.open_rows(), min(TARGETS, state.clean.shape[1] - 1)
     targets = without_label(state.clean[rows], state.labels[rows]).topk(count).indices.T
-    return rows.expand_as(targets), targets
+    rows = rows.expand_as(targets)
+    scores = _apgd(state, rows.flatten(), 10, targets=targets.flatten(), hopeless=HOPELESS)
+    return rows, targets, scores.view_as(targets)
 
 
 def _sample(scores: Tensor, far: Tensor, least: int) -> Tensor:
@@ -117,12 +121,11 @@ def _sample(scores: Tensor, far: Tensor, least: int) -> Tensor:
 
 
 def _targeted(state: GradientState) -> None:
-    rows, targets = _pairs(state)
+    rows, targets, scores = _short_targeted(state)
 
     def attack(pairs: Tensor, steps: int) -> Tensor:
         return _apgd(state, rows[pairs], steps, targets=targets[pairs], random_start=True)
 
-    scores = _apgd(state, rows.flatten(), 10, targets=targets.flatten(), hopeless=HOPELESS).view_as(targets)
     near = scores > NEAR
     surprising = bool(((attack(near, 100) > 0) & (scores[near] < 0.7 * NEAR)).any())
     # Giving up on the others assumes that short attacks are a fair guide. Test that on a sample, at its best targets.

@@ -37,9 +37,10 @@ def operating_points(verdicts: Verdicts, positive: int) -> dict[str, list[int]] 
     negatives = np.sort(scores[~positives, 0])[::-1]
     if len(negatives) == 0 or not positives.any():
         return None
-    round_rates = np.outer([1e-4, 1e-3, 1e-2, 1e-1], [1, 2, 2.5, 3, 4, 5]).ravel() * len(negatives) * (1 + 1e-12)
+    round_rates = np.outer([1e-4, 1e-3, 1e-2, 1e-1], [1, 2, 2.5, 3, 4, 5]).ravel()
+    at_round_rates = [allowed_false_positives(rate, len(negatives)) for rate in round_rates]
     spread = np.geomspace(1, len(negatives), FURTHER_COUNTS)
-    counts = np.unique(np.concatenate([np.arange(EVERY_COUNT), round_rates, spread]).astype(int))
+    counts = np.unique(np.concatenate([np.arange(EVERY_COUNT), at_round_rates, spread]).astype(int))
     counts = counts[counts < len(negatives)]
     clean, worst = (np.sort(np.nan_to_num(column, nan=-np.inf)) for column in scores[positives].T)
     caught, still_caught = (len(each) - each.searchsorted(negatives[counts], "right") for each in (clean, worst))

@@ -1,6 +1,7 @@
 """The attack's state for a network: it also holds each example's δ, and what is known of its gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -30,10 +31,19 @@ class GradientState(AttackState):
         self.saturated = torch.zeros_like(self.unbroken)  # The gradient attacks ended on a plateau.
         self.exhausted = torch.zeros_like(self.unbroken)  # Every allowed input was tried.
         self.searched_out = torch.zeros_like(self.unbroken)  # Broken by the gradient-free search alone.
-        self.resting = torch.zeros_like(self.unbroken)  # The attack in progress leaves it alone.
+        self._resting = torch.zeros_like(self.unbroken)
 
     def open_rows(self) -> Tensor:
-        return (self.unbroken & ~self.proved & ~self.resting).nonzero()[:, 0]
+        return (self.unbroken & ~self.proved & ~self._resting).nonzero()[:, 0]
+
+    @contextmanager
+    def leaving_alone(self, marked: Tensor) -> Iterator[None]:
+        """Within this block, the marked examples are not among the open rows."""
+        before, self._resting = self._resting, self._resting | marked
+        try:
+            yield
+        finally:
+            self._resting = before
 
     def forward(self, batch: Batch, delta: Tensor) -> Tensor:
         return self.classifier.decided(self.adapter(batch, delta))
