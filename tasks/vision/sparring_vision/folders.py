@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -142,7 +142,7 @@ def class_files(folder: Path, note: Note, classes: Sequence[str] | None = None) 
 def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = UsageError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit. Scale it down.")
     try:
-        with Image.open(path) as image:
+        with closing(Image.open(path)) as image:  # Its own `with` fails in Pillow 11.0 if the image was closed early.
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
