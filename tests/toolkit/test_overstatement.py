@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 from sparring import PGD, AdversarialLoss, UsageError, evaluate
+from sparring.evaluation import gradient_state
 from sparring_vision import build_model
 
 
@@ -227,3 +228,19 @@ def test_labels_as_text_and_other_arguments_that_cannot_work():
     assert (
         evaluate(named, x, [named.classes[k] for k in named(x).argmax(1)], eps=0.01, attack="fgsm").clean_accuracy == 1
     )
+
+
+@pytest.mark.parametrize("recurs", [False, True])
+def test_one_contradiction_among_many_examples_gets_the_long_search_only_if_it_recurs(recurs, monkeypatch):
+    model, x, y = linear()
+    checks, passes, check = [], [], gradient_state.check_gradients
+    model.register_forward_hook(lambda *_: passes.append(1))
+
+    def contradicting_the_first(*given, **more):
+        checks.append(found := check(*given, **more))
+        found.wrong[0] = recurs or len(checks) == 1
+        return found
+
+    monkeypatch.setattr(gradient_state, "check_gradients", contradicting_the_first)
+    assert evaluate(model, x, y, eps=0.02).robust.equal(exact(model, x, y, 0.02))
+    assert (len(passes) > 1000) == recurs

@@ -14,6 +14,8 @@ from sparring.evaluation.networks import BallThreat
 from sparring.evaluation.state import AttackState
 from sparring.methods.losses import at_label, cross_entropy, margin
 
+RARE, RECHECKS = 0.05, 3
+
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Maps logits, and the batch rows that they belong to, to one loss each."""
 
@@ -81,11 +83,11 @@ class GradientState(AttackState):
         """Find the unbroken examples on which gradients cannot be trusted."""
         if len(rows := self.open_rows()) == 0:
             return
-        batch, domain = self.batch.select(rows), self.domain.select(rows)
-        self.misled[rows] = check_gradients(
-            lambda delta, some: self.forward(batch.select(some), delta), domain, eps=self.eps, norm=self.norm
-        ).wrong
-        if domain.continuous and len(rows := rows[self.score[rows] > -0.5]):
+        self.misled[rows] = wrong = self._contradicted(rows)
+        # A kink near the point that was tried contradicts a true gradient too. So a rare contradiction has to recur.
+        if 0 < len(few := rows[wrong]) <= RARE * len(rows):
+            self.misled[few] = self._contradicted(few.repeat(RECHECKS)).view(RECHECKS, -1).any(0)
+        if self.domain.select(rows).continuous and len(rows := rows[self.score[rows] > -0.5]):
             probe, everyone = self.probe(rows), torch.arange(len(rows), device=rows.device)
             self.saturated[rows] = on_a_plateau(
                 lambda delta: probe(delta, everyone)[0],
@@ -94,6 +96,12 @@ class GradientState(AttackState):
                 eps=self.eps,
                 norm=self.norm,
             )
+
+    def _contradicted(self, rows: Tensor) -> Tensor:
+        batch, domain = self.batch.select(rows), self.domain.select(rows)
+        return check_gradients(
+            lambda delta, some: self.forward(batch.select(some), delta), domain, eps=self.eps, norm=self.norm
+        ).wrong
 
     @torch.no_grad()
     def record(self, rows: Tensor, found: Found) -> Tensor:
