@@ -15,7 +15,7 @@ test: .venv/installed
 	$(BIN)/pytest -n 2 --dist worksteal
 
 bench: .venv/installed .venv-peers/installed
-	for name in startup training_step aroid tables text scale; do $(BENCH)/$$name.py --device cpu || exit; done
+	for name in startup training_step aroid tables text scale files; do $(BENCH)/$$name.py --device cpu || exit; done
 
 bench-gpu: .venv/installed .venv-peers/installed
 	$(BENCH)/training_step.py --device cuda --compile

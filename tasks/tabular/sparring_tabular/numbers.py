@@ -75,12 +75,10 @@ def typed(
     for name, cells in result.items():
         textual = cells.dtype == object or isinstance(cells.dtype, pd.StringDtype)
         if textual and simplified(name) not in text and reading.columns.get(name) != "text":
-            array = (
-                pa.chunked_array(pa.array(cells.astype(TEXT))).combine_chunks()
-                if len(cells)
-                else pa.array([], pa.string())
-            )
-            column = _Column(name, frame.index, pc.if_else(pc.equal(array, ""), None, array))
+            array = pa.array(cells.astype(TEXT)) if len(cells) else pa.array([], pa.string())
+            if pc.any(empty := pc.equal(array, "")).as_py():  # Only then is the column copied.
+                array = pc.if_else(empty, None, array)
+            column = _Column(name, frame.index, array)
             if _holds_numbers(column, simplified(name) in numeric or name in reading.columns, reading.lenient, note):
                 found.append(column)
             else:
@@ -96,7 +94,7 @@ def typed(
         if values is None:
             raise UsageError(f"The column {column.name!r} does not hold numbers with the decimal mark {mark!r}.")
         # A percentage is read as a spreadsheet holds it, so that an xlsx file and its CSV agree.
-        result[column.name] = pd.Series(values / 100 if column.unit == "%" else values, frame.index)
+        result[column.name] = pd.Series(values / 100 if column.unit == "%" else values, frame.index, copy=False)
     converted = pd.DataFrame(result, index=frame.index)
     converted.attrs = frame.attrs | {
         "units": _Shared({column.name: column.unit for column in found if column.unit}),

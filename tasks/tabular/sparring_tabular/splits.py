@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -73,6 +74,7 @@ class TableRun(TableUnderTest, Task[TableSettings]):
         settings, note = self.settings, self.notes.append
         threat = threat_of(settings) if new else self.threat_model
         (frame, names), test = open_data(settings, note, self.readings)
+        pa.default_memory_pool().release_unused()  # Arrow would keep the room that the file's text took.
         self.label = Label(str(names.name), frame.attrs.get("label_position", frame.shape[1]))
         self.classes = classes_in(names, note) if new else self.classes
         labels = class_numbers_of(names, self.classes)

@@ -200,8 +200,9 @@ def read_image(path: Path, shape: Sequence[int]) -> np.ndarray:
         return pixels
 
 
-def _pixels(opened: Image.Image, sizing: Sizing) -> np.ndarray:
-    (channels, height, width), image = sizing, ImageOps.exif_transpose(opened)
+def _pixels(image: Image.Image, sizing: Sizing) -> np.ndarray:
+    channels, height, width = sizing
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     elif image.mode == "F":
@@ -209,7 +210,8 @@ def _pixels(opened: Image.Image, sizing: Sizing) -> np.ndarray:
         image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
+        image = image.convert(mode)
     if image.size != (width, height):
         image = (Image.Image.resize if sizing.stretch else ImageOps.fit)(image, (width, height), sizing.resample)
     return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)

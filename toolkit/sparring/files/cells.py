@@ -207,9 +207,8 @@ def _columns(
 
     def store() -> None:
         cells = pc.utf8_trim_whitespace(pa.array(flat, pa.large_string()))
-        by_column = cells.take(np.arange(len(flat)).reshape(-1, width).T.ravel())
-        for at, part in enumerate(parts):
-            part.append(by_column.slice(at * (len(flat) // width), len(flat) // width))
+        for at, part in enumerate(parts):  # Copies, as a slice would keep every other column in memory.
+            part.append(cells.take(np.arange(at, len(flat), width)))
         flat.clear()
 
     for number, cells in rows:
