@@ -87,6 +87,7 @@ def test_the_operating_point_and_the_gate(rows, command, tmp_path):
     assert "recall" in command(audit, "--fail-under", 0.9, status=3)
     found, chances = metrics()["detection"], model.predict_proba(X)[:, 1]
     assert found["false_positives"] == int(0.02 * (y == 0).sum()) == (chances[y == 0] > found["threshold"]).sum()
+    assert np.abs(chances - found["threshold"]).min() > 1e-9  # Or rounding would decide that example.
     worst = model.predict_proba((X - 0.2 * X.std(ddof=0) * np.sign(model.coef_[0])).clip(X.min(), X.max(), axis=1))[
         :, 1
     ]

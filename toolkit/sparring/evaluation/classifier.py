@@ -17,6 +17,7 @@ from sparring.evaluation.detection import allowed_false_positives
 Inputs = dict[str, Any]
 """Some of a batch's named inputs, with one row for each candidate."""
 LEAST_PROBABILITY = 1e-300
+ROUNDING = 1e-5  # How far an example's log-odds may differ from one batch to another.
 
 
 class Classifier(ABC):
@@ -54,7 +55,7 @@ class Classifier(ABC):
         """The lowest threshold that leaves each example unflagged, allowing for rounding in another batch."""
         scores = self.scores(batch).cpu().double()
         lead = scores[:, self.positive] - scores[:, 1 - self.positive]
-        return (lead + 1e-5 * (1 + lead.abs())).sigmoid()
+        return (lead + ROUNDING * (1 + lead.abs())).sigmoid()
 
     def threshold_at(self, rate: float, examples: Examples, batch_size: int, device: torch.device) -> float:
         """The lowest threshold that flags at most this share of the examples that are not positive."""
@@ -104,7 +105,8 @@ class ProbabilityClassifier(Classifier):
         return torch.stack([0 * lead, lead] if self.positive else [lead, 0 * lead], dim=1)
 
     def passing_thresholds(self, batch: Batch) -> Tensor:
-        return torch.from_numpy(np.array(self.probabilities(batch)[:, self.positive], float))
+        chance = torch.from_numpy(np.array(self.probabilities(batch)[:, self.positive], float))
+        return chance + ROUNDING * chance * (1 - chance)
 
 
 def log_odds(probability: float) -> float:
