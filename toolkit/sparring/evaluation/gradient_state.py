@@ -87,7 +87,7 @@ class GradientState(AttackState):
         # A kink near the point that was tried contradicts a true gradient too. So a rare contradiction has to recur.
         if 0 < len(few := rows[wrong]) <= RARE * len(rows):
             self.misled[few] = self._contradicted(few.repeat(RECHECKS)).view(RECHECKS, -1).any(0)
-        if self.domain.select(rows).continuous and len(rows := rows[self.score[rows] > -0.5]):
+        if self.domain.continuous and len(rows := rows[self.score[rows] > -0.5]):
             probe, everyone = self.probe(rows), torch.arange(len(rows), device=rows.device)
             self.saturated[rows] = on_a_plateau(
                 lambda delta: probe(delta, everyone)[0],
