@@ -1,8 +1,8 @@
 """A3T on Adult (Figure 6).
 
-python recipes/adult_a3t.py                  one run with the paper's settings
-python recipes/adult_a3t.py --study          twelve training settings against twelve attacks
-python recipes/adult_a3t.py --preset cpu     that study at small scale
+$ python recipes/adult_a3t.py                  one run with the paper's settings
+$ python recipes/adult_a3t.py --study          twelve training settings against twelve attacks
+$ python recipes/adult_a3t.py --preset cpu     that study at small scale
 """
 
 from functools import partial

@@ -1,8 +1,8 @@
 """A3T and its rivals on CIFAR-10 (Tables 2 and 3).
 
-accelerate launch recipes/cifar10_a3t.py             one run with the paper's settings
-accelerate launch recipes/cifar10_a3t.py --study     every method, under FGSM, PGD-20 and AutoAttack
-python recipes/cifar10_a3t.py --preset cpu           that study at small scale, with `auto` for AutoAttack
+$ accelerate launch recipes/cifar10_a3t.py             one run with the paper's settings
+$ accelerate launch recipes/cifar10_a3t.py --study     every method, under FGSM, PGD-20 and AutoAttack
+$ python recipes/cifar10_a3t.py --preset cpu           that study at small scale, with `auto` for AutoAttack
 """
 
 from typing import Any

@@ -1,8 +1,8 @@
 """AROID on CIFAR-10 (Tables 1 to 5), with the uniform control.
 
-accelerate launch recipes/cifar10_aroid.py              one run with the paper's settings
-accelerate launch recipes/cifar10_aroid.py --study      all five tables
-python recipes/cifar10_aroid.py --preset cpu            that study at small scale
+$ accelerate launch recipes/cifar10_aroid.py              one run with the paper's settings
+$ accelerate launch recipes/cifar10_aroid.py --study      all five tables
+$ python recipes/cifar10_aroid.py --preset cpu            that study at small scale
 --preset aroid-svhn and --preset aroid-imagenette give the paper's other two settings, and with --study, its Table 1.
 """
 

@@ -1,7 +1,7 @@
 """Does AROID's learned policy beat the uniform one, where plain AT overfits?
 
-python recipes/cifar10_aroid_control.py --study        3,000 images for 80 epochs, three seeds
-python recipes/cifar10_aroid_control.py --preset cpu   that study at small scale
+$ python recipes/cifar10_aroid_control.py --study        3,000 images for 80 epochs, three seeds
+$ python recipes/cifar10_aroid_control.py --preset cpu   that study at small scale
 """
 
 from sparring.studies import Study, figures, recipe

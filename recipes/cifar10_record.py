@@ -1,8 +1,8 @@
 """The strongest recipe here for a ResNet-18 class network on CIFAR-10, with no extra data.
 
-python recipes/cifar10_record.py --resume               18 minutes of training on a GPU, then AutoAttack
-python recipes/cifar10_record.py --minutes 60 --resume  the same schedule, stretched to an hour
-python recipes/cifar10_record.py --preset cpu           a rehearsal, beside plain adversarial training
+$ python recipes/cifar10_record.py --resume               18 minutes of training on a GPU, then AutoAttack
+$ python recipes/cifar10_record.py --minutes 60 --resume  the same schedule, stretched to an hour
+$ python recipes/cifar10_record.py --preset cpu           a rehearsal, beside plain adversarial training
 """
 
 from pathlib import Path

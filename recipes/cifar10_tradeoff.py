@@ -1,7 +1,7 @@
 """Is A3T a better trade-off than AT, or another point on AT's curve?
 
-python recipes/cifar10_tradeoff.py --study        AT at several budgets and A3T, all attacked at 8/255
-python recipes/cifar10_tradeoff.py --preset cpu   that study at small scale
+$ python recipes/cifar10_tradeoff.py --study        AT at several budgets and A3T, all attacked at 8/255
+$ python recipes/cifar10_tradeoff.py --preset cpu   that study at small scale
 """
 
 import statistics

@@ -1,8 +1,8 @@
 """A3T on a credit panel: yearly default rates (Figure 5).
 
-python recipes/credit_panel_a3t.py --data panel.csv    MATLAB's RetailCreditPanelData, exported with writetable
-python recipes/credit_panel_a3t.py                     a simulated panel in its place
-python recipes/credit_panel_a3t.py --preset cpu        that at small scale
+$ python recipes/credit_panel_a3t.py --data panel.csv    MATLAB's RetailCreditPanelData, exported with writetable
+$ python recipes/credit_panel_a3t.py                     a simulated panel in its place
+$ python recipes/credit_panel_a3t.py --preset cpu        that at small scale
 """
 
 import zlib

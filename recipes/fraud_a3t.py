@@ -1,8 +1,8 @@
 """A3T on card fraud (Figure 6).
 
-python recipes/fraud_a3t.py                  one run with the paper's settings
-python recipes/fraud_a3t.py --study          twelve training settings against twelve attacks
-python recipes/fraud_a3t.py --preset cpu     that study at small scale
+$ python recipes/fraud_a3t.py                  one run with the paper's settings
+$ python recipes/fraud_a3t.py --study          twelve training settings against twelve attacks
+$ python recipes/fraud_a3t.py --preset cpu     that study at small scale
 """
 
 from functools import partial

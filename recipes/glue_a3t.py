@@ -1,9 +1,9 @@
 """A3T on GLUE (Table 4).
 
-accelerate launch recipes/glue_a3t.py --data mrpc     one run with the paper's settings
-accelerate launch recipes/glue_a3t.py --study         seven tasks, or only the one that --data names
-accelerate launch recipes/glue_a3t.py --study --preset minilm --data sst2     a six-layer model, in an hour on a CPU
-python recipes/glue_a3t.py --preset cpu               that study at small scale
+$ accelerate launch recipes/glue_a3t.py --data mrpc     one run with the paper's settings
+$ accelerate launch recipes/glue_a3t.py --study         seven tasks, or only the one that --data names
+$ accelerate launch recipes/glue_a3t.py --study --preset minilm --data sst2     a six-layer model, in an hour on a CPU
+$ python recipes/glue_a3t.py --preset cpu               that study at small scale
 """
 
 from sparring.studies import Study, figures, recipe, warnings_of

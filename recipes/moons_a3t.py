@@ -1,7 +1,7 @@
 """A3T on two moons in 100 dimensions (Section 4.1, Figures 3 and 4).
 
-python recipes/moons_a3t.py                 the paper's 50 runs of each method, in a few minutes
-python recipes/moons_a3t.py --preset cpu    five runs
+$ python recipes/moons_a3t.py                 the paper's 50 runs of each method, in a few minutes
+$ python recipes/moons_a3t.py --preset cpu    five runs
 """
 
 from dataclasses import dataclass

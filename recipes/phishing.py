@@ -1,7 +1,7 @@
 """Plain and hardened trees and networks on phishing addresses, under TabularBench's rules.
 
-python recipes/phishing.py --data FOLDER                         its budget: L2 0.5, on columns scaled to [0, 1]
-python recipes/phishing.py --data FOLDER --norm linf --eps 0.02  each column by 2% of its range; exact for trees
+$ python recipes/phishing.py --data FOLDER                         its budget: L2 0.5, on columns scaled to [0, 1]
+$ python recipes/phishing.py --data FOLDER --norm linf --eps 0.02  each column by 2% of its range; exact for trees
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Six ways to train a text classifier, attacked with more edits, and with other kinds, than any has seen.
 
-python recipes/text_edits.py                            SST-2
-python recipes/text_edits.py --sms SMSSpamCollection    SMS spam, where only spam is disguised
+$ python recipes/text_edits.py                            SST-2
+$ python recipes/text_edits.py --sms SMSSpamCollection    SMS spam, where only spam is disguised
 """
 
 import csv

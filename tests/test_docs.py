@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import runpy
 import shlex
 import sys
 import types
@@ -63,3 +64,12 @@ def test_the_reference_has_every_public_name_and_the_results_every_recipe():
         listed = {*re.findall(r"`(\w+)[`(]", section)}
         assert {*importlib.import_module(package).__all__} - listed == set()
     assert [recipe.name for recipe in ROOT.glob("recipes/*.py") if recipe.name not in results] == []
+
+
+@pytest.mark.parametrize("recipe", sorted(ROOT.glob("recipes/*.py")), ids=lambda path: path.stem)
+def test_a_recipes_help_gives_each_example_its_own_line(recipe, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [str(recipe), "--help"])
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(recipe), run_name="__main__")
+    examples = [line.count(f" recipes/{recipe.name}") for line in capsys.readouterr().out.splitlines()]
+    assert max(examples) == 1
