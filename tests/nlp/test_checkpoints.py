@@ -13,7 +13,7 @@ import transformers
 import sparring
 from sparring import UsageError
 from sparring_nlp import TextSettings, evaluate_text
-from sparring_nlp.models import open_pretrained
+from sparring_nlp.models.checkpoints import open_pretrained
 
 TEXTS = ["the film was very very good", "bad", "quite poor plot", "fine film", "awful awful the plot was bad"] * 2
 STILL = {"method": "standard", "epochs": 1, "lr": 1e-9, "attack": "fgsm", "curve": False}

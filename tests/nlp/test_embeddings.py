@@ -8,9 +8,9 @@ from sparring import A3T, PGD, UsageError
 from sparring.evaluation import attacks
 from sparring.training.objective import Objective
 from sparring_nlp import embedding_scale, evaluate_text
-from sparring_nlp.embeddings import EmbeddingAdapter, word_embeddings
-from sparring_nlp.models import lower_layers, open_pretrained
-from sparring_nlp.tokens import Tokenised
+from sparring_nlp.data.tokens import Tokenised
+from sparring_nlp.embeddings.adapter import EmbeddingAdapter, word_embeddings
+from sparring_nlp.models.checkpoints import lower_layers, open_pretrained
 
 TEXTS = ["the film was very very good", "bad", "quite poor plot"]
 ALL = ["deberta", "deberta-v2", "bert", "roberta", "gpt2", "bart"]
@@ -39,8 +39,8 @@ def test_padding_never_moves_and_the_table_learns(architecture, precision, tiny_
     deltas = []
 
     class Watched(A3T):
-        def attack(self, bout):
-            deltas.append(super().attack(bout))
+        def attack(self, step):
+            deltas.append(super().attack(step))
             return deltas[0]
 
     Objective(EmbeddingAdapter(model.train()), precision=precision)(

@@ -11,8 +11,8 @@ from transformers import pipeline
 import sparring
 from sparring.methods.names import METHODS
 from sparring_nlp import TextSettings, embedding_scale
-from sparring_nlp.data import GLUE, advglue, open_data
-from sparring_nlp.models import open_pretrained
+from sparring_nlp.data.datasets import GLUE, advglue, open_data
+from sparring_nlp.models.checkpoints import open_pretrained
 
 QUICK = {"epochs": 2, "attack": "fgsm", "curve": False, "train_size": 40, "test_size": 10}
 SIZES = {

@@ -8,7 +8,7 @@ from transformers import Trainer, TrainingArguments
 
 from sparring import AT, PGD, UsageError
 from sparring_nlp import AdversarialTrainer
-from sparring_nlp.models import open_pretrained
+from sparring_nlp.models.checkpoints import open_pretrained
 
 STILL = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 

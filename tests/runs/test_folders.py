@@ -10,7 +10,7 @@ import pytest
 import safetensors
 
 import sparring
-from sparring.runs.claim import locked
+from sparring.runs.locking import locked
 
 LINE = "train tabular --data breast-cancer --epochs 5 --hidden 16 --lr 0.01"
 

@@ -129,9 +129,9 @@ def test_a_loss_that_stays_non_finite_stops_the_run_and_keeps_the_checkpoint(set
     steps = []
 
     class Souring(sparring.AT):
-        def loss(self, bout, delta):
+        def loss(self, step, delta):
             steps.append(1)
-            return super().loss(bout, delta) * (1 if len(steps) <= 5 else torch.nan)
+            return super().loss(step, delta) * (1 if len(steps) <= 5 else torch.nan)
 
     settings = settings_for("tabular", awp=0, epochs=3)
     with pytest.raises(UsageError, match="epoch 2, because the loss stayed non-finite"):

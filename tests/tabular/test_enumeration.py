@@ -82,8 +82,8 @@ def test_training_spends_an_l2_budget_on_whole_steps_too():
     X, seen = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (256, 9))), []
 
     class Watched(AT):
-        def attack(self, bout):
-            seen.append(super().attack(bout))
+        def attack(self, step):
+            seen.append(super().attack(step))
             return seen[-1]
 
     AdversarialClassifier(Watched(), epochs=1, norm="l2", budgets=dict.fromkeys(X, 1)).fit(X, X.sum(axis=1) > 4)

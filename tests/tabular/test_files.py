@@ -12,7 +12,7 @@ from sparring import UsageError
 from sparring.files.labels import class_numbers_of, classes_in
 from sparring.files.predictions import write_csv
 from sparring_tabular import TableSettings
-from sparring_tabular.data import open_data
+from sparring_tabular.runs.datasets import open_data
 from sparring_tabular.schema import Schema
 
 TABLE = pd.DataFrame(

@@ -13,7 +13,7 @@ from sparring import FileLayout, UsageError
 from sparring.files.cells import read_cells
 from sparring.files.reading import Readings
 from sparring_tabular import TableSettings
-from sparring_tabular.data import open_data
+from sparring_tabular.runs.datasets import open_data
 from sparring_tabular.schema import Schema
 
 QUICK = {"epochs": 1, "model": "linear", "attack": "fgsm", "curve": False}

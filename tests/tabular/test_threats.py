@@ -111,9 +111,9 @@ def test_training_obeys_the_threat_model_from_the_random_start_on():
     (frame, y), seen = payments(0), []
 
     class Watched(AT):
-        def attack(self, bout):
-            ball = bout.domain.ball(bout.adversary.eps, "linf")
-            seen.extend((bout.labels, delta) for delta in (ball.snap(bout.adversary.begin(ball)), super().attack(bout)))
+        def attack(self, step):
+            ball = step.domain.ball(step.adversary.eps, "linf")
+            seen.extend((step.labels, delta) for delta in (ball.snap(step.adversary.begin(ball)), super().attack(step)))
             return seen[-1][1]
 
     AdversarialClassifier(Watched(), eps=1.0, epochs=2, immutable="billed", attacked_class="fraud", random_state=0).fit(

@@ -19,7 +19,7 @@ def batch():
 
 
 class AttackOnly(A3T):
-    def loss(self, bout, delta):
+    def loss(self, step, delta):
         return delta.sum()
 
 

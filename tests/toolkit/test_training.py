@@ -100,8 +100,8 @@ def test_progress_counts_the_adversarial_steps():
     seen = []
 
     class Watched(AT):
-        def attack(self, bout):
-            seen.append(bout.progress)
+        def attack(self, step):
+            seen.append(step.progress)
 
     list(make_loop(Watched(), epochs=3, warmup_epochs=1).epochs())
     assert seen == pytest.approx(np.arange(6) / 6)

@@ -48,10 +48,10 @@ if TYPE_CHECKING:
     from sparring.reports.pages import write_report
     from sparring.runs.audit import audit
     from sparring.runs.export import export
+    from sparring.runs.finished import evaluate_run, load, predict
     from sparring.runs.sweep import sweep
     from sparring.runs.task import Task
     from sparring.runs.train import train
-    from sparring.runs.use import evaluate_run, load, predict
     from sparring.storage.folder import Run
     from sparring.training.criterion import AdversarialLoss
     from sparring.training.swa import WeightAverage
@@ -96,7 +96,7 @@ else:
             "runs.export": ["export"],
             "runs.sweep": ["sweep"],
             "runs.train": ["train"],
-            "runs.use": ["evaluate_run", "load", "predict"],
+            "runs.finished": ["evaluate_run", "load", "predict"],
             "core.settings": ["Settings"],
             "runs.task": ["Task"],
             "training.criterion": ["AdversarialLoss"],

@@ -6,18 +6,18 @@ from sparring.core.lazy import exports
 
 if TYPE_CHECKING:
     from sparring_nlp.edits.lookalikes import fold_lookalikes
-    from sparring_nlp.edits.model import TextThreat
-    from sparring_nlp.embeddings import embedding_scale
+    from sparring_nlp.embeddings.adapter import embedding_scale
     from sparring_nlp.evaluation import evaluate_text
     from sparring_nlp.settings import TextSettings
+    from sparring_nlp.threat import TextThreat
     from sparring_nlp.trainer import AdversarialTrainer
 else:
     __getattr__ = exports(
         __name__,
         {
             "edits.lookalikes": ["fold_lookalikes"],
-            "edits.model": ["TextThreat"],
-            "embeddings": ["embedding_scale"],
+            "threat": ["TextThreat"],
+            "embeddings.adapter": ["embedding_scale"],
             "evaluation": ["evaluate_text"],
             "settings": ["TextSettings"],
             "trainer": ["AdversarialTrainer"],

@@ -24,12 +24,12 @@ from sparring.evaluation.subject import Subject, check_operating_point
 from sparring.evaluation.warnings import Caveat
 from sparring.runtime.models import device_of
 from sparring.runtime.processes import Processes
+from sparring_nlp.data.tokens import Tokenised, Written, longest_input, pad_id_of
 from sparring_nlp.edits.attacks import text_subject
 from sparring_nlp.edits.classifiers import TransformerClassifier, scoring_classifier
-from sparring_nlp.edits.model import TextThreat
 from sparring_nlp.edits.threat import EditThreat
-from sparring_nlp.embeddings import EmbeddingAdapter
-from sparring_nlp.tokens import Tokenised, Written, longest_input, pad_id_of
+from sparring_nlp.embeddings.adapter import EmbeddingAdapter
+from sparring_nlp.threat import TextThreat
 
 
 def evaluate_text(

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings, flag_of
 from sparring.files.layout import FileLayout
-from sparring_nlp.edits.model import checked_kinds
+from sparring_nlp.threat import checked_kinds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +58,8 @@ class TextSettings(FileLayout, Settings):
     """Training takes the worst of so many random versions of each text. With 1, it trains on random edits."""
 
     task_name: ClassVar = "nlp"
-    task_path: ClassVar = "sparring_nlp.task:TextTask"
-    audit_path: ClassVar = "sparring_nlp.audit:TextAudit"
+    task_path: ClassVar = "sparring_nlp.runs.train:TextTask"
+    audit_path: ClassVar = "sparring_nlp.runs.audit:TextAudit"
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "eps_unit", "text", "label", "max_length", "edits", "edit_kinds",
         "synonyms", "attacked_class", "attacked_text",

@@ -20,13 +20,13 @@ from sparring.methods.step import Course
 from sparring.storage.tensors import load_state, save_state
 from sparring.training.criterion import gather_everywhere, memory_entries, restore_memory
 from sparring.training.objective import Objective
-from sparring_nlp.edits.model import TextThreat
+from sparring_nlp.data.tokens import longest_input, texts_of
 from sparring_nlp.edits.threat import EditThreat
 from sparring_nlp.edits.training import EditAdapter, check_method
-from sparring_nlp.embeddings import EmbeddingAdapter, embedding_scale
-from sparring_nlp.models import classes_of
+from sparring_nlp.embeddings.adapter import EmbeddingAdapter, embedding_scale
+from sparring_nlp.models.checkpoints import classes_of
 from sparring_nlp.settings import TextSettings
-from sparring_nlp.tokens import longest_input, texts_of
+from sparring_nlp.threat import TextThreat
 
 DEFAULT_RELATIVE_EPS = 0.04
 INDEX, RADII = "index", "radii.safetensors"

@@ -30,8 +30,11 @@ from sparring.runtime.seeds import seeded
 from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
 from sparring.training.selection import Selection
-from sparring_tabular.adapter import Rows, build_network
-from sparring_tabular.assembly import (
+from sparring_tabular.attacks.subjects import network_subject
+from sparring_tabular.data.frames import FrameWriter, as_frame, has_names
+from sparring_tabular.network.adapter import Rows, build_network
+from sparring_tabular.network.encoding import Encoder
+from sparring_tabular.preparation import (
     ROWS_AT_ONCE,
     as_threat,
     class_labels,
@@ -44,11 +47,8 @@ from sparring_tabular.assembly import (
     row_adapter,
     warn,
 )
-from sparring_tabular.frames import FrameWriter, as_frame, has_names
-from sparring_tabular.rules import Encoder
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import NETWORKS, TableSettings
-from sparring_tabular.subject import network_subject
 from sparring_tabular.threat import COLUMN_LISTS, ThreatModel
 
 LEAST_VALIDATION = 100  # Fewer rows than this choose an epoch by chance, so the last one is kept and all rows train.

@@ -20,7 +20,10 @@ from sparring.evaluation.result import Evaluation
 from sparring.evaluation.subject import Subject, check_operating_point
 from sparring.evaluation.warnings import ENOUGH_EXAMPLES, Caveat
 from sparring.files.reading import Note
-from sparring_tabular.assembly import (
+from sparring_tabular.constraints.limits import Limits
+from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, single_precision
+from sparring_tabular.models.base import ForeignModel, FrameClassifier
+from sparring_tabular.preparation import (
     as_threat,
     evaluate_rows,
     fitted_schema,
@@ -30,9 +33,6 @@ from sparring_tabular.assembly import (
     row_adapter,
     warn,
 )
-from sparring_tabular.foreign import ForeignModel, FrameClassifier
-from sparring_tabular.frames import FrameWriter, as_frame, has_names, single_precision
-from sparring_tabular.limits import Limits
 from sparring_tabular.schema import MAX_CATEGORIES, Schema
 from sparring_tabular.threat import ThreatModel
 from sparring_tabular.trees.pipelines import known_categories

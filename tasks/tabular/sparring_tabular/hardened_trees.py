@@ -22,7 +22,11 @@ from sparring.evaluation.result import Evaluation
 from sparring.evaluation.subject import check_operating_point
 from sparring.files.predictions import decisions
 from sparring.runtime.seeds import seeded
-from sparring_tabular.assembly import (
+from sparring_tabular.attacks.subjects import RowThreat
+from sparring_tabular.data.frames import as_frame, has_names
+from sparring_tabular.evaluation import PreparedTable
+from sparring_tabular.models.base import FrameClassifier, library_of
+from sparring_tabular.preparation import (
     as_threat,
     class_labels,
     evaluate_rows,
@@ -30,10 +34,6 @@ from sparring_tabular.assembly import (
     names_of,
     warn,
 )
-from sparring_tabular.evaluation import PreparedTable
-from sparring_tabular.foreign import FrameClassifier, library_of
-from sparring_tabular.frames import as_frame, has_names
-from sparring_tabular.subject import RowThreat
 from sparring_tabular.threat import ThreatModel
 from sparring_tabular.trees.columns import NativeColumns, RunTrees
 from sparring_tabular.trees.hardening import METHODS, Hardening

@@ -19,7 +19,7 @@ from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
 from sparring.files.reading import Note
 from sparring.files.rows import MAX_COLUMNS
-from sparring_tabular.numbers import SIGNS
+from sparring_tabular.data.number_formats import SIGNS
 
 MAX_CATEGORIES = 2000
 MAX_WIDTH = 20_000

@@ -81,8 +81,8 @@ class TableSettings(FileLayout, Settings):
     """The A3T paper's attacker, who moves every encoded value freely, and so makes rows that cannot exist."""
 
     task_name: ClassVar = "tabular"
-    task_path: ClassVar = "sparring_tabular.task:TableTask"
-    audit_path: ClassVar = "sparring_tabular.audit:TableAudit"
+    task_path: ClassVar = "sparring_tabular.runs.network:TableTask"
+    audit_path: ClassVar = "sparring_tabular.runs.audit:TableAudit"
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "label", "ignore", "categorical", "threat", "immutable", "mutable",
         "budgets", "ranges", "integers", "increase_only", "decrease_only", "category_changes", "new_categories",
@@ -104,4 +104,4 @@ class TableSettings(FileLayout, Settings):
         require(self.trees and self.depth and self.shrinkage, "--trees, --depth and --shrinkage must be above 0.")
 
     def task_kind(self) -> Any:
-        return resolve_name("sparring_tabular.tree_task:TreeTask") if self.model in TREES else self.task_class()
+        return resolve_name("sparring_tabular.runs.trees:TreeTask") if self.model in TREES else self.task_class()

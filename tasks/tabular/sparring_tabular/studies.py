@@ -31,7 +31,7 @@ def read_columns(path: Path, columns: Sequence[str], numeric: Sequence[str] = ()
     from sparring.files.layout import FileLayout
     from sparring.files.names import find_column
     from sparring.files.reading import Reading
-    from sparring_tabular.numbers import typed
+    from sparring_tabular.data.number_formats import typed
 
     frame = read_cells(path, FileLayout(), print, reading=(reading := Reading()))
     frame = typed(frame, None, print, numeric=numeric, reading=reading)

@@ -41,21 +41,21 @@ class CAT(Method):
     def for_run(self, epochs: int) -> Self:
         return self if self.eta else replace(self, eta=max(0.005 / PAPER_EPS, 1 / max(1, epochs // 2)))
 
-    def attack(self, bout: TrainingStep) -> Tensor:
-        radii = bout.radii(initial=0.0)
-        aim = self._softened(self._aim(bout), radii, bout.clean.shape[1])
+    def attack(self, step: TrainingStep) -> Tensor:
+        radii = step.radii(initial=0.0)
+        aim = self._softened(self._aim(step), radii, step.clean.shape[1])
         grown = (radii + (self.eta or 0.005 / PAPER_EPS)).clamp(max=1)
-        delta = bout.maximise(lambda logits: cross_entropy(logits, aim), bout.adversary.scaled(grown))
-        bout.store_radii(torch.where(bout.peek(delta).argmax(1) == bout.labels, grown, radii))
+        delta = step.maximise(lambda logits: cross_entropy(logits, aim), step.adversary.scaled(grown))
+        step.store_radii(torch.where(step.peek(delta).argmax(1) == step.labels, grown, radii))
         return delta
 
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
-        logits = bout.logits(delta)
-        losses = cross_entropy(logits, self._softened(bout.targets, bout.radii(initial=0.0), logits.shape[1]))
-        return losses + self.margin_weight * (margin(logits, bout.labels) + 10).relu()
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
+        logits = step.logits(delta)
+        losses = cross_entropy(logits, self._softened(step.targets, step.radii(initial=0.0), logits.shape[1]))
+        return losses + self.margin_weight * (margin(logits, step.labels) + 10).relu()
 
-    def _aim(self, bout: TrainingStep) -> Tensor:
-        return bout.targets
+    def _aim(self, step: TrainingStep) -> Tensor:
+        return step.targets
 
     def _softened(self, targets: Tensor, radii: Tensor, classes: int) -> Tensor:
         """(1 − cεᵢ)·onehot + cεᵢ·Dirichlet(β)."""
@@ -69,8 +69,8 @@ class CAT(Method):
 class A3TPlus(CAT):
     """A3T+ (Altinisik et al., Algorithm 2): CAT's radii and soft labels, with the attack aimed at ŷ."""
 
-    def _aim(self, bout: TrainingStep) -> Tensor:
-        return bout.predicted
+    def _aim(self, step: TrainingStep) -> Tensor:
+        return step.predicted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,19 +95,19 @@ class IAAT(Method):
     def for_run(self, epochs: int) -> Self:
         return replace(self, warmup=min(5, epochs // 5)) if self.warmup is None else self
 
-    def attack(self, bout: TrainingStep) -> Tensor:
+    def attack(self, step: TrainingStep) -> Tensor:
         def attack_at(radii: Tensor) -> Tensor:
-            return bout.maximise(lambda logits: cross_entropy(logits, bout.targets), bout.adversary.scaled(radii))
+            return step.maximise(lambda logits: cross_entropy(logits, step.targets), step.adversary.scaled(radii))
 
         def survives(radii: Tensor) -> Tensor:
-            return bout.peek(attack_at(radii)).argmax(1) == bout.labels
+            return step.peek(attack_at(radii)).argmax(1) == step.labels
 
-        radii = bout.radii(initial=1.0)
+        radii = step.radii(initial=1.0)
         larger, smaller = radii + self.gamma, (radii - self.gamma).clamp(min=0)
         candidate = torch.where(survives(larger), larger, torch.where(survives(radii), radii, smaller))
-        adapted = torch.lerp(radii, candidate * (bout.predicted == bout.labels), self.rate)
-        radii = torch.where(bout.visits >= (5 if self.warmup is None else self.warmup), adapted, radii)
-        bout.store_radii(radii)
+        adapted = torch.lerp(radii, candidate * (step.predicted == step.labels), self.rate)
+        radii = torch.where(step.visits >= (5 if self.warmup is None else self.warmup), adapted, radii)
+        step.store_radii(radii)
         return attack_at(radii)
 
 
@@ -133,16 +133,16 @@ class MMA(Method):
         super().__post_init__()
         require(0 < self.min_radius < self.max_radius, "MMA needs 0 < min_radius < max_radius.")
 
-    def attack(self, bout: TrainingStep) -> Tensor:
-        radii = bout.radii(initial=self.min_radius).clamp(min=self.min_radius)
-        delta = bout.maximise(lambda logits: soft_margin(logits, bout.labels), bout.adversary.scaled(radii))
-        room = bout.domain.ball(self.max_radius * bout.adversary.eps, bout.adversary.norm)
+    def attack(self, step: TrainingStep) -> Tensor:
+        radii = step.radii(initial=self.min_radius).clamp(min=self.min_radius)
+        delta = step.maximise(lambda logits: soft_margin(logits, step.labels), step.adversary.scaled(radii))
+        room = step.domain.ball(self.max_radius * step.adversary.eps, step.adversary.norm)
 
         def point(radius: Tensor) -> Tensor:
             return room.snap(room.project(delta * per_example(radius / radii, delta)))
 
         def crossed(radius: Tensor) -> Tensor:
-            return soft_margin(bout.peek(point(radius)), bout.labels) > 0
+            return soft_margin(step.peek(point(radius)), step.labels) > 0
 
         within = crossed(radii)
         low, high = torch.where(within, 0.0, radii), torch.where(within, radii, self.max_radius)
@@ -150,11 +150,11 @@ class MMA(Method):
             middle = (low + high) / 2
             beyond = crossed(middle)
             low, high = torch.where(beyond, low, middle), torch.where(beyond, middle, high)
-        bout.store_radii(high * (bout.predicted == bout.labels))
+        step.store_radii(high * (step.predicted == step.labels))
         return point(high)
 
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
-        clean = cross_entropy(bout.logits(), bout.targets)
-        near = bout.radii(initial=self.min_radius) < self.max_radius
-        at_boundary = cross_entropy(bout.logits(delta), bout.targets) * near
-        return clean / 3 + 2 / 3 * torch.where(bout.predicted == bout.labels, at_boundary, clean)
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
+        clean = cross_entropy(step.logits(), step.targets)
+        near = step.radii(initial=self.min_radius) < self.max_radius
+        at_boundary = cross_entropy(step.logits(delta), step.targets) * near
+        return clean / 3 + 2 / 3 * torch.where(step.predicted == step.labels, at_boundary, clean)

@@ -34,13 +34,13 @@ class Method:
             if isinstance(value, int | float):
                 require(0 <= value < math.inf, f"{type(self).__name__}'s {option.name} must be 0 or more, not {value}.")
 
-    def attack(self, bout: TrainingStep) -> Tensor | None:
+    def attack(self, step: TrainingStep) -> Tensor | None:
         """The perturbation to train on, or None for the clean input."""
-        return bout.maximise(lambda logits: cross_entropy(logits, bout.targets))
+        return step.maximise(lambda logits: cross_entropy(logits, step.targets))
 
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
-        """One loss per example, or their `bout.mean`."""
-        return cross_entropy(bout.logits(delta), bout.targets)
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
+        """One loss per example, or their `step.mean`."""
+        return cross_entropy(step.logits(delta), step.targets)
 
     def for_run(self, epochs: int) -> Self:
         """The method with its open defaults settled for a run of this many adversarial epochs."""

@@ -17,7 +17,7 @@ class Standard(Method):
 
     has_clean_term = True
 
-    def attack(self, bout: TrainingStep) -> None:
+    def attack(self, step: TrainingStep) -> None:
         return None
 
 
@@ -33,9 +33,9 @@ class A3T(Method):
     A misclassified example is thereby moved towards the decision boundary, where AT moves it further away.
     """
 
-    def attack(self, bout: TrainingStep) -> Tensor:
-        predicted = bout.predicted
-        return bout.maximise(lambda logits: cross_entropy(logits, predicted))
+    def attack(self, step: TrainingStep) -> Tensor:
+        predicted = step.predicted
+        return step.maximise(lambda logits: cross_entropy(logits, predicted))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +48,12 @@ class NFGSM(Method):
 
     noise: float = 2.0
 
-    def attack(self, bout: TrainingStep) -> Tensor:
-        eps, norm = bout.adversary.eps, bout.adversary.norm
-        noise = bout.domain.ball(self.noise * eps, norm).uniform()
+    def attack(self, step: TrainingStep) -> Tensor:
+        eps, norm = step.adversary.eps, step.adversary.norm
+        noise = step.domain.ball(self.noise * eps, norm).uniform()
         # A ball that holds the noise and the step together leaves only the domain's bounds to project onto.
         once = FGSM((self.noise + 1) * eps, step_size=eps, norm=norm)
-        return bout.maximise(lambda logits: cross_entropy(logits, bout.targets), once, start=noise)
+        return step.maximise(lambda logits: cross_entropy(logits, step.targets), once, start=noise)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,14 +75,14 @@ class Bilateral(Method):
         super().__post_init__()
         require(self.beta > 1 and self.gamma > 0, "Bilateral needs beta above 1, and gamma above 0.")
 
-    def attack(self, bout: TrainingStep) -> Tensor:
-        rival = without_label(bout.clean, bout.labels).argmax(1)
-        once = FGSM(bout.adversary.eps, norm=bout.adversary.norm, start="uniform")
-        return bout.maximise(lambda logits: -cross_entropy(logits, rival), once)
+    def attack(self, step: TrainingStep) -> Tensor:
+        rival = without_label(step.clean, step.labels).argmax(1)
+        once = FGSM(step.adversary.eps, norm=step.adversary.norm, start="uniform")
+        return step.maximise(lambda logits: -cross_entropy(logits, rival), once)
 
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
-        wrong = without_label(bout.clean, bout.labels)
-        u = (wrong.amax(1, keepdim=True) - bout.clean + self.gamma).scatter(1, bout.labels[:, None], 0.0)
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
+        wrong = without_label(step.clean, step.labels)
+        u = (wrong.amax(1, keepdim=True) - step.clean + self.gamma).scatter(1, step.labels[:, None], 0.0)
         shares = u / (u.sum(1, keepdim=True) + self.beta * u.amax(1, keepdim=True))
-        label = shares + (1 - shares.sum(1, keepdim=True)) * bout.probabilities(u.shape[1])
-        return cross_entropy(bout.logits(delta), label)
+        label = shares + (1 - shares.sum(1, keepdim=True)) * step.probabilities(u.shape[1])
+        return cross_entropy(step.logits(delta), label)

@@ -28,34 +28,34 @@ class FreeLB(Method):
         super().__post_init__()
         require(self.passes >= 2, "One pass never sees a gradient step, so it is not adversarial: use passes >= 2.")
 
-    def attack(self, bout: TrainingStep) -> Tensor:
+    def attack(self, step: TrainingStep) -> Tensor:
         """Only the starting point: the ascent happens inside `loss`."""
-        return bout.adversary.begin(bout.domain.ball(bout.adversary.eps, bout.adversary.norm))
+        return step.adversary.begin(step.domain.ball(step.adversary.eps, step.adversary.norm))
 
     @autograd_on()
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
         assert delta is not None
-        ball, weights = bout.domain.ball(bout.adversary.eps, bout.adversary.norm), bout.weights
+        ball, weights = step.domain.ball(step.adversary.eps, step.adversary.norm), step.weights
         # Each pass's graph is freed at once, so memory does not grow with K. The clean logits' graph serves them all:
         # their gradient is summed here, and flows through that graph once.
-        clean = self._clean(bout)
+        clean = self._clean(step)
         held = None if clean is None else clean.detach().requires_grad_()
         leaves = weights if held is None else [*weights, held]
         value, summed = 0.0, [None] * len(leaves)
         for _ in range(self.passes):
             point = ball.snap(delta).detach().requires_grad_()
-            loss = bout.mean(self._pass(bout, bout.logits(point), held)) / self.passes
+            loss = step.mean(self._pass(step, step.logits(point), held)) / self.passes
             slope, *gradients = torch.autograd.grad(loss, [point, *leaves], allow_unused=True)
             value = value + loss.detach()  # type: ignore[assignment]
             summed = [new if old is None else old + new for old, new in zip(summed, gradients, strict=True)]  # type: ignore[misc]
-            delta = ball.project(ball.ascend(delta, slope, self.step * bout.adversary.eps))
+            delta = ball.project(ball.ascend(delta, slope, self.step * step.adversary.eps))
         return with_gradients(value, weights if clean is None else [*weights, clean], summed)  # type: ignore[arg-type]
 
-    def _clean(self, bout: TrainingStep) -> Tensor | None:
+    def _clean(self, step: TrainingStep) -> Tensor | None:
         return None
 
-    def _pass(self, bout: TrainingStep, logits: Tensor, clean: Tensor | None) -> Tensor:
-        return cross_entropy(logits, bout.targets)
+    def _pass(self, step: TrainingStep, logits: Tensor, clean: Tensor | None) -> Tensor:
+        return cross_entropy(logits, step.targets)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,11 +66,11 @@ class VILLA(FreeLB):
     kl_weight: float = 1.5
     has_clean_term = True
 
-    def _clean(self, bout: TrainingStep) -> Tensor:
-        return bout.logits()
+    def _clean(self, step: TrainingStep) -> Tensor:
+        return step.logits()
 
-    def _pass(self, bout: TrainingStep, logits: Tensor, clean: Tensor | None) -> Tensor:
+    def _pass(self, step: TrainingStep, logits: Tensor, clean: Tensor | None) -> Tensor:
         assert clean is not None
         divergence = kl_divergence(clean, logits) + kl_divergence(logits, clean)
-        adversarial = self.adversarial_weight * cross_entropy(logits, bout.targets)
-        return cross_entropy(clean, bout.targets) + adversarial + self.kl_weight * divergence
+        adversarial = self.adversarial_weight * cross_entropy(logits, step.targets)
+        return cross_entropy(clean, step.targets) + adversarial + self.kl_weight * divergence

@@ -28,11 +28,11 @@ class IBP(Method):
         super().__post_init__()
         require(self.kappa < 1 and self.ramp <= 1, "IBP needs kappa below 1, and a ramp of at most 1.")
 
-    def attack(self, bout: TrainingStep) -> None:
+    def attack(self, step: TrainingStep) -> None:
         return None
 
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
-        share = min(1.0, bout.progress / self.ramp) if self.ramp else 1.0
-        leads = bout.least_leads(share * float(bout.adversary.eps))
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
+        share = min(1.0, step.progress / self.ramp) if self.ramp else 1.0
+        leads = step.least_leads(share * float(step.adversary.eps))
         worst, kappa = torch.nn.functional.pad(-leads, (1, 0)).logsumexp(1), 1 - share * (1 - self.kappa)
-        return kappa * cross_entropy(bout.logits(), bout.targets) + (1 - kappa) * worst
+        return kappa * cross_entropy(step.logits(), step.targets) + (1 - kappa) * worst

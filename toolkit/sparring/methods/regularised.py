@@ -16,15 +16,15 @@ class TRADES(Method):
     beta: float = 6.0
     has_clean_term = True
 
-    def attack(self, bout: TrainingStep) -> Tensor:
-        clean, adversary = bout.clean, bout.adversary
+    def attack(self, step: TrainingStep) -> Tensor:
+        clean, adversary = step.clean, step.adversary
         if adversary.start == "zero":  # The KL term is flat at δ = 0, so the attack would never leave it.
             adversary = replace(adversary, start="gaussian")
-        return bout.maximise(lambda logits: kl_divergence(clean, logits), adversary)
+        return step.maximise(lambda logits: kl_divergence(clean, logits), adversary)
 
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
-        clean = bout.logits()
-        return cross_entropy(clean, bout.targets) + self.beta * kl_divergence(clean, bout.logits(delta))
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
+        clean = step.logits()
+        return cross_entropy(clean, step.targets) + self.beta * kl_divergence(clean, step.logits(delta))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,11 +39,11 @@ class MART(Method):
     beta: float = 6.0
     boosted: bool = True
 
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
-        clean, attacked = bout.logits(), bout.logits(delta)
-        doubt = 1 - at_label(clean.softmax(1), bout.labels)
-        losses = cross_entropy(attacked, bout.targets) + self.beta * doubt * kl_divergence(clean, attacked)
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
+        clean, attacked = step.logits(), step.logits(delta)
+        doubt = 1 - at_label(clean.softmax(1), step.labels)
+        losses = cross_entropy(attacked, step.targets) + self.beta * doubt * kl_divergence(clean, attacked)
         if not self.boosted:
             return losses
-        rival = without_label(attacked, bout.labels).argmax(1)
+        rival = without_label(attacked, step.labels).argmax(1)
         return losses + attacked.logsumexp(1) - without_label(attacked, rival).logsumexp(1)

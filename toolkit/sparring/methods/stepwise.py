@@ -37,23 +37,23 @@ class DynamicAT(Method):
         super().__post_init__()
         require(0 < self.until <= 1, f"until is a share of training, above 0 and at most 1; not {self.until}.")
 
-    def attack(self, bout: TrainingStep) -> Tensor:
-        adversary, threshold = bout.adversary, self.threshold * max(0.0, 1 - bout.progress / self.until)
-        ball = bout.domain.ball(adversary.eps, adversary.norm)
-        delta, going = adversary.begin(ball), torch.ones_like(bout.labels, dtype=torch.bool)
+    def attack(self, step: TrainingStep) -> Tensor:
+        adversary, threshold = step.adversary, self.threshold * max(0.0, 1 - step.progress / self.until)
+        ball = step.domain.ball(adversary.eps, adversary.norm)
+        delta, going = adversary.begin(ball), torch.ones_like(step.labels, dtype=torch.bool)
         for taken in range(adversary.steps):
             point = ball.snap(delta)
-            gradient = bout.gradient(lambda logits: cross_entropy(logits, bout.targets), point)
+            gradient = step.gradient(lambda logits: cross_entropy(logits, step.targets), point)
             if taken > 0:
-                going = going & (_gain_left(bout, point, gradient) > threshold)
+                going = going & (_gain_left(step, point, gradient) > threshold)
                 if going.is_cpu and not going.any():  # Asking a GPU would stall it.
                     break
             delta = _where(going, ball.project(ball.ascend(delta, gradient, adversary.stride)), delta)
         return ball.snap(delta)
 
 
-def _gain_left(bout: TrainingStep, delta: Tensor, gradient: Tensor) -> Tensor:
-    domain, adversary = bout.domain, bout.adversary
+def _gain_left(step: TrainingStep, delta: Tensor, gradient: Tensor) -> Tensor:
+    domain, adversary = step.domain, step.adversary
     gradient = gradient if domain.mask is None else gradient * (domain.mask != 0)
     per_unit = (gradient if domain.scale is None else gradient * domain.scale).reshape(len(delta), -1)
     length = per_unit.norm(p=1 if adversary.norm == "linf" else 2, dim=1)
@@ -85,37 +85,37 @@ class LASAT(Method):
         super().__post_init__()
         require(self.every >= 1 and 0.5 < self.confidence <= 1, "LAS-AT needs every >= 1 and 0.5 < confidence <= 1.")
 
-    def attack(self, bout: TrainingStep) -> Tensor:
-        features = strategy.features_of(bout.domain)
-        choices = strategy.draw(bout.memory, features)
+    def attack(self, step: TrainingStep) -> Tensor:
+        features = strategy.features_of(step.domain)
+        choices = strategy.draw(step.memory, features)
         share, steps, step_share = strategy.values_of(choices)
-        adversary = bout.adversary.scaled(share)
-        ball, stride = bout.domain.ball(adversary.eps, adversary.norm), step_share * bout.adversary.eps
+        adversary = step.adversary.scaled(share)
+        ball, stride = step.domain.ball(adversary.eps, adversary.norm), step_share * step.adversary.eps
         delta = adversary.begin(ball)
         for taken in range(strategy.MOST_STEPS):
-            gradient = bout.gradient(lambda logits: cross_entropy(logits, bout.targets), ball.snap(delta))
+            gradient = step.gradient(lambda logits: cross_entropy(logits, step.targets), ball.snap(delta))
             delta = _where(steps > taken, ball.project(ball.ascend(delta, gradient, stride)), delta)
         delta = ball.snap(delta)
         if torch.is_grad_enabled():  # Not where the loss only serves to validate.
-            bout.memory["batches"] = torch.tensor(batches := int(bout.memory.get("batches", 0)) + 1)
+            step.memory["batches"] = torch.tensor(batches := int(step.memory.get("batches", 0)) + 1)
             if batches % self.every == 0:
-                reward = self._reward(bout, delta)
-                strategy.reinforce(bout.memory, features, choices, reward, self.strategy_lr, bout.averaged)
+                reward = self._reward(step, delta)
+                strategy.reinforce(step.memory, features, choices, reward, self.strategy_lr, step.averaged)
         return delta
 
-    def loss(self, bout: TrainingStep, delta: Tensor | None) -> Tensor:
-        logits = bout.logits(delta)
-        return cross_entropy(logits, self._smoothed(bout, logits))
+    def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
+        logits = step.logits(delta)
+        return cross_entropy(logits, self._smoothed(step, logits))
 
-    def _smoothed(self, bout: TrainingStep, logits: Tensor) -> Tensor:
-        targets = bout.probabilities(logits.shape[1])
+    def _smoothed(self, step: TrainingStep, logits: Tensor) -> Tensor:
+        targets = step.probabilities(logits.shape[1])
         return self.confidence * targets + (1 - self.confidence) * (1 - targets) / (logits.shape[1] - 1)
 
-    def _reward(self, bout: TrainingStep, delta: Tensor) -> Tensor:
+    def _reward(self, step: TrainingStep, delta: Tensor) -> Tensor:
         def accuracy(at: Tensor | None) -> Tensor:
-            return (bout.peek(at).argmax(1) == bout.labels).float().mean()
+            return (step.peek(at).argmax(1) == step.labels).float().mean()
 
-        loss = functional.cross_entropy(bout.peek(delta), bout.targets).clamp(max=10)
-        with bout.after_update(lambda logits: cross_entropy(logits, self._smoothed(bout, logits)), delta):
-            robust = accuracy(bout.maximise(lambda logits: cross_entropy(logits, bout.targets)))
+        loss = functional.cross_entropy(step.peek(delta), step.targets).clamp(max=10)
+        with step.after_update(lambda logits: cross_entropy(logits, self._smoothed(step, logits)), delta):
+            robust = accuracy(step.maximise(lambda logits: cross_entropy(logits, step.targets)))
             return loss + self.robust_weight * robust + self.accuracy_weight * accuracy(None)

@@ -13,7 +13,7 @@ from sparring.core import console
 from sparring.core.errors import require
 from sparring.core.settings import Settings
 from sparring.runs.assess import Assessment, budget_of, planned_test_size
-from sparring.runs.claim import LOCK, locked
+from sparring.runs.locking import LOCK, locked
 from sparring.runs.publish import publish
 from sparring.runs.records import VerdictBook, versions
 from sparring.runs.tested import ModelUnderTest, opened

@@ -11,8 +11,8 @@ from torch import nn
 from sparring.core import console
 from sparring.core.errors import require
 from sparring.core.optional import optional
+from sparring.runs.finished import Checkpoint
 from sparring.runs.onnx_models import Export
-from sparring.runs.use import Checkpoint
 from sparring.runtime.onnx import OnnxModel
 from sparring.storage.decision import load_decision
 from sparring.storage.folder import Run

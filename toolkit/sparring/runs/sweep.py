@@ -17,8 +17,8 @@ from sparring.evaluation.result import short_amount
 from sparring.methods.names import method_class
 from sparring.reports.comparison import summary_table
 from sparring.reports.pages import write_report
+from sparring.runs.finished import evaluate_run
 from sparring.runs.train import train
-from sparring.runs.use import evaluate_run
 from sparring.runtime.processes import Processes
 from sparring.storage.folder import Run
 from sparring.storage.ownership import check_page

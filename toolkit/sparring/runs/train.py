@@ -24,7 +24,7 @@ from sparring.methods.base import Method
 from sparring.methods.names import name_of
 from sparring.reports.charts import radii_exhibit
 from sparring.reports.pages import write_report
-from sparring.runs import claim
+from sparring.runs import locking
 from sparring.runs.assess import Assessment, budget_of, planned_test_size
 from sparring.runs.checkpoints import Checkpoint, assess_run, has_learned
 from sparring.runs.publish import publish
@@ -63,8 +63,8 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
         def take_folder() -> bool:
             """Lock the folder if it exists, and check it. Returns whether it was there."""
             if there := run.folder.is_dir() and (run.started or not any(run.folder.glob("[!.]*"))):
-                stack.enter_context(claim.locked(run.folder))
-            claim.check_folder(settings)
+                stack.enter_context(locking.locked(run.folder))
+            locking.check_folder(settings)
             return there
 
         held = processes.from_main(take_folder)
@@ -77,7 +77,7 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
             seen = digests_of_splits([task.train, task.validation])
             config = _config(task, settings, planned, processes, seen)
             if settings.resume:
-                processes.from_main(lambda: claim.check_same_work(run, config) if run.started else None)
+                processes.from_main(lambda: locking.check_same_work(run, config) if run.started else None)
         if finished:
             processes.from_main(lambda: None if (run.folder / "report.html").exists() else write_report([run]))
             console.say(f"{run.folder} is finished: nothing to do.")
@@ -113,7 +113,7 @@ def _epochs_in_time(settings: Settings, method: Method | None, model: nn.Module 
         lambda: settings.resume and is_run(run.folder) and not run.is_audit and run.settings.epochs
     ):
         return stored_epochs
-    processes.from_main(lambda: claim.check_folder(settings))
+    processes.from_main(lambda: locking.check_folder(settings))
     seconds = seconds_per_epoch(settings, method, model, processes)
     epochs = processes.from_main(lambda: max(1, int(60 * settings.minutes / seconds)))
     console.say(

@@ -65,7 +65,7 @@ class Objective:
 
     def __call__(self, batch: Batch, method: Method, adversary: PGD) -> Tensor:
         learning, self._passes, self._adversary = torch.is_grad_enabled(), 0, adversary
-        bout = TrainingStep(
+        step = TrainingStep(
             self.adapter,
             batch,
             adversary,
@@ -78,28 +78,28 @@ class Objective:
         try:
             self._attacking = True
             with eval_mode(self.adapter):
-                delta = method.attack(bout)
+                delta = method.attack(step)
         finally:
             self._attacking = False
 
         def loss(limit: float | None = None) -> Tensor:
-            bout._clean = None
-            losses = method.loss(bout, None if delta is None else delta.detach())
+            step._clean = None
+            losses = method.loss(step, None if delta is None else delta.detach())
             kept = None if limit is None else losses.detach() < limit
-            value = bout.mean(losses if kept is None else losses * kept)
+            value = step.mean(losses if kept is None else losses * kept)
             if method.clean_weight:
-                clean = cross_entropy(bout.logits(), bout.targets)
-                value = value + method.clean_weight * bout.mean(clean if kept is None else clean * kept)
+                clean = cross_entropy(step.logits(), step.targets)
+                value = value + method.clean_weight * step.mean(clean if kept is None else clean * kept)
             return value
 
         if learning and self.awp:
             value = at_worst_weights(loss, self.adapter, self.awp)
         else:
             value = at_robust_weights(loss, self.adapter, self.rwp) if learning and self.rwp else loss()
-        trained_on = bout._clean if bout._latest is None else bout._latest
+        trained_on = step._clean if step._latest is None else step._latest
         self.logits = None if trained_on is None else trained_on.detach()
-        if bout._stored is not None and learning:
-            self._store(bout._index(), bout._stored)
+        if step._stored is not None and learning:
+            self._store(step._index(), step._stored)
         return value
 
     def _store(self, index: Tensor, radii: Tensor) -> None:

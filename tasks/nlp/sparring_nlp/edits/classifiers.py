@@ -17,9 +17,9 @@ from sparring.core.errors import UsageError, first_line, require
 from sparring.evaluation.classifier import Classifier, Inputs, ProbabilityClassifier, checked_probabilities
 from sparring.runtime.models import device_of, eval_mode
 from sparring.runtime.precision import full_precision
-from sparring_nlp.edits.guide import Guide, guide_by, token_values
+from sparring_nlp.data.tokens import encoded, pad_id_of
 from sparring_nlp.edits.neighbours import Example, Neighbours, fields_of
-from sparring_nlp.tokens import encoded, pad_id_of
+from sparring_nlp.edits.ranking import Guide, guide_by, token_values
 
 TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32768}
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from sparring_nlp.edits import kinds
-from sparring_nlp.edits.model import TextThreat
+from sparring_nlp.threat import TextThreat
 
 Example = Any
 """A string, or a tuple of the two strings of a pair."""

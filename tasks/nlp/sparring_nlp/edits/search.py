@@ -8,9 +8,9 @@ import math
 import random
 from collections.abc import Generator, Sequence
 
-from sparring_nlp.edits.guide import Guide
 from sparring_nlp.edits.kinds import Change
 from sparring_nlp.edits.neighbours import Edit, Neighbours, Place
+from sparring_nlp.edits.ranking import Guide
 
 Steps = Generator[list[list[Edit]], list[float], None]
 """Yields sets of edits to try, and is sent their scores."""

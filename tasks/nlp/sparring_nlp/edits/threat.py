@@ -14,8 +14,8 @@ from sparring.core.examples import Examples, checksum
 from sparring.evaluation.threat import Threat
 from sparring.evaluation.warnings import Caveat
 from sparring.files.classes import matched_classes
-from sparring_nlp.edits.model import KINDS, TextThreat
 from sparring_nlp.edits.neighbours import Neighbours
+from sparring_nlp.threat import KINDS, TextThreat
 
 MOST_PER_TEXT, MOST_IN_ALL = 1_000_000, 20_000_000  # For the attack `exhaustive`.
 OFTEN_UNTOUCHED = 0.2

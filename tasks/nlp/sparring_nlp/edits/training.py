@@ -12,10 +12,10 @@ from sparring.core.batches import Batch
 from sparring.core.errors import UsageError, require
 from sparring.methods import A3T, AT, MART, TRADES, Method, Standard
 from sparring.methods.names import METHODS, name_of
+from sparring_nlp.data.tokens import Tokenised, encoded, pad_id_of
 from sparring_nlp.edits.neighbours import fields_of
 from sparring_nlp.edits.threat import EditThreat
-from sparring_nlp.embeddings import EmbeddingAdapter
-from sparring_nlp.tokens import Tokenised, encoded, pad_id_of
+from sparring_nlp.embeddings.adapter import EmbeddingAdapter
 
 APPLICABLE = (Standard, AT, A3T, TRADES, MART)
 EDITS_PER_BUDGET = 2  # Training edits more words than the attacker may, since most random edits are harmless.

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sparring.core.batches import Batch
-from sparring_tabular.foreign import ForeignModel
-from sparring_tabular.frames import as_frame
+from sparring_tabular.data.frames import as_frame
+from sparring_tabular.models.base import ForeignModel
 from sparring_tabular.schema import Schema
 
 

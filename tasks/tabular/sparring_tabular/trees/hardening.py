@@ -18,11 +18,11 @@ from sklearn.pipeline import Pipeline
 
 from sparring.core.batches import Batch
 from sparring.evaluation.state import AttackState
-from sparring_tabular.foreign import FrameClassifier, library_of
-from sparring_tabular.limits import Reach
-from sparring_tabular.repair import furthest, repaired
-from sparring_tabular.search import RowSearch
-from sparring_tabular.subject import RowThreat, cells_of
+from sparring_tabular.attacks.cell_search import RowSearch
+from sparring_tabular.attacks.subjects import RowThreat, cells_of
+from sparring_tabular.constraints.limits import Reach
+from sparring_tabular.constraints.repair import furthest, repaired
+from sparring_tabular.models.base import FrameClassifier, library_of
 from sparring_tabular.trees.layout import differ, with_cells
 from sparring_tabular.trees.libraries import dense
 from sparring_tabular.trees.pipelines import parts_of, transformed

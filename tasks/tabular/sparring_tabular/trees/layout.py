@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sparring.core.batches import Batch
-from sparring_tabular.limits import Limits, Reach, extent
+from sparring_tabular.constraints.limits import Limits, Reach, extent
 from sparring_tabular.schema import MISSING, UNSEEN
 from sparring_tabular.trees.ensemble import NotExact
 

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn import ensemble, tree
 
-from sparring_tabular.foreign import library_of
+from sparring_tabular.models.base import library_of
 from sparring_tabular.trees.ensemble import Ensemble, NotExact, Tree
 
 FORESTS = (

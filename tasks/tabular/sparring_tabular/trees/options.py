@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sparring_tabular.constraints.limits import Limits, Reach, tied_cells
+from sparring_tabular.constraints.repair import reachable_combinations
 from sparring_tabular.formulas import Clause, Formula
-from sparring_tabular.limits import Limits, Reach, tied_cells
-from sparring_tabular.repair import reachable_combinations
 from sparring_tabular.trees.solver import LinearProgramme
 
 INSIDE = 1e-5  # Of a sum's range: more than the solver's tolerance.

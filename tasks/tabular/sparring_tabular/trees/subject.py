@@ -7,10 +7,10 @@ from sparring.core.batches import Batch
 from sparring.core.errors import first_line
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import NO_GRADIENTS, Caveat
-from sparring_tabular import search
-from sparring_tabular.foreign import FrameClassifier
-from sparring_tabular.limits import Limits
-from sparring_tabular.subject import CELLS, RowThreat
+from sparring_tabular.attacks import cell_search as search
+from sparring_tabular.attacks.subjects import CELLS, RowThreat
+from sparring_tabular.constraints.limits import Limits
+from sparring_tabular.models.base import FrameClassifier
 from sparring_tabular.trees.ensemble import NotExact
 from sparring_tabular.trees.libraries import reader_of
 from sparring_tabular.trees.pipelines import parts_of

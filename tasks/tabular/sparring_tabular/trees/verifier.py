@@ -11,15 +11,15 @@ from sparring.core.batches import Batch
 from sparring.evaluation.classifier import log_odds
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Verifier
-from sparring_tabular.foreign import FrameClassifier
-from sparring_tabular.limits import Reach, extent
-from sparring_tabular.repair import repaired
-from sparring_tabular.subject import RowThreat
+from sparring_tabular.attacks.subjects import RowThreat
+from sparring_tabular.constraints.limits import Reach, extent
+from sparring_tabular.constraints.repair import repaired
+from sparring_tabular.models.base import FrameClassifier
 from sparring_tabular.trees.ensemble import NotExact
 from sparring_tabular.trees.layout import Layout, differ, with_cells
 from sparring_tabular.trees.libraries import reader_of
+from sparring_tabular.trees.milp import Programme, Solution, Splits
 from sparring_tabular.trees.pipelines import check_per_column, parts_of, transformed
-from sparring_tabular.trees.programme import Programme, Solution, Splits
 
 SECONDS = 20.0  # For one row.
 CHECKED_ROWS, CHECKED_SPLITS = 500, 3000

@@ -1,0 +1,1 @@
+"""The attack on word embeddings."""

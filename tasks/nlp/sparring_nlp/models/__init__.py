@@ -1,0 +1,1 @@
+"""Text models: opening, calling and exporting them."""

@@ -1,0 +1,1 @@
+"""Text on the command line: runs and audits."""

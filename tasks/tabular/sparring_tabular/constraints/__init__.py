@@ -1,0 +1,1 @@
+"""A threat model's rules over concrete rows."""

@@ -1,0 +1,1 @@
+"""Table models from any library, as they are served."""

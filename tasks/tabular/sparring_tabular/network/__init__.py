@@ -1,0 +1,1 @@
+"""Rows as tensors, for training and proving the networks that Sparring fits."""
