@@ -8,8 +8,8 @@ import torch
 
 from sparring.core.batches import Batch
 from sparring_tabular.constraints.limits import Limits, Reach, extent
+from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.schema import MISSING, UNSEEN
-from sparring_tabular.trees.ensemble import NotExact
 
 
 def with_cells(

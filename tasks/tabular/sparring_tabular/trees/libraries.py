@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn import ensemble, tree
 
 from sparring_tabular.models.base import library_of
-from sparring_tabular.trees.ensemble import Ensemble, NotExact, Tree
+from sparring_tabular.models.ensemble import Ensemble, NotExact, Tree
 
 FORESTS = (
     ensemble.RandomForestClassifier,

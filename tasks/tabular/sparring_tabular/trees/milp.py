@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from sparring_tabular.constraints.limits import Limits, Reach, extent
-from sparring_tabular.trees.ensemble import Ensemble
+from sparring_tabular.models.ensemble import Ensemble
 from sparring_tabular.trees.layout import Layout
 from sparring_tabular.trees.options import Options, RuleWriter, number_options
 from sparring_tabular.trees.solver import LinearProgramme

@@ -11,8 +11,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
 from sparring_tabular.models.base import ForeignModel
+from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.trees.columns import NativeColumns, RunTrees
-from sparring_tabular.trees.ensemble import NotExact
 from sparring_tabular.trees.libraries import own_categories, reader_of
 
 ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)

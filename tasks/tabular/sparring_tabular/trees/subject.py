@@ -11,7 +11,7 @@ from sparring_tabular.attacks import cell_search as search
 from sparring_tabular.attacks.subjects import CELLS, RowThreat
 from sparring_tabular.constraints.limits import Limits
 from sparring_tabular.models.base import FrameClassifier
-from sparring_tabular.trees.ensemble import NotExact
+from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.trees.libraries import reader_of
 from sparring_tabular.trees.pipelines import parts_of
 from sparring_tabular.trees.verifier import SECONDS, TreeVerifier

@@ -15,7 +15,7 @@ from sparring_tabular.attacks.subjects import RowThreat
 from sparring_tabular.constraints.limits import Reach, extent
 from sparring_tabular.constraints.repair import repaired
 from sparring_tabular.models.base import FrameClassifier
-from sparring_tabular.trees.ensemble import NotExact
+from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.trees.layout import Layout, differ, with_cells
 from sparring_tabular.trees.libraries import reader_of
 from sparring_tabular.trees.milp import Programme, Solution, Splits
