@@ -1,7 +1,7 @@
 """The model under test, as the evaluator sees it: inputs in, a decision out."""
 
-import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,60 +10,89 @@ import torch
 from torch import Tensor
 
 from sparring.core.batches import Batch
+from sparring.core.decision import LEAST_PROBABILITY, Decision
+from sparring.core.decision import log_odds as log_odds
 from sparring.core.errors import UsageError, require
 from sparring.core.examples import Examples
-from sparring.evaluation.detection import allowed_false_positives
 
 Inputs = dict[str, Any]
 """Some of a batch's named inputs, with one row for each candidate."""
-LEAST_PROBABILITY = 1e-300
-ROUNDING = 1e-5  # How far an example's log-odds may differ from one batch to another.
+LEAST_LEAD = 1e-20  # What the class that is given leads by, at least.
 
 
 class Classifier(ABC):
-    """Scores concrete inputs, such as pixels, strings or table rows. It owns its preprocessing and its threshold.
+    """Scores concrete inputs, such as pixels, strings or table rows. It owns its preprocessing and its decision.
 
     Attributes:
         offers: what an attack may use besides the scores, such as "gradients".
-        classes: the names of its outputs, if they have any.
-        positive: with two classes, the one that is flagged.
-        threshold: an input is flagged if that class's probability is above this. None takes the likeliest class.
+        decision: its classes, and how its scores become one of them.
     """
 
     offers: frozenset[str] = frozenset()
-    classes: list[str] | None = None
-    positive = 1
-    threshold: float | None = None
+    decision: Decision = Decision()
+
+    @property
+    def classes(self) -> list[str] | None:
+        return list(self.decision.classes) or None
+
+    @classes.setter
+    def classes(self, names: Sequence[str]) -> None:
+        self.decision = self.decision.named(names)
+
+    @property
+    def positive(self) -> int:
+        return self.decision.positive
+
+    @property
+    def threshold(self) -> float | None:
+        return self.decision.stated_threshold
+
+    @threshold.setter
+    def threshold(self, value: float | None) -> None:
+        self.decision = self.decision.at(value)
+
+    def threshold_at(self, rate: float, examples: Examples, batch_size: int, device: torch.device) -> float:
+        return self.decision_at(rate, examples, batch_size, device).positive_threshold
 
     @abstractmethod
     def scores(self, batch: Batch) -> Tensor:
         """Float32 logits, [examples, classes], before any threshold."""
 
+    def probabilities(self, batch: Batch) -> np.ndarray:
+        """[examples, classes]."""
+        return self.scores(batch).detach().cpu().double().softmax(1).numpy()
+
+    def predicted(self, batch: Batch) -> np.ndarray:
+        """The class numbers that the model's own `predict` gives. It is asked where `decision.by_predict` holds."""
+        raise NotImplementedError
+
     def logits(self, batch: Batch) -> Tensor:
         """Logits whose largest is the decision."""
-        return self.decided(self.scores(batch))
+        scores = self.scores(batch)
+        if self.decision.by_predict:
+            return _led_by(scores, torch.as_tensor(self.predicted(batch), device=scores.device))
+        return self.decided(scores)
 
     def decided(self, scores: Tensor) -> Tensor:
-        """The scores, shifted by the threshold."""
-        if self.threshold is None:
+        """The scores, shifted by the threshold. A tie is broken as the decision says."""
+        decision = self.decision
+        if decision.threshold is None:
             return scores
-        flagged, other = scores[:, self.positive] - log_odds(self.threshold), scores[:, 1 - self.positive]
-        flagged = flagged - (flagged == other) * 1e-6 * (1 + other.detach().abs())  # A tie is not above.
-        return torch.stack([other, flagged] if self.positive else [flagged, other], dim=1)
+        first = scores[:, 0]
+        second = scores[:, 1] - decision.boundary
+        nudge = (second == first) * 1e-6 * (1 + first.detach().abs())
+        second = second + nudge if decision.tie_winner == 1 else second - nudge
+        return torch.stack([first, second], dim=1)
 
-    def passing_thresholds(self, batch: Batch) -> Tensor:
-        """The lowest threshold that leaves each example unflagged, allowing for rounding in another batch."""
-        scores = self.scores(batch).cpu().double()
-        lead = scores[:, self.positive] - scores[:, 1 - self.positive]
-        return (lead + ROUNDING * (1 + lead.abs())).sigmoid()
-
-    def threshold_at(self, rate: float, examples: Examples, batch_size: int, device: torch.device) -> float:
-        """The lowest threshold that flags at most this share of the examples that are not positive."""
-        rows = (examples.labels != self.positive).nonzero()[:, 0]
-        require(len(rows), "A false-positive rate needs examples of the negative class. Add some, or give a threshold.")
+    def decision_at(self, rate: float, examples: Examples, batch_size: int, device: torch.device) -> Decision:
+        """Its decision, with the lowest threshold that flags at most this share of the negative examples."""
+        self.decision.require_two_classes()
+        rows = (examples.labels != self.decision.positive).nonzero()[:, 0]
+        negatives = [np.empty((0, 2))]
         with self.running(device), torch.no_grad():
-            parts = [self.passing_thresholds(examples.batch(some).to(device)) for some in rows.split(batch_size)]
-        return float(torch.cat(parts).sort(descending=True).values[allowed_false_positives(rate, len(rows))])
+            for first in range(0, len(rows), batch_size):
+                negatives.append(self.probabilities(examples.batch(rows[first : first + batch_size]).to(device)))
+        return self.decision.at_rate(rate, np.concatenate(negatives))
 
     def running(self, device: torch.device) -> AbstractContextManager[object]:
         """The context in which it is called."""
@@ -90,28 +119,30 @@ class ProbabilityClassifier(Classifier):
         """[examples, classes]."""
 
     def scores(self, batch: Batch) -> Tensor:
-        logs = torch.from_numpy(np.array(self.probabilities(batch), float)).clamp(min=LEAST_PROBABILITY).log()
+        logs = _logarithms(self.probabilities(batch))
         return (logs - logs.amax(1, keepdim=True)).to(batch.labels.device, torch.float32)
 
     def logits(self, batch: Batch) -> Tensor:
-        if len(self.classes or ()) != 2:
-            return self.scores(batch)
-        chances, threshold = torch.from_numpy(np.array(self.probabilities(batch), float)), self.threshold
-        chance, threshold = chances[:, self.positive], 0.5 if threshold is None else threshold
-        logs = chances.clamp(min=LEAST_PROBABILITY).log()
-        lead = logs[:, self.positive] - logs[:, 1 - self.positive] - log_odds(threshold)
-        lead = torch.where(chance > threshold, lead.clamp(min=1e-20), lead.clamp(max=-1e-20))
-        lead = lead.to(batch.labels.device, torch.float32)
-        return torch.stack([0 * lead, lead] if self.positive else [lead, 0 * lead], dim=1)
-
-    def passing_thresholds(self, batch: Batch) -> Tensor:
-        chance = torch.from_numpy(np.array(self.probabilities(batch)[:, self.positive], float))
-        return chance + ROUNDING * chance * (1 - chance)
+        decision = self.decision
+        if decision.by_predict or len(decision.classes) != 2:
+            return super().logits(batch)
+        chances = self.probabilities(batch)
+        logs = _logarithms(chances)
+        lead = logs[:, 1] - logs[:, 0] - decision.boundary
+        is_second = torch.from_numpy(decision.labels(chances) == 1)
+        lead = torch.where(is_second, lead.clamp(min=LEAST_LEAD), lead.clamp(max=-LEAST_LEAD))
+        return torch.stack([0 * lead, lead], dim=1).to(batch.labels.device, torch.float32)
 
 
-def log_odds(probability: float) -> float:
-    probability = min(max(probability, LEAST_PROBABILITY), 1 - 2**-53)
-    return math.log(probability) - math.log1p(-probability)
+def _logarithms(probabilities: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(probabilities, float)).clamp(min=LEAST_PROBABILITY).log()
+
+
+def _led_by(scores: Tensor, predicted: Tensor) -> Tensor:
+    """Logits in which the predicted class leads, and by more where the scores favour it, so they guide a search."""
+    chosen = torch.nn.functional.one_hot(predicted.long(), scores.shape[1]).bool()
+    relative = scores - scores.masked_fill(chosen, -torch.inf).amax(1, keepdim=True)
+    return torch.where(chosen, torch.nn.functional.softplus(relative).clamp(min=LEAST_LEAD), relative)
 
 
 def checked_probabilities(values: Any, rows: int, classes: int | None) -> np.ndarray:

@@ -4,14 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from sparring.core.decision import allowed_false_positives
 from sparring.evaluation.verdicts import Verdicts
 
 EVERY_COUNT, FURTHER_COUNTS = 40, 80
-
-
-def allowed_false_positives(rate: float, negatives: int) -> int:
-    """The most that a false-positive rate allows. The factor keeps 0.29 × 100 from rounding down to 28."""
-    return int(rate * negatives * (1 + 1e-12))
 
 
 def detection(verdicts: Verdicts, positive: int, threshold: float | None, verified: bool) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sparring.core.decision import Decision
 from sparring.core.errors import require
 from sparring.evaluation.classifier import Classifier
 from sparring.evaluation.state import AttackState
@@ -46,12 +47,13 @@ class Subject:
     kept_inputs: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
 
-    def deciding(self, classes: Sequence[str], positive: int = 1, threshold: float | None = None) -> "Subject":
-        """Give the classifier its class names and its operating point."""
-        check_operating_point(threshold, None, classes)
-        self.classifier.classes, self.classifier.positive = list(classes), positive
-        self.classifier.threshold = threshold
+    def decided_by(self, decision: Decision) -> "Subject":
+        """Give the classifier its decision."""
+        self.classifier.decision = decision
         return self
+
+    def deciding(self, classes: Sequence[str], positive: int = 1, threshold: float | None = None) -> "Subject":
+        return self.decided_by(Decision(classes, positive).at(threshold))
 
 
 def check_operating_point(threshold: float | None, rate: float | None, classes: Sequence[str]) -> None:
