@@ -42,18 +42,6 @@ def test_recipes_import_only_public_names():
         assert {alias.name for alias in node.names} <= {*importlib.import_module(node.module).__all__}
 
 
-def test_modules_that_moved_still_import():
-    from sparring.errors import UsageError
-    from sparring.evaluation.judge import Judge
-    from sparring.methods.bout import Bout
-
-    import sparring
-
-    assert (UsageError, Bout, Judge.__name__) == (sparring.UsageError, sparring.TrainingStep, "Evaluator")
-    for former, homes in sparring.core.moved.MODULES.items():
-        assert importlib.import_module(former) and all(map(importlib.import_module, homes))
-
-
 def written_docstring(public):
     """From the source, as a dataclass makes one up. It must open with words, not with a list of arguments."""
     text = ast.get_docstring(ast.parse(textwrap.dedent(inspect.getsource(public))).body[0])

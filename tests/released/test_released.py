@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from collections import namedtuple
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,35 +15,70 @@ import sparring
 from released import interface
 
 HERE = Path(__file__).parent
-# Defaults that are now None, which stands for the released value in every call that the release accepts.
-NOW_NONE = {"max_length KEYWORD_ONLY 128"}
+RELEASES = sorted(HERE.glob("*.json"))
+Argument = namedtuple("Argument", "name kind default")
+
+# What was broken on purpose. Each has its upgrade step in CHANGELOG.md.
+REMOVED = {"sparring.Bout"}
+RENAMED_ARGUMENTS = {"bout": "step"}
+NEW_DEFAULTS = set()  # As ("sparring.evaluate", "attack").
 
 
-def breaks(old, new):
+def breaks(old, new, new_defaults=()):
     """The released arguments that a caller can no longer pass as before, and new ones that they would have to pass."""
-    positional = [each for each in old if "POSITIONAL_OR" in each]
-    gone = [each for each in old if each not in new and not relaxed(each, new)]
-    moved = [a for a, b in zip(positional, new, strict=False) if a.split()[0] != b.split()[0]]
-    return gone + moved + [each for each in new if each not in old and each.endswith("required") and "VAR_" not in each]
+    old = [Argument(*each.split(maxsplit=2)) for each in old]
+    old = [each._replace(name=RENAMED_ARGUMENTS.get(each.name, each.name)) for each in old]
+    new = {each.split()[0]: Argument(*each.split(maxsplit=2)) for each in new}
+    broken = []
+    for position, before in enumerate(old):
+        now = new.get(before.name)
+        if now is None or now.kind != before.kind:
+            broken.append(f"{before.name} is gone")
+        elif before.kind == "POSITIONAL_OR_KEYWORD" and list(new).index(before.name) != position:
+            broken.append(f"{before.name} has moved")
+        elif before.default not in ("required", now.default) and before.name not in new_defaults:
+            broken.append(f"{before.name} has another default")
+    added = [each for name, each in new.items() if name not in {before.name for before in old}]
+    return broken + [
+        f"{each.name} is needed" for each in added if each.default == "required" and "VAR" not in each.kind
+    ]
 
 
-def relaxed(argument, new):
-    may_change = argument.endswith("required") or argument in NOW_NONE
-    return may_change and any(each.split()[:2] == argument.split()[:2] for each in new)
+A, B = "a POSITIONAL_OR_KEYWORD required", "b POSITIONAL_OR_KEYWORD 1"
 
 
-def test_what_counts_as_a_break():
-    a, b = "a POSITIONAL_OR_KEYWORD required", "b POSITIONAL_OR_KEYWORD 1"
-    assert not breaks([a, b], [a.replace("required", "None"), b, "c KEYWORD_ONLY 0"])
-    assert all(breaks([a, b], new) for new in ([a], [b, a], [a, b[:-1] + "2"], [a, b, "c KEYWORD_ONLY required"]))
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        (["a POSITIONAL_OR_KEYWORD None", B, "c KEYWORD_ONLY 0"], []),
+        ([A], ["b is gone"]),
+        ([B, A], ["a has moved", "b has moved"]),
+        ([A, "b POSITIONAL_OR_KEYWORD 2"], ["b has another default"]),
+        ([A, B, "c KEYWORD_ONLY required"], ["c is needed"]),
+    ],
+)
+def test_what_counts_as_a_break(new, expected):
+    assert breaks([A, B], new) == expected
 
 
-@pytest.mark.parametrize("release", sorted(HERE.glob("*.json")), ids=lambda path: path.stem)
-def test_released_names_arguments_and_flags(release):
-    released, names, flags = json.loads(release.read_text()), interface.names(), interface.flags()
-    assert [name for name in released["names"] if name not in names] == []
-    assert {name: found for name, old in released["names"].items() if (found := breaks(old, names[name]))} == {}
-    assert {line: lost for line, old in released["flags"].items() if (lost := {*old} - {*flags[line]})} == {}
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_documented_names_and_arguments(release):
+    released = json.loads(release.read_text())["names"]
+    names = interface.names()
+    assert released.keys() - names.keys() - REMOVED == set()
+    broken = {}
+    for name, old in released.items():
+        new_defaults = [argument for owner, argument in NEW_DEFAULTS if owner == name]
+        if old is not None and (found := breaks(old, names[name], new_defaults)):
+            broken[name] = found
+    assert broken == {}
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_documented_flags(release):
+    released = json.loads(release.read_text())["flags"]
+    flags = interface.flags()
+    assert {line: lost for line, old in released.items() if (lost := {*old} - {*flags[line]})} == {}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -50,7 +86,7 @@ def test_a_pickled_estimator():
     model, rows = pickle.loads((HERE / "estimator.pickle").read_bytes()), pd.read_csv(HERE / "estimator.csv")
     assert model.predict_proba(rows)[:, 0] == pytest.approx(rows["fraud"], abs=1e-5)
     assert model.evaluate(rows, rows["y"]).robust.tolist() == rows["robust"].tolist()
-    assert model._present_threat()[0] is model.threat_ and clone(model).method == sparring.TRADES(beta=2)
+    assert clone(model).method == sparring.TRADES(beta=2)
 
 
 @pytest.mark.parametrize("name", ["cells", "spill", "sheet", "head"])

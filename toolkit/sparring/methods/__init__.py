@@ -6,7 +6,7 @@ from sparring.methods.basic import A3T, AT, NFGSM, Bilateral, Standard
 from sparring.methods.free import VILLA, FreeLB
 from sparring.methods.provable import IBP
 from sparring.methods.regularised import MART, TRADES
-from sparring.methods.step import Bout, TrainingStep
+from sparring.methods.step import TrainingStep
 from sparring.methods.stepwise import LASAT, DynamicAT
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "VILLA",
     "A3TPlus",
     "Bilateral",
-    "Bout",
     "DynamicAT",
     "FreeLB",
     "Method",

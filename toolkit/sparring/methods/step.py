@@ -183,6 +183,3 @@ class TrainingStep:
                 "have the data set return it, and call criterion(x, y, index=index)."
             )
         return self._batch.index
-
-
-Bout = TrainingStep  # Its first name, which keeps working.
