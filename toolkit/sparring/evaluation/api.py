@@ -17,16 +17,15 @@ from sparring.adversary.calling import HALF, unwrapped
 from sparring.adversary.checks import as_bounds, bounds_for, check_budget, check_inputs, class_numbers, per_channel
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.outputs import Outputs
-from sparring.core import console
 from sparring.core.batches import Batch
 from sparring.core.errors import require
 from sparring.evaluation.attacks import subject_of
 from sparring.evaluation.certificates import SECONDS, certified
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.inputs import given_batches, misplaced_labels, whole_extras
-from sparring.evaluation.result import Evaluation, summarise
+from sparring.evaluation.measuring import Stream, measure
+from sparring.evaluation.result import Evaluation
 from sparring.evaluation.state import AttackState
-from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import Caveat, standardised_images, tiny_budget
 from sparring.runtime.models import device_of
 from sparring.runtime.seeds import seeded
@@ -125,11 +124,8 @@ def evaluate(
             keep=keep if keep_adversarial else None,
         )
         shown = (total or 0) >= LARGE if progress is None else progress
-        with console.progress("Attacking", total, quiet=not shown) as advance:
-            parts = evaluator.batches(batches(), advance)
-    require(parts, "There are no examples to evaluate.")
-    verdicts = Verdicts.joined(parts)
-    result = summarise(verdicts, evaluator)
+        measured = measure(evaluator, Stream(batches(), total), title="Attacking" if shown else None)
+    result, verdicts = measured.figures, measured.verdicts
     doubts += misplaced_labels(extras, verdicts.labels, verdicts.clean, verdicts.classes)
     return replace(result, warnings=doubts + result.warnings, adversarial=torch.cat(kept) if kept else None)
 
