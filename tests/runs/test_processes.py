@@ -124,6 +124,7 @@ def test_two_launchers_resume_aroid_after_one_is_killed(launch, tmp_path):
     words = (
         "train vision --data digits --model small-cnn --eps 0.1 --method a3t+ --augment aroid --aroid-trajectories 2 "
         "--aroid-every 2 --swa 0.9 --awp 0.005 --steps 2 --epochs 2 --schedule step --train-size 88 --batch-size 16 "
+        "--optimizer muon "
         f"--test-size 10 --attack fgsm --no-curve --checkpoint-minutes 0 --resume --out {tmp_path}/"
     )
     assert [launcher.wait(200) for launcher in launch(COMMAND, words + "whole")] == [0]

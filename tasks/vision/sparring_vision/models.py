@@ -13,7 +13,7 @@ from sparring.storage.tensors import load_weights, save_state
 from sparring.storage.writing import FORMAT_VERSION, read_json, write_json
 from sparring_vision import networks
 
-BUILT_IN = ("small-cnn", "preact-resnet18", "preact-resnet18-silu", "wrn-34-10")
+BUILT_IN = ("small-cnn", "fast-resnet", "preact-resnet18", "preact-resnet18-silu", "wrn-34-10")
 OWN = "own"
 
 
@@ -42,7 +42,7 @@ class ImageClassifier(nn.Module):
 
 
 def is_timm(name: str) -> bool:
-    return name not in BUILT_IN and not name.startswith("wrn-") and ":" not in name
+    return name not in BUILT_IN and not name.startswith(("wrn-", "fast-resnet")) and ":" not in name
 
 
 def timm_side(name: str) -> int:
@@ -63,7 +63,8 @@ def build_model(
     """A new classifier.
 
     Args:
-        name: "small-cnn", "preact-resnet18", "preact-resnet18-silu", "wrn-DEPTH-WIDTH", or a timm name.
+        name: "small-cnn", "fast-resnet", "fast-resnet-WIDTH", "preact-resnet18", "preact-resnet18-silu",
+            "wrn-DEPTH-WIDTH", or a timm name.
         classes: their number, or their names.
         shape: (channels, height, width).
         pretrained: for timm; by default, whether the name has a tag, as "resnet18.a1_in1k" does.
@@ -74,6 +75,8 @@ def build_model(
     require(not pretrained, f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
     if name == "small-cnn":
         network = networks.small_cnn(shape[0], len(names), min(shape[1:]))
+    elif name.startswith("fast-resnet"):
+        network = networks.fast_resnet(shape[0], len(names), _fast_width(name))
     elif name.startswith("preact-resnet18"):
         network = networks.preact_resnet18(shape[0], len(names), smooth=name.endswith("silu"))
     else:
@@ -87,6 +90,14 @@ def build_model(
     model.mean.fill_(0.5)
     model.std.fill_(0.25)
     return model
+
+
+def _fast_width(name: str) -> int:
+    if name == "fast-resnet":
+        return networks.FAST_WIDTH
+    width = name.removeprefix("fast-resnet-")
+    require(width.isdecimal() and int(width) > 0, f"{name!r} has no width: write fast-resnet, or fast-resnet-128.")
+    return int(width)
 
 
 def _from_timm(name: str, classes: Sequence[str], shape: Sequence[int], pretrained: bool) -> ImageClassifier:

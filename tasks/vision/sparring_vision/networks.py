@@ -10,6 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sparring_vision import winograd
+
+FAST_WIDTH = 64
+
 
 def _scale_and_shift(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     assert norm.running_mean is not None and norm.running_var is not None
@@ -20,17 +24,21 @@ def _scale_and_shift(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
 class ConvNormReLU(nn.Module):
     activation: Callable[[Tensor], Tensor] = staticmethod(torch.relu_)
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, kernel: int = 3) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, 1, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.norm.training:
             return self.activation(self.norm(self.conv(x)))
-        scale, shift = _scale_and_shift(self.norm)
-        weight = self.conv.weight * scale[:, None, None, None]
+        weight, shift = self.folded()
         return self.activation(functional.conv2d(x, weight, shift, self.conv.stride, 1))
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias of one convolution that does the work of both layers."""
+        scale, shift = _scale_and_shift(self.norm)
+        return self.conv.weight * scale[:, None, None, None], shift
 
 
 class NormReLU(nn.BatchNorm2d):
@@ -106,4 +114,45 @@ def small_cnn(channels: int, classes: int, side: int) -> nn.Sequential:
         PoolTo(pooled),
         nn.Flatten(),
         nn.Linear(128 * pooled**2, classes),
+    )
+
+
+class ConvNormSiLU(ConvNormReLU):
+    activation = staticmethod(functional.silu)
+
+    def __init__(self, inputs: int, outputs: int, stride: int, kernel: int = 3) -> None:
+        super().__init__(inputs, outputs, stride, kernel)
+        self.norm.momentum = 0.2  # The attack runs on these statistics, and Muon moves the weights fast.
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.conv.stride != (1, 1) or not winograd.suits(x):
+            return super().forward(x)
+        if self.norm.training:
+            return self.activation(self.norm(winograd.convolve(x, self.conv.weight)))
+        weight, shift = self.folded()
+        return self.activation(winograd.convolve(x, weight) + shift[:, None, None])
+
+
+class ResidualPair(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = ConvNormSiLU(channels, channels, 1)
+        self.second = ConvNormSiLU(channels, channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x))
+
+
+def fast_resnet(channels: int, classes: int, width: int) -> nn.Sequential:
+    """A network for short adversarial training. Its first layer halves the image, where most of the work would be."""
+    return nn.Sequential(
+        ConvNormSiLU(channels, width, 2, kernel=4),
+        ConvNormSiLU(width, width, 1),
+        ConvNormSiLU(width, 2 * width, 2),
+        ResidualPair(2 * width),
+        ConvNormSiLU(2 * width, 4 * width, 2),
+        ResidualPair(4 * width),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(4 * width, classes),
     )

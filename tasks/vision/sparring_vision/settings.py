@@ -32,8 +32,9 @@ _AROID: dict[str, Any] = {
 _AROID_CIFAR10 = _AROID | {"data": "cifar10", "model": "wrn-34-10", "aroid_affinity_weight": (0.4, 0.2, 0.1)}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
-        "method": "n-fgsm", "schedule": "one-cycle", "epochs": 15, "batch_size": 256, "lr": 0.2, "swa": 0.99,
-        "guard": True,
+        "model": "fast-resnet", "method": "at", "steps": 1, "noise": 1.0, "eps_ramp": 0.25, "optimizer": "muon",
+        "lr": 0.08, "weight_decay": 0.0, "schedule": "warm-linear", "epochs": 9, "batch_size": 256, "crop_padding": 2,
+        "guard": True, "validate_every": 3,
     },
     "seat": {
         "method": "at", "schedule": "piecewise-linear", "epochs": 120, "lr": 0.01, "weight_decay": 3.5e-3, "swa": 0.999,
@@ -49,7 +50,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "aroid-cifar10": _AROID_CIFAR10,
     "aroid-cifar10-awp": _AROID_CIFAR10 | {"awp": 0.005, "aroid_affinity_weight": (0.7, 0.5, 0.4)},
     "aroid-svhn": _AROID | {
-        "data": "svhn", "model": "preact-resnet18", "lr": 0.01, "step_size": 1 / 255, "eps_ramp_epochs": 5,
+        "data": "svhn", "model": "preact-resnet18", "lr": 0.01, "step_size": 1 / 255, "eps_ramp": 0.025,
         "aroid_affinity_weight": (0.01,), "aroid_diversity_weight": 0.3, "aroid_limits": (0.7, 4.0),
     },
     "aroid-imagenette": _AROID | {
@@ -67,7 +68,8 @@ class VisionSettings(Settings):
     data: str
     """cifar10, svhn, imagenette, digits, or a folder with one subfolder of images per class."""
     model: str = "preact-resnet18"
-    """small-cnn, preact-resnet18, preact-resnet18-silu, wrn-DEPTH-WIDTH, a timm name, or your own module:function."""
+    """small-cnn, fast-resnet, fast-resnet-WIDTH, preact-resnet18, preact-resnet18-silu, wrn-DEPTH-WIDTH, a timm name,
+    or your own module:function."""
     eps: Amount = 8 / 255
     """The attacker's budget, in pixel values from 0 to 1."""
     epochs: int = 30
@@ -81,6 +83,8 @@ class VisionSettings(Settings):
     otherwise means 64, or for a timm model 224. One made for larger images has its own size in place of 224."""
     augment: Augmentation = "auto"
     """Data augmentation. auto means flip-crop, or none for svhn and digits."""
+    crop_padding: int = 4
+    """The most pixels by which flip-crop moves an image. Short runs, which do not overfit, do better with fewer."""
     certify: bool = False
     """Also prove a lower bound on robust accuracy. For small networks of linear layers, convolutions and ReLU."""
     flip: bool | None = None
@@ -123,6 +127,7 @@ class VisionSettings(Settings):
         "imagenette",
         "digits",
         "small-cnn",
+        "fast-resnet",
         "preact-resnet18",
         "preact-resnet18-silu",
     )

@@ -39,7 +39,7 @@ Amount = Annotated[
         str_from_instance=lambda value: [format_amount(value)],
     ),
 ]
-Schedule = Literal["constant", "step", "one-cycle", "linear", "cosine", "piecewise-linear"]
+Schedule = Literal["constant", "step", "one-cycle", "linear", "warm-linear", "cosine", "piecewise-linear"]
 AttackName = Literal["auto", "pgd", "fgsm", "autoattack", "exhaustive"]
 
 
@@ -72,6 +72,9 @@ class Settings:
     """Length of an attack step, in the unit of --eps. None means 2.5 eps / steps (for text, 1.5 eps / steps)."""
     sigma: Amount | None = None
     """Size of the attack's Gaussian start, in the unit of --eps. None means the A3T paper's share of eps."""
+    noise: float = 0.0
+    """With --steps 1: start from uniform noise of this many times eps, and step by eps with no projection, as N-FGSM
+    does. This gives any method a one-step attack that is safe to train on. 0 is off."""
 
     epochs: int = 10
     """Passes over the training data, the clean warm-up included."""
@@ -80,23 +83,27 @@ class Settings:
     to fit. The run stores the result, so it resumes on any machine. 0 keeps --epochs."""
     warmup_epochs: int | None = None
     """Clean epochs before the adversarial ones. None means none for images, half for text, a fifth for tables."""
+    eps_ramp: float = 0.0
+    """The share of the adversarial steps over which the training budget grows from 0 to --eps."""
     eps_ramp_epochs: int = 0
-    """Adversarial epochs over which the training budget grows from 0 to --eps."""
+    """That ramp in adversarial epochs, in place of --eps-ramp."""
     ramp_steps: bool = False
     """While the budget grows, let the attack's steps grow with it, from two to --steps."""
     batch_size: int = 128
     """Examples per weight update, in total over all processes."""
     accumulate: int = 1
     """Passes into which each process cuts its share of a batch, to save memory."""
-    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
-    """The optimiser. SGD has momentum 0.9."""
+    optimizer: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
+    """The optimiser. SGD has momentum 0.9. muon moves each hidden weight matrix by --lr times its norm, which it
+    holds fixed, and gives all other weights to SGD."""
     lr: float = 0.1
     """The peak learning rate."""
     weight_decay: float = 0.0
     """Weight decay per unit of learning rate."""
     schedule: Schedule = "constant"
-    """The learning rate's course. one-cycle peaks after 30% of the run, linear falls from --lr to 0, and cosine
-    does so after a rise over the first 5%. piecewise-linear is level for a third, and falls tenfold in each other."""
+    """The learning rate's course. one-cycle peaks after 30% of the run, and linear falls from --lr to 0. warm-linear
+    and cosine fall after a rise over the first 5%. piecewise-linear is level for a third, and falls tenfold in each
+    other."""
     milestones: tuple[float, ...] = (0.5, 0.75)
     """Shares of the run at which the step schedule divides the learning rate by 10."""
     clip_norm: float = 0.0
@@ -202,6 +209,7 @@ class Settings:
         check_decision(self.threshold, self.false_positive_rate)
         require(self.validate_every > 0, "--validate-every must be above 0.")
         require(not (self.awp and self.rwp), "--awp and --rwp are two ways to perturb the weights: choose one.")
+        require(self.eps_ramp <= 1, f"--eps-ramp is a share of the run, such as 0.3; not {self.eps_ramp}.")
         require(self.swa < 1, f"--swa is a decay, so below 1, such as 0.999; not {self.swa}.")
         require(
             all(0 < share < 1 for share in self.milestones), "--milestones are shares of the run, such as 0.5 0.75."
@@ -226,6 +234,11 @@ class Settings:
     @property
     def clean_epochs(self) -> int:
         return int(self.epochs * self.warmup_share + 1e-9) if self.warmup_epochs is None else self.warmup_epochs
+
+    @property
+    def ramp_epochs(self) -> float:
+        """The length of the ramp of ε."""
+        return self.eps_ramp_epochs or self.eps_ramp * (self.epochs - self.clean_epochs)
 
     @property
     def budget_name(self) -> str | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from sparring.adversary.noisy_step import NoisyStep
 from sparring.adversary.pgd import FGSM
 from sparring.core.errors import require
 from sparring.methods.base import Method
@@ -49,11 +50,8 @@ class NFGSM(Method):
     noise: float = 2.0
 
     def attack(self, step: TrainingStep) -> Tensor:
-        eps, norm = step.adversary.eps, step.adversary.norm
-        noise = step.domain.ball(self.noise * eps, norm).uniform()
-        # A ball that holds the noise and the step together leaves only the domain's bounds to project onto.
-        once = FGSM((self.noise + 1) * eps, step_size=eps, norm=norm)
-        return step.maximise(lambda logits: cross_entropy(logits, step.targets), once, start=noise)
+        once = NoisyStep(step.adversary.eps, norm=step.adversary.norm, noise=self.noise)
+        return step.maximise(lambda logits: cross_entropy(logits, step.targets), once)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,7 +72,7 @@ class Loop:
             share=processes.gather if processes.count > 1 else None,
         )
         self.objective.radii.reserve(len(examples), self.device)
-        self.updater = Updater(adapter, settings, processes)
+        self.updater = Updater(adapter, settings, processes, bf16=self.objective.bf16)
         self.average = (
             WeightAverage(adapter, decay=settings.swa, statistics=settings.swa_statistics) if settings.swa else None
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 
+from sparring.adversary.noisy_step import NoisyStep
 from sparring.adversary.pgd import PGD
 from sparring.core.errors import require
 from sparring.core.settings import Settings
@@ -34,20 +35,22 @@ def planned_method(settings: Settings, own: Method | None = None) -> Method:
         "reach --eps. Shorten it.",
     )
     require(
-        settings.eps_ramp_epochs or not settings.ramp_steps or settings.minutes,
-        "--ramp-steps follows --eps-ramp-epochs: give that too.",
+        settings.ramp_epochs or not settings.ramp_steps or settings.minutes,
+        "--ramp-steps follows --eps-ramp or --eps-ramp-epochs: give one of those too.",
     )
     return method.for_run(settings.epochs - settings.clean_epochs)
 
 
 def planned_adversary(settings: Settings) -> PGD:
-    step_size = (
-        settings.attack_reach * settings.eps / settings.steps if settings.step_size is None else settings.step_size
-    )
+    is_noisy_step = settings.noise > 0 and settings.steps == 1
+    reach = 1.0 if is_noisy_step else settings.attack_reach
+    step_size = reach * settings.eps / settings.steps if settings.step_size is None else settings.step_size
     require(
         0 < step_size <= 10 * settings.eps or settings.eps == 0,
         f"--step-size {step_size:g} does not suit --eps {settings.eps:g}. They share a unit, as in 2/255 and 8/255.",
     )
+    if is_noisy_step:
+        return NoisyStep(settings.eps, step_size=step_size, norm=settings.norm, noise=settings.noise)
     sigma = settings.sigma_share * settings.eps if settings.sigma is None else settings.sigma
     return PGD(settings.eps, steps=settings.steps, step_size=step_size, sigma=sigma, norm=settings.norm)
 

@@ -7,7 +7,7 @@ from sparring.adversary.pgd import PGD
 from sparring.core.settings import Settings
 
 ONE_CYCLE_PEAK = 0.3
-COSINE_RISE = 0.05
+RISE = 0.05
 
 
 def drops_before(epoch: int, settings: Settings) -> int:
@@ -25,10 +25,13 @@ def learning_rate(step: int, steps_per_epoch: int, settings: Settings) -> float:
             return settings.lr * min(share / ONE_CYCLE_PEAK, (1 - share) / (1 - ONE_CYCLE_PEAK))
         case "linear":
             return settings.lr * (1 - step / total)
+        case "warm-linear":
+            share = (step + 0.5) / total
+            return settings.lr * min(share / RISE, (1 - share) / (1 - RISE))
         case "cosine":
             share = (step + 0.5) / total
-            fallen = max(0.0, share - COSINE_RISE) / (1 - COSINE_RISE)
-            return settings.lr * min(share / COSINE_RISE, (1 + math.cos(math.pi * fallen)) / 2)
+            fallen = max(0.0, share - RISE) / (1 - RISE)
+            return settings.lr * min(share / RISE, (1 + math.cos(math.pi * fallen)) / 2)
         case "piecewise-linear":
             thirds = 3 * step / total
             return settings.lr * (min(1.0, 1.9 - 0.9 * thirds) if thirds < 2 else 0.28 - 0.09 * thirds)
@@ -37,7 +40,7 @@ def learning_rate(step: int, steps_per_epoch: int, settings: Settings) -> float:
 
 def budget_share(step: int, steps_per_epoch: int, settings: Settings) -> float:
     """The share of ε in force at an adversarial step."""
-    ramp = settings.eps_ramp_epochs * steps_per_epoch
+    ramp = settings.ramp_epochs * steps_per_epoch
     return min(1.0, (step + 1 - settings.clean_epochs * steps_per_epoch) / ramp) if ramp else 1.0
 
 

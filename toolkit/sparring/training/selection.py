@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from sparring.adversary.adapter import Adapter
+from sparring.adversary.pgd import PGD
 from sparring.core.examples import Examples
 from sparring.evaluation.attacks import subject_of
 from sparring.evaluation.certificates import NetworkVerifier
@@ -91,13 +92,11 @@ class Selection:
 
     def _strengthen(self) -> None:
         loop = self.loop
-        if isinstance(
-            loop.method, NFGSM | FreeLB | Bilateral | LASAT
-        ):  # Their steps are their own, and cannot be added to.
+        has_own_steps = isinstance(loop.method, NFGSM | FreeLB | Bilateral | LASAT)
+        if has_own_steps:
             loop.method = AT(clean_weight=loop.method.clean_weight)
-        loop.adversary = replace(
-            loop.adversary, steps=max(5, 2 * loop.adversary.steps), step_size=None, start="uniform"
-        )
+        weak = loop.adversary
+        loop.adversary = PGD(weak.eps, steps=max(5, 2 * weak.steps), norm=weak.norm, start="uniform")
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "best": self.best, "best_weights": self.best_weights}

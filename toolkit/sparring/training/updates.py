@@ -7,36 +7,42 @@ from torch import Tensor, nn
 
 from sparring.core.settings import Settings
 from sparring.runtime.processes import Processes
+from sparring.training.muon import Muon, hidden_matrices
 
 MOMENTUM = 0.9
 
 
 class Updater:
-    """Never reads a value back from the device: the fused optimiser itself skips a bad step.
+    """Never reads a value back from the device: the optimisers themselves skip a bad step.
 
     Processes exchange gradients once, after the backward pass. Overlapping the two, as DistributedDataParallel does,
     saves little when an attack's passes take most of a step, and would tie frozen layers, FreeLB and AWP to its hooks.
+
+    Attributes:
+        muon: trains the hidden matrices under `--optimizer muon`, and otherwise nothing.
+        optimizer: one of torch's fused optimisers, for all other weights.
     """
 
-    def __init__(self, model: nn.Module, settings: Settings, processes: Processes) -> None:
-        self.weights, self.clip_norm, self.processes = list(model.parameters()), settings.clip_norm, processes
+    def __init__(self, model: nn.Module, settings: Settings, processes: Processes, *, bf16: bool = False) -> None:
+        self.weights = list(model.parameters())
+        self.clip_norm = settings.clip_norm
+        self.processes = processes
         norms = [module for module in model.modules() if getattr(module, "running_mean", None) is not None]
         self.statistics = [getattr(module, name) for module in norms for name in ("running_mean", "running_var")]
         self.sizes = [len(statistic) for statistic in self.statistics]
-        common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
-        self.optimizer: Any = (
-            torch.optim.SGD(self.weights, momentum=MOMENTUM, **common)
-            if settings.optimizer == "sgd"
-            else {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[settings.optimizer](self.weights, **common)
-        )
+        self.muon = Muon(hidden_matrices(model) if settings.optimizer == "muon" else [], bf16=bf16)
+        self.others = [weight for weight in self.weights if weight not in self.muon.momentum]
+        self.optimizer = _fused_optimizer(self.others, settings)
         self.reset()
 
     def reset(self) -> None:
         """Forget all momentum."""
         self.optimizer.state.clear()
         if isinstance(self.optimizer, torch.optim.SGD):  # Skipping SGD's first step would leave these uninitialised.
-            for weight in self.weights:
+            for weight in self.others:
                 self.optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        for momentum in self.muon.momentum.values():
+            momentum.zero_()
 
     def begin(self) -> None:
         for weight in self.weights:
@@ -57,19 +63,36 @@ class Updater:
         if self.before is not None:
             kept = torch.where(sound, torch.cat(self.statistics), self.before)
             torch._foreach_copy_(self.statistics, list(kept.split(self.sizes)))
-        self.optimizer.found_inf = (~sound).float()
-        self.optimizer.grad_scale = (norm / self.clip_norm).clamp(min=1) if self.clip_norm else None
+        divisor = (norm / self.clip_norm).clamp(min=1) if self.clip_norm else None
+        self.muon.step(lr, sound, divisor)
+        vars(self.optimizer).update(found_inf=(~sound).float(), grad_scale=divisor)  # As torch's GradScaler sets them.
         self.optimizer.param_groups[0]["lr"] = lr
         self.optimizer.step()
         return sound
 
     def state_dict(self) -> list[dict[str, Tensor]]:
-        return [dict(self.optimizer.state.get(weight, {})) for weight in self.weights]
+        """Each weight's state, in the model's order."""
+        states = {weight: {"momentum_buffer": momentum} for weight, momentum in self.muon.momentum.items()}
+        states.update(self.optimizer.state)
+        return [dict(states.get(weight, {})) for weight in self.weights]
 
     def load_state_dict(self, state: list[dict[str, Tensor]]) -> None:
         self.optimizer.state.clear()
         for weight, saved in zip(self.weights, state, strict=True):
+            if weight in self.muon.momentum:
+                self.muon.momentum[weight].copy_(saved["momentum_buffer"])
+                continue
             for name, value in saved.items():
                 # Fused kernels walk a weight and its state in memory order, so both need the same layout.
                 like = torch.empty((), device=weight.device) if name == "step" else torch.empty_like(weight)
                 self.optimizer.state[weight][name] = like.copy_(value)
+
+
+def _fused_optimizer(weights: list[nn.Parameter], settings: Settings) -> torch.optim.Optimizer:
+    common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
+    match settings.optimizer:
+        case "adam":
+            return torch.optim.Adam(weights, **common)
+        case "adamw":
+            return torch.optim.AdamW(weights, **common)
+    return torch.optim.SGD(weights, momentum=MOMENTUM, nesterov=settings.optimizer == "muon", **common)

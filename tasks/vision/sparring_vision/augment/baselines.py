@@ -108,7 +108,8 @@ def fixed_augmenter(settings: VisionSettings, classes: int) -> Augmenter:
     digits, flip = settings.shows_digits, settings.mirrors
 
     def flip_crop(images: Tensor) -> Tensor:
-        return geometry.flip_crop(images, coin(images, 0.5 * flip), max(1, round(4 * pixel_unit(images))))
+        padding = max(1, round(settings.crop_padding * pixel_unit(images))) if settings.crop_padding else 0
+        return geometry.flip_crop(images, coin(images, 0.5 * flip), padding)
 
     def cutout(side: int) -> Transform:
         return lambda images: geometry.cutout(images, round(side * pixel_unit(images)))

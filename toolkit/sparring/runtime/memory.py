@@ -1,0 +1,18 @@
+"""The allocator's settings, for a process that is Sparring's own. Importing the library never changes them."""
+
+import ctypes
+import platform
+
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
+LARGEST_REUSED_BLOCK = 32 * 2**20  # The most that glibc allows.
+FREED_BYTES_KEPT = 2**30
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each step's activations to the system, and the next step faults them in again."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BLOCK)
+    libc.mallopt(M_TRIM_THRESHOLD, FREED_BYTES_KEPT)
