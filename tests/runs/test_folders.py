@@ -108,8 +108,8 @@ def test_a_damaged_file_is_named(name, harm, run, command):
 
 
 def test_a_newer_format_is_named(run):
-    (run / "config.json").write_text(json.dumps(sparring.Run(run).config | {"format_version": 2}))
-    with pytest.raises(sparring.UsageError, match=r"config\.json has format_version 2, from a newer"):
+    (run / "config.json").write_text(json.dumps(sparring.Run(run).config | {"format_version": 99}))
+    with pytest.raises(sparring.UsageError, match=r"config\.json has format_version 99, from a newer"):
         sparring.load(run)
 
 

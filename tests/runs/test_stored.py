@@ -16,7 +16,9 @@ import sparring
 from sparring.storage.tensors import load_state
 from sparring_vision import build_model
 
-FIXTURES = sorted(Path(__file__).parent.glob("fixtures/format-*/*"))
+FIXTURES = sorted(
+    path for path in Path(__file__).parent.glob("fixtures/format-*/*") if path.name in ("vision", "nlp", "tabular")
+)
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: f"{path.parent.name}-{path.name}")

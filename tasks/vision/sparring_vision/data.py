@@ -121,7 +121,7 @@ def _download_imagenette() -> Path:
 
 def _shape_for(paths: list[Path], settings: VisionSettings, note: Note, readings: Readings) -> tuple[int, ...]:
     if readings.image_side is None:
-        own = timm_side(settings.model) if is_timm(settings.model) and not readings.lenient else 224
+        own = timm_side(settings.model) if is_timm(settings.model) else 224
         readings.image_side = max(224, own)
     if settings.image_size is None and (size := folders.common_size(paths)) and max(size) <= readings.image_side:
         return 3, *size

@@ -35,7 +35,7 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
             else []
         )
 
-    checksum = "content" if all("content" in metrics["test_set"] for _, metrics in named) else "crc32"
+    checksum = "content" if all(metrics["test_set"]["content"] for _, metrics in named) else "crc32"
 
     def threat(metrics: dict[str, Any]) -> str:
         if "relative_eps" in metrics:
@@ -93,11 +93,11 @@ def spread(shares: Sequence[float], digits: int = 1) -> str:
 def equal_false_positives(runs: Sequence[Run]) -> int | None:
     """A number of false positives at which all can be compared: their shared rate's, or else near their own median."""
     figures = [run.metrics for run in runs]
-    if not all(detection_of(each) and each.get("operating_points") for each in figures):
+    if not all(detection_of(each) and each["operating_points"] for each in figures):
         return None
     if len({(each["detection"]["positives"], each["detection"]["negatives"]) for each in figures}) > 1:
         return None
-    rates = {run.config["settings"].get("false_positive_rate") for run in runs} - {None}
+    rates = {run.config["settings"]["false_positive_rate"] for run in runs} - {None}
     target = statistics.median(each["detection"]["false_positives"] for each in figures)
     target = allowed_false_positives(rates.pop(), figures[0]["detection"]["negatives"]) if len(rates) == 1 else target
     return min(figures[0]["operating_points"]["false_positives"], key=lambda count: abs(count - target))
@@ -114,7 +114,7 @@ def summary_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     columns: dict[str, Callable[[dict[str, Any]], float | None]] = {
         "Clean %": lambda metrics: metrics["clean_accuracy"],
         "Robust %": lambda metrics: metrics["robust_accuracy"],
-        "Proved %": lambda metrics: metrics.get("certified_accuracy"),
+        "Proved %": lambda metrics: metrics["certified_accuracy"],
     }
     groups, equal = list(seed_groups(runs).items()), equal_false_positives(runs) if len(runs) > 1 else None
 
@@ -160,4 +160,4 @@ def summary_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
 
 def method_of(run: Run) -> str:
     settings = run.config["settings"]
-    return "audit" if run.is_audit else " ".join([settings["method"], *settings.get("method_options", ())])
+    return "audit" if run.is_audit else " ".join([settings["method"], *settings["method_options"]])

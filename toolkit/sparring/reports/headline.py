@@ -20,18 +20,7 @@ def attacked_class(metrics: dict[str, Any]) -> str | None:
 
 def detection_of(metrics: dict[str, Any]) -> dict[str, Any] | None:
     """The counts of a model that is there to catch one class: an attacked or a rare one, or one with a threshold."""
-    counts, sizes = metrics.get("detection"), {each["name"]: each for each in metrics["per_class"]}
-    if counts is None and metrics["positive_class"] in sizes:  # Stored figures may have only their shares.
-        own = sizes.pop(metrics["positive_class"])
-        counts = {"threshold": 0.5, "positives": own["examples"], "proved": None}
-        counts |= {
-            "caught": round(own["examples"] * own["clean_accuracy"]),
-            "still_caught": round(own["examples"] * own["robust_accuracy"]),
-        }
-        counts["negatives"] = sum(each["examples"] for each in sizes.values())
-        counts["false_positives"] = round(
-            sum(each["examples"] * (1 - each["clean_accuracy"]) for each in sizes.values())
-        )
+    counts = metrics["detection"]
     if counts is None or counts["positives"] == 0:
         return None
     rare = counts["positives"] < RARE * metrics["examples"]
@@ -73,7 +62,7 @@ def detection_sentence(metrics: dict[str, Any]) -> str | None:
 
 
 def headline(metrics: dict[str, Any]) -> str:
-    count, proved = metrics["examples"], metrics.get("certified_accuracy")
+    count, proved = metrics["examples"], metrics["certified_accuracy"]
     right, robust = (round(count * metrics[key]) for key in ("clean_accuracy", "robust_accuracy"))
     if proved is None:
         left = f"at most {robust:,}"

@@ -13,7 +13,7 @@ from sparring.reports import charts, comparison, headline, tables
 from sparring.reports.figures import svg_of
 from sparring.storage.folder import Run
 from sparring.storage.ownership import check_page, is_run
-from sparring.storage.writing import read_json, write_text
+from sparring.storage.writing import write_text
 
 MAX_CURVES = 12
 WIDE, NARROW = 9, 4.2  # Inches. A chart is drawn twice, so that its text is legible on a phone too.
@@ -85,7 +85,7 @@ def _charts(figures: dict[str, dict[str, Any]]) -> dict[str, Any]:
     curves = {name: each for name, each in figures.items() if each["curve"]}
     detectors = all(map(headline.detection_of, figures.values()))
     recall = detectors and all("recall" in each["curve"][0] for each in curves.values())
-    points = {name: each for name, each in figures.items() if detectors and each.get("operating_points")}
+    points = {name: each for name, each in figures.items() if detectors and each["operating_points"]}
     return {
         "curve_chart": 0 < len(curves) <= MAX_CURVES and _in_two_widths(charts.curve_chart, curves, recall),
         "curve_of": "Recall under attack" if recall else "Accuracy",
@@ -99,7 +99,7 @@ def _short(name: str) -> str:
 
 
 def _one(run: Run) -> dict[str, Any]:
-    metrics, history, pictures, own = run.metrics, run.history, run.folder / "exhibits.json", run.own_metrics
+    metrics, history, own = run.metrics, run.history, run.own_metrics
     path, settings = run.folder.resolve(), run.config["settings"]
     return _charts({"": metrics}) | {
         "name": f"{path.parent.name}/{path.name}" if path.name.startswith("seed") else path.name,
@@ -109,7 +109,7 @@ def _one(run: Run) -> dict[str, Any]:
         "method": comparison.method_of(run),
         "metrics": metrics,
         "own": None if own == metrics else own,
-        "exhibits": read_json(pictures) if pictures.exists() else {},
+        "exhibits": run.exhibits,
         "training_chart": history and _in_two_widths(charts.training_chart, history, metrics["epoch"]),
         "command": run.command,
         "real_text_command": headline.real_text_command(run),

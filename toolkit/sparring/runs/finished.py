@@ -173,7 +173,8 @@ def evaluate_run(
         words = [str(word) for name, value in values.items() for word in (flag_of(name), *value)]
         metrics["command"] = shell_line(["sparring", "evaluate", str(opened.folder), *words])
         metrics["notes"] += notes
-        return processes.from_main(lambda: publish(opened, metrics, attack=exhibits))
+        processes.from_main(lambda: publish(opened, metrics, attack=exhibits))
+        return processes.from_main(lambda: opened.metrics)
 
 
 def _trained_on(run: Run, model: nn.Module | None, note: Callable[[str], None]) -> np.ndarray:

@@ -10,7 +10,7 @@ from sparring.evaluation.warnings import STRONG_ATTACKS
 from sparring.reports.headline import detection_sentence, real_text_command
 from sparring.reports.pages import write_report
 from sparring.storage.folder import Run
-from sparring.storage.writing import read_json, write_json
+from sparring.storage.writing import FORMAT_VERSION, write_json
 
 
 def publish(
@@ -38,18 +38,16 @@ def publish(
             f"AdvGLUE {name}, which is real adversarial text: {figures['accuracy']:.1%} of {figures['examples']}"
         )
 
-    if "command" in metrics:
-        metrics = metrics | {"own": question_of(metrics) == question_of(run.own_metrics)}
+    metrics = metrics | {"own": "command" not in metrics or question_of(metrics) == question_of(run.own_metrics)}
     merged = merge(run.metrics, metrics) if run.has_figures else metrics | {"earlier": []}
     if merged["robust_accuracy"] < metrics["robust_accuracy"]:
         console.say(
             f"metrics.json keeps {merged['robust_accuracy']:.1%}, which an earlier attack on these examples found."
         )
-    path = run.folder / "exhibits.json"
-    pictures = (
-        read_json(path) if training is None and path.exists() else {"training": [asdict(p) for p in training or []]}
-    )
-    write_json(path, pictures | {"attack": [asdict(exhibit) for exhibit in attack]})
+    pictures = run.exhibits["training"] if training is None else [asdict(picture) for picture in training]
+    version = {"format_version": FORMAT_VERSION}
+    write_json(run.folder / "exhibits.json", version | {"training": pictures, "attack": [*map(asdict, attack)]})
+    merged = version | merged
     write_json(run.folder / "metrics.json", merged)
     if command := real_text_command(run):
         console.say(f"The robust figure is about embeddings, and not about real text. For that: {command}")
@@ -65,7 +63,10 @@ def question_of(metrics: dict[str, Any]) -> tuple[Any, ...]:
 
 def merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """The new evaluation becomes the headline, but a weaker attack never raises a figure, and none is lost."""
-    earlier = [*old.get("earlier", []), {key: value for key, value in old.items() if key != "earlier"}]
+    earlier = [
+        *old.get("earlier", []),
+        {key: value for key, value in old.items() if key not in ("earlier", "format_version")},
+    ]
     for known in [each for each in earlier if question_of(each) == question_of(new)]:
         earlier.remove(known)
         merged = _tighter(known, new) | {"last": _tighter(known["last"], new["last"])}
@@ -101,9 +102,5 @@ def _tighter(known: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         known,
         new,
         key=lambda each: (each["robust_accuracy"], not _is_strong(each), -(each.get("certified_accuracy") or 0)),
-    )
-    # Stored figures may lack some keys. The new ones supply those where the two agree.
-    lowest = (
-        new | lowest if new["robust_accuracy"] == lowest["robust_accuracy"] and "detection" not in lowest else lowest
     )
     return lowest | {"attacks": known["attacks"] | attacks}

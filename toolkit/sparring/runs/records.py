@@ -49,6 +49,7 @@ class VerdictBook:
                 "broken": torch.zeros(size, dtype=torch.bool),
                 "attacked": torch.full((size,), -1),  # The predicted class at the worst input; -1 if never tested.
                 "lead": torch.full((size,), torch.nan),
+                "proved": torch.zeros(size, dtype=torch.bool),
             },
         )
         broken, lead = page["broken"][rows], page["lead"][rows]
@@ -56,7 +57,7 @@ class VerdictBook:
         worst = torch.where(verdicts.labels == 1, lead.fmin(verdicts.lead[:, 1]), lead.fmax(verdicts.lead[:, 1]))
         robust = verdicts.robust & ~broken
         page["broken"][rows], page["attacked"][rows], page["lead"][rows] = ~robust, attacked, worst
-        page.setdefault("proved", torch.zeros(size, dtype=torch.bool))[rows] |= verdicts.proved
+        page["proved"][rows] |= verdicts.proved
         check_consistent(robust, page["proved"][rows])
         lead = torch.stack([verdicts.lead[:, 0], worst], 1)
         return replace(verdicts, robust=robust, attacked=attacked, lead=lead)

@@ -168,6 +168,7 @@ def _config(
         },
         "classes": task.classes,
         "data": {name: {"examples": len(split), "crc32": split.fingerprint()} for name, split in splits.items()},
+        "pinned": {},
         "reading": task.readings.to_dict(),
         "notes": task.notes,
         "versions": versions(),

@@ -1,7 +1,6 @@
 """A run folder, for reading."""
 
 import json
-import math
 import shlex
 import subprocess
 import sys
@@ -13,7 +12,8 @@ from typing import Any
 from sparring.core.errors import UsageError, require
 from sparring.core.registry import settings_class
 from sparring.core.settings import Settings, flag_of, format_amount
-from sparring.storage.writing import damaged, read_json
+from sparring.storage.migrations import read_stored
+from sparring.storage.writing import damaged
 
 # Settings that say where and how a run is carried out, not what it computes. They may change on resuming.
 CIRCUMSTANCES = ("out", "resume", "overwrite", "checkpoint_minutes", "trackers", "device", "compile")
@@ -37,7 +37,7 @@ class Run:
         inside = self.folder.name in ("model", "last") and Run(self.folder.parent).started
         require(not inside, f"{self.folder} is not a run folder, but part of one. Give {self.folder.parent}.")
         require(self.started, f"{self.folder} is not a run folder: it has no config.json.")
-        return read_json(self.folder / "config.json", "format_version", "task", "settings", "resolved", "data")
+        return read_stored(self.folder / "config.json", "format_version", "task", "settings", "resolved", "data")
 
     @property
     def settings(self) -> Settings:
@@ -82,31 +82,19 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any]:
         self._require("metrics.json")
-        return read_json(self.folder / "metrics.json", "clean_accuracy", "robust_accuracy", "attacks", "warnings")
+        return read_stored(self.folder / "metrics.json", "clean_accuracy", "robust_accuracy", "attacks", "warnings")
 
     @property
     def own_metrics(self) -> dict[str, Any]:
         """The figures for the run's own threat model and test set, whatever a later evaluation has asked."""
         metrics = self.metrics
-        if "command" not in metrics:
-            return metrics
-        return next((each for each in [*metrics.get("earlier", []), metrics] if self._is_own(each)), metrics)
+        return next((each for each in [*metrics["earlier"], metrics] if each["own"]), metrics)
 
-    def _is_own(self, figures: dict[str, Any]) -> bool:
-        """Where the figures do not say so themselves, by what they were measured on."""
-        if "own" in figures or "command" not in figures:
-            return figures.get("own", True)
-        config, test = self.config, figures["test_set"]
-        settings, resolved = config["settings"], config["resolved"]
-        eps = (
-            resolved["eps"]
-            if settings["test_eps"] is None
-            else settings["test_eps"] * (resolved["eps"] / settings["eps"] if settings["eps"] else 1)
-        )
-        same_test = "--test-data" not in figures["command"] and figures["examples"] == min(
-            test["available"], resolved["test_size"] or test["available"]
-        )
-        return same_test and figures["norm"] == settings["norm"] and math.isclose(figures["eps"], eps)
+    @property
+    def exhibits(self) -> dict[str, Any]:
+        """The report's pictures and tables, under "attack" and "training"."""
+        path = self.folder / "exhibits.json"
+        return read_stored(path, "attack", "training") if path.exists() else {"attack": [], "training": []}
 
     @property
     def history(self) -> list[dict[str, Any]]:

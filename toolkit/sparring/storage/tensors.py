@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sparring.core.errors import UsageError, first_line, require
 from sparring.core.examples import checksum
+from sparring.storage.migrations import upgrade_state
 from sparring.storage.writing import FORMAT_VERSION, check_version, damaged, write_bytes
 
 MARK = "$tensor"
@@ -48,7 +49,10 @@ def load_state(path: Path) -> dict[str, Any]:
         return tensors
     if metadata.get("crc32") != _crc(metadata["state"], tensors):
         raise damaged(path, "its checksum does not match")
-    return json.loads(metadata["state"], object_hook=lambda part: tensors[part[MARK]] if MARK in part else part)
+    state = json.loads(metadata["state"], object_hook=lambda part: tensors[part[MARK]] if MARK in part else part)
+    if version < FORMAT_VERSION:
+        upgrade_state(path, state)
+    return state
 
 
 def load_weights(model: nn.Module, path: Path) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from sparring.core.errors import UsageError, first_line, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_bytes(path: Path, content: bytes) -> None:

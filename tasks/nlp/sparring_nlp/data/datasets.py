@@ -91,7 +91,7 @@ def open_test(
 ) -> Texts:
     """The file that --test-data names."""
     path = Path(str(settings.test_data))
-    frame = read_cells(path, settings, note, [*columns, label], readings.of("test_data", path))
+    frame = read_cells(path, settings, note, [*columns, label], readings.of("test_data"))
     return _from_frame(frame, columns, label, classes, note, numbered=settings.data in GLUE)
 
 
@@ -153,7 +153,7 @@ def _frames(
     path = Path(settings.data)
     if path.exists() or path.suffix.lower() in FILE_SUFFIXES or settings.data.startswith((".", "/")):
         expected = [*settings.text, settings.label] if settings.text and settings.label else []
-        return {"train": read_cells(path, settings, note, expected, readings.of("data", path))}, {}
+        return {"train": read_cells(path, settings, note, expected, readings.of("data"))}, {}
     if not re.fullmatch(r"[\w.-]+/[\w.-]+(:[\w.-]+)?", settings.data):
         raise UsageError(
             f"{unknown('text data set or file', settings.data, GLUE)} A Hub data set is written owner/name."

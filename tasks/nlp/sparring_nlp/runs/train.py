@@ -19,6 +19,7 @@ from sparring.runs.task import Task, training_rows
 from sparring.runtime.models import eval_mode
 from sparring.runtime.precision import full_precision
 from sparring.storage.decision import load_decision
+from sparring.storage.migrations import read_stored
 from sparring.storage.writing import FORMAT_VERSION, read_json, write_json
 from sparring_nlp.data.datasets import open_data, open_test, texts_in
 from sparring_nlp.data.tokens import Tokenised, pad_id_of
@@ -52,9 +53,9 @@ class TextTask(TextUnderTest, Task[TextSettings]):
             self.scale, self.may_be_trained = embedding_scale(self.model), self.model.kept_head
         else:
             self.model, self.tokenizer = models.open_saved(saved)
-            card = read_json(saved / CARD, "text", "label", "embedding_scale")
+            card = read_stored(saved / CARD, "text", "label", "embedding_scale")
             self.columns, self.label, self.scale = card["text"], card["label"], card["embedding_scale"]
-            self.data_classes = card.get("data_classes") or models.classes_of(self.model)
+            self.data_classes = card["data_classes"]
             tests = (
                 open_data(settings, note, self.readings).tests
                 if settings.test_data is None
@@ -120,7 +121,7 @@ class TextTask(TextUnderTest, Task[TextSettings]):
         def note(text: str) -> None:
             console.say(f"Note: {text}")
 
-        card = read_json(folder / CARD, "text", "max_length")
+        card = read_stored(folder / CARD, "text", "max_length")
         columns = texts_in(read_cells(source, layout, note, expected=card["text"]), card["text"], note)
         opened, tokenizer = models.open_saved(folder)
         labels, adapter = torch.zeros(len(columns[0]), dtype=torch.long), EmbeddingAdapter(opened)

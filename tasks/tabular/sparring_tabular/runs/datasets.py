@@ -44,7 +44,7 @@ def open_data(
     if not path.exists() and not path.suffix and path.name == settings.data:
         raise unknown("table or file", settings.data, NAMED)
     readings = readings or Readings()
-    reading = readings.of("data", path)
+    reading = readings.of("data")
     frame = read_cells(path, settings, note, [settings.label] if settings.label else [], reading)
     features, labels = _labelled(frame, label_column(frame, settings.label, note), note, readings.classes)
     features.attrs["label_position"] = frame.columns.get_loc(labels.name)

@@ -12,7 +12,8 @@ from sparring.core import console
 from sparring.files.labels import class_numbers_of, classes_in
 from sparring.files.layout import FileLayout
 from sparring.runs.task import Task, own_test_rows, training_rows
-from sparring.storage.writing import FORMAT_VERSION, damaged, read_json
+from sparring.storage.migrations import read_stored
+from sparring.storage.writing import FORMAT_VERSION, damaged
 from sparring_tabular.network.adapter import Rows
 from sparring_tabular.preparation import balanced_weights, fitted_schema, positive_class
 from sparring_tabular.runs.datasets import Label, Labelled, open_data, read_like
@@ -27,7 +28,7 @@ CARD_KEYS = ("classes", "positive", "schema", "label", "threat", "budget_eps", "
 
 def read_card(folder: Path) -> dict[str, Any]:
     """A saved model's model.json, with its schema, threat model and label as objects."""
-    card = read_json(folder / "model.json", *CARD_KEYS)
+    card = read_stored(folder / "model.json", *CARD_KEYS)
     try:
         parts = Schema.from_dict(card["schema"]), ThreatModel(**card["threat"]), Label(**card["label"])
     except (KeyError, TypeError) as error:
@@ -101,7 +102,7 @@ class TableRun(TableUnderTest, Task[TableSettings]):
 
     def _own_test(self) -> Labelled:
         path = Path(str(self.settings.test_data))
-        reading, note = self.readings.of("test_data", path), self.notes.append
+        reading, note = self.readings.of("test_data"), self.notes.append
         return read_like(
             self.schema, self.label, path, self.settings, note, labelled=True, reading=reading, classes=self.classes
         )

@@ -1,0 +1,163 @@
+"""Turns the files of a folder of format 1 into format 2, as they are read. No other module knows the older format.
+
+Nothing is rewritten on disk. Each file states its own version, so a folder may hold both: a run that is resumed or
+evaluated again keeps its config.json, beside newer models and figures.
+
+A step is a function in `STEPS`, under its file's name. It changes the content in place, and may read the folder's
+other files with `read_stored`. Format 1 grew keys over time, so a step cannot count on those that came late.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from sparring.storage.writing import FORMAT_VERSION, damaged, read_json
+
+Json = dict[str, Any]
+Step = Callable[[Json, Path], None]
+"""Takes a file's content, and the folder that holds the file."""
+
+
+def read_stored(path: Path, *keys: str) -> Json:
+    """A JSON file of a run or an audit, in the present format. As it is on disk, it must have these keys."""
+    content = read_json(path, *keys)
+    if content.get("format_version", 1) == FORMAT_VERSION:
+        return content
+    try:
+        for step in STEPS.get(path.name, ()):
+            step(content, path.parent)
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise damaged(path, f"it is not laid out as Sparring wrote it: {error}") from error
+    return content | {"format_version": FORMAT_VERSION}
+
+
+def upgrade_state(path: Path, state: Json) -> None:
+    """The same for a safetensors file of format 1."""
+    if "loop" in state and path.parent.name == "checkpoint":
+        state["loop"].setdefault("memory", {})
+    if path.name == "verdicts.safetensors":
+        for page in state.values():
+            page["proved"] = page["broken"].new_zeros(len(page["broken"]))  # Some verifiers of that time were unsound.
+
+
+# config.json
+
+
+def _late_settings(config: Json, folder: Path) -> None:
+    config["settings"].setdefault("method_options", [])
+    config["settings"].setdefault("false_positive_rate", None)
+
+
+def _pinned_defaults(config: Json, folder: Path) -> None:
+    """What a run that began then keeps, though a new run with the same settings would do otherwise."""
+    config["pinned"] = {}
+
+
+def _reading_from_notes(config: Json, folder: Path) -> None:
+    """A run that stored no decisions about its data still has a note of each one that was not the plain case."""
+    if config.get("reading"):
+        return
+    paths = {role: config["settings"][role] for role in ("data", "test_data")}
+    files = {role: _noted_reading(config["notes"], Path(path).name) for role, path in paths.items() if path}
+    config["reading"] = {"lenient": True, "files": files, "image_side": 224}
+
+
+def _noted_reading(notes: list[str], file_name: str) -> Json:
+    def noted(pattern: str) -> str | None:
+        matches = (re.match(re.escape(file_name) + pattern, note) for note in notes)
+        return next((match[1] for match in matches if match), None)
+
+    lines = noted(r": skipped (\d+) line\(s\)")
+    rows = noted(r": skipped (\d+) row\(s\)")
+    return {
+        "sheet": noted(r": read the first of \d+ sheets, .(.*).; --sheet"),
+        "titles": None if lines and not rows else int(lines or 0) + int(rows or 0),
+        "header": noted("( has no header)") is None,
+        "lenient": True,
+    }
+
+
+# metrics.json
+
+
+def _evaluations(metrics: Json) -> Iterator[Json]:
+    """The headline evaluation, and the earlier ones."""
+    yield metrics
+    yield from metrics.setdefault("earlier", [])
+
+
+def _late_figures(metrics: Json, folder: Path) -> None:
+    for figures in _evaluations(metrics):
+        figures["test_set"].setdefault("content", None)
+        for test in (figures, *figures["other_tests"].values()):
+            test.setdefault("certified_accuracy", None)
+            test.setdefault("operating_points", None)
+            if "detection" not in test:
+                test["detection"] = _counts_from_shares(test)
+        if "last" in figures:
+            figures["last"].setdefault("certified_accuracy", None)
+            figures["last"].setdefault("detection", None)
+
+
+def _counts_from_shares(figures: Json) -> Json | None:
+    classes = {each["name"]: each for each in figures["per_class"]}
+    positives = classes.pop(figures["positive_class"], None)
+    if positives is None:
+        return None
+    return {
+        "threshold": 0.5,
+        "positives": positives["examples"],
+        "caught": round(positives["examples"] * positives["clean_accuracy"]),
+        "still_caught": round(positives["examples"] * positives["robust_accuracy"]),
+        "proved": None,
+        "negatives": sum(each["examples"] for each in classes.values()),
+        "false_positives": round(sum(each["examples"] * (1 - each["clean_accuracy"]) for each in classes.values())),
+    }
+
+
+def _own_question(metrics: Json, folder: Path) -> None:
+    """Whether each evaluation is of the run's own threat model and test set, by what it was measured on."""
+    for figures in _evaluations(metrics):
+        if "own" not in figures:
+            figures["own"] = "command" not in figures or _is_own(figures, read_stored(folder / "config.json"))
+
+
+def _is_own(figures: Json, config: Json) -> bool:
+    settings = config["settings"]
+    resolved = config["resolved"]
+    eps = resolved["eps"]
+    if settings["test_eps"] is not None:
+        unit = resolved["eps"] / settings["eps"] if settings["eps"] else 1
+        eps = settings["test_eps"] * unit
+    available = figures["test_set"]["available"]
+    same_size = figures["examples"] == min(available, resolved["test_size"] or available)
+    same_test = same_size and "--test-data" not in figures["command"]
+    return same_test and figures["norm"] == settings["norm"] and math.isclose(figures["eps"], eps)
+
+
+# A saved text model's sparring.json
+
+
+def _data_classes(card: Json, folder: Path) -> None:
+    """The data's classes were once always in the model's order."""
+    if not card.get("data_classes"):
+        names = read_json(folder / "config.json", "id2label")["id2label"]
+        card["data_classes"] = [names[number] for number in sorted(names, key=int)]
+
+
+# A saved table model's model.json. An image model's has the same name, and no schema.
+
+
+def _combinations(card: Json, folder: Path) -> None:
+    if "schema" in card:
+        card["schema"].setdefault("combinations", [])
+
+
+STEPS: dict[str, list[Step]] = {
+    "config.json": [_late_settings, _pinned_defaults, _reading_from_notes],
+    "metrics.json": [_late_figures, _own_question],
+    "sparring.json": [_data_classes],
+    "model.json": [_combinations],
+}
