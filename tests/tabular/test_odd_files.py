@@ -75,7 +75,7 @@ def test_later_files_are_read_as_the_training_file_was(tmp_path, monkeypatch):
 
 def test_a_stored_decision_is_not_made_again(tmp_path):
     (tmp_path / "table.csv").write_text("a,y\n" + "1.500,p\n2.250,q\n" * 5)
-    readings = Readings({"reading": {"files": {"data": {"columns": {"a": ","}}}}})
+    readings = Readings({"classes": [], "reading": Readings().to_dict() | {"files": {"data": {"columns": {"a": ","}}}}})
     assert open_data(TableSettings(data=str(tmp_path / "table.csv")), print, readings)[0][0]["a"].max() == 2250
 
 

@@ -2,9 +2,9 @@
 
 import itertools
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +14,30 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from sparring.core.errors import UsageError, first_line, require
+from sparring.files.dialects import SINGLE_QUOTE
+from sparring.files.headers import STRAY, has_header, title_rows, usual_columns
 from sparring.files.layout import FileLayout
 from sparring.files.names import simplified
 from sparring.files.reading import Note, Reading
-from sparring.files.rows import Row, check_density, check_width, open_text, sheet_rows, text_rows
+from sparring.files.rows import Row, check_density, check_width
+from sparring.files.text_files import open_text, text_rows
+from sparring.files.workbooks import sheet_rows
 
-MAX_TITLE_ROWS = 20
 HEAD_ROWS = 1000
-STRAY = 0.2  # A column with fewer of its cells filled says nothing about where the table begins.
 CELLS_AT_ONCE = 1_000_000
 TEXT = pd.StringDtype("pyarrow")
-NUMBER_OR_GAP = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?[.,]?|\??")
 OTHER_FORMATS = (
     ".xls .xlsb .ods .numbers .arff .sav .dta .sas7bdat .rds .rdata .mat .feather .arrow .h5 .npy .npz .pkl .db "
     ".sqlite .xml .html .pdf .zip .gz .bz2 .xz .7z .tar"
 )
+
+
+class RaggedRow(UsageError):
+    """A row with more or fewer cells than its table has."""
+
+    def __init__(self, message: str, cells: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.has_single_quotes = any(cell.startswith(SINGLE_QUOTE) for cell in cells)
 
 
 def read_cells(
@@ -43,7 +52,8 @@ def read_cells(
     require(not path.is_dir(), f"{path} is a folder. Give a CSV, TSV, JSON Lines, Parquet or xlsx file.")
     require(path.is_file(), f"There is no file {path}. Check the path.")
     require(path.stat().st_size > 0, f"{path} is empty.")
-    suffix, reading = path.suffix.lower(), reading or Reading()
+    suffix = path.suffix.lower()
+    reading = reading or Reading()
     require(
         suffix not in OTHER_FORMATS.split(),
         f"{path} is in the {suffix[1:].upper()} format, which is not read: save it as CSV, Parquet or xlsx.",
@@ -53,13 +63,10 @@ def read_cells(
             frame = _parquet(path, note)
         elif suffix in (".jsonl", ".ndjson", ".json"):
             frame = _json_lines(path, layout, note)
+        elif suffix in (".xlsx", ".xlsm"):
+            frame = _table(sheet_rows(path, layout, reading, note), path, layout, note, expected, reading)
         else:
-            rows = (
-                sheet_rows(path, layout, reading, note)
-                if suffix in (".xlsx", ".xlsm")
-                else text_rows(path, layout, reading, expected[0] if len(expected) == 1 else None)
-            )
-            frame = _table(rows, path, layout, note, expected, reading)
+            frame = _text_table(path, layout, note, expected, reading)
     except UnicodeError as error:
         raise UsageError(
             f"{path} is not {layout.encoding} text. Name its encoding with --encoding: cp1252 is usual for Excel's "
@@ -68,6 +75,36 @@ def read_cells(
     except (pa.ArrowException, LookupError, OSError) as error:
         raise UsageError(f"{path} cannot be read: {first_line(error)}.") from error
     require(frame.size > 0, f"{path} has no rows of data.")
+    return frame
+
+
+def _text_table(path: Path, layout: FileLayout, note: Note, expected: Sequence[str], reading: Reading) -> pd.DataFrame:
+    """The first cell that needs single quotes may lie far down. So a file with a ragged row is tried with them too."""
+    only_column = expected[0] if len(expected) == 1 else None
+    stored = replace(reading)
+    notes: list[str] = []
+
+    def read() -> pd.DataFrame:
+        notes.clear()
+        return _table(text_rows(path, layout, reading, only_column), path, layout, notes.append, expected, reading)
+
+    try:
+        frame = read()
+    except RaggedRow as ragged:
+        if stored.quoted is not None or not ragged.has_single_quotes:
+            raise
+        reading.quoted = True
+        reading.quote = SINGLE_QUOTE
+        reading.titles = stored.titles
+        reading.header = stored.header
+        try:
+            frame = read()
+        except UsageError:
+            raise ragged from None
+    if reading.quote == SINGLE_QUOTE:
+        note(f"{path.name}: read single quotes as enclosing cells, since only then do its rows fit the table.")
+    for text in notes:
+        note(text)
     return frame
 
 
@@ -89,15 +126,20 @@ def _parquet(path: Path, note: Note) -> pd.DataFrame:
 
 
 def _json_lines(path: Path, layout: FileLayout, note: Note) -> pd.DataFrame:
-    records, nested, filled = {}, dict[str, bool](), 0
+    records = {}
+    nested: dict[str, bool] = {}
+    filled = 0
     with open_text(path, layout) as lines:
-        for number, line in ((number, line) for number, line in enumerate(lines, start=1) if line.strip()):
+        for number, line in enumerate(lines, start=1):
+            if not line.strip():
+                continue
             try:
-                records[number] = record = dict(**json.loads(line))
+                record = dict(**json.loads(line))
             except (ValueError, TypeError, RecursionError) as error:
                 raise UsageError(
                     f"Line {number} of {path} is not a JSON object of plain values. Write one object per line."
                 ) from error
+            records[number] = record
             for key, value in record.items():
                 nested[key] = nested.get(key, False) or isinstance(value, list | dict)
             check_width(path, number, len(nested))
@@ -115,13 +157,14 @@ def _table(
     rows = _not_empty(rows, path, note)
     head = list(itertools.islice(rows, HEAD_ROWS))
     require(head, f"{path} has no rows of data.")
-    check_width(path, *max(((number, len(cells)) for number, cells in head), key=lambda row: row[1]))
-    grid = [[cell.strip() for cell in cells] for _, cells in head[: max(50, CELLS_AT_ONCE // 4 // len(head[-1][1]))]]
-    counts = Counter(column for cells in grid for column, cell in enumerate(cells) if cell)
-    usual = sorted(column for column, count in counts.items() if count > STRAY * len(grid)) or sorted(counts)
+    widest_number, widest = max(head, key=lambda row: len(row[1]))
+    check_width(path, widest_number, len(widest))
+    _, last = head[-1]
+    grid = [[cell.strip() for cell in cells] for _, cells in head[: max(50, CELLS_AT_ONCE // 4 // len(last))]]
+    usual = usual_columns(grid)
 
     if reading.titles is None:
-        reading.titles = _titles(grid, usual) if layout.skip_rows is None else 0
+        reading.titles = title_rows(grid, usual) if layout.skip_rows is None else 0
     if titles := min(reading.titles, len(grid) - 1):
         start = " ".join(grid[0]).strip()[:40]
         note(f"{path.name}: skipped {titles} row(s) above the table, from {start!r}; see --skip-rows.")
@@ -130,11 +173,11 @@ def _table(
         reading.header = layout.header
     elif reading.header is None:
         named = {*map(simplified, expected)} & {*map(simplified, first)}
-        reading.header = bool(named) or _has_header(first, below, usual)
+        reading.header = bool(named) or has_header(first, below, usual)
 
     body = itertools.chain(head[titles + reading.header :], rows)
     numbers, columns = _columns(body, first, reading, path, note)
-    filled = [len(column) - pc.sum(pc.equal(column, ""), min_count=0).as_py() for column in columns]
+    filled = [_filled_cells(column, reading) for column in columns]
     names = [" ".join(name.split()) * reading.header for name in first]
     # Cells that a few rows spill past the named columns are no column of their own.
     least = STRAY * len(numbers) if reading.header and not reading.lenient else 0
@@ -152,14 +195,23 @@ def _table(
     return pd.DataFrame(cells, index=pd.Index(numbers))
 
 
+def _filled_cells(column: pa.ChunkedArray, reading: Reading) -> int:
+    trimmed = column if reading.trimmed else pc.utf8_trim_whitespace(column)
+    return pc.sum(pc.not_equal(trimmed, ""), min_count=0).as_py()
+
+
 def _not_empty(rows: Iterator[Row], path: Path, note: Note) -> Iterator[Row]:
     """Empty rows get a note where they lie inside the table, between rows of one width."""
-    inside, waiting, width = list[int](), list[int](), None
+    inside: list[int] = []
+    waiting: list[int] = []
+    width = None
     for number, cells in rows:
         if any(map(str.strip, cells)):
             if waiting and len(cells) == width:
                 inside += waiting
-            waiting, width = [], len(cells) if len(cells) == 1 or sum(map(bool, cells[:3])) > 1 else None
+            waiting = []
+            is_no_title = len(cells) == 1 or sum(map(bool, cells[:3])) > 1
+            width = len(cells) if is_no_title else None
             yield number, cells
         else:
             waiting.append(number)
@@ -167,46 +219,22 @@ def _not_empty(rows: Iterator[Row], path: Path, note: Note) -> Iterator[Row]:
         note(f"{path.name}: left out {len(inside):,} empty row(s), the first being row {inside[0]}.")
 
 
-def _titles(grid: list[list[str]], usual: list[int]) -> int:
-    """The table begins at the first row that is as wide as most are, and fills most of the usual columns."""
-    width = Counter(map(len, reversed(grid))).most_common(1)[0][0]
-    for position, cells in enumerate(grid[:MAX_TITLE_ROWS]):
-        if len(cells) > usual[-1] and not any(cells[width:]):
-            filled = [bool(cells[column]) for column in usual]
-            if sum(filled) > len(usual) / 2 or filled == [False, True]:  # The second is a header above an index.
-                return position
-    return 0
-
-
-def _has_header(first: list[str], below: list[list[str]], usual: list[int]) -> bool:
-    """True unless the first row looks like those below: numbers above numbers, and no word that is its alone."""
-    below = [cells for cells in below if len(cells) >= len(first)]
-    if first[:3] == ["0", "1", "2"] or not below:
-        return True
-    columns = {column: [cells[column] for cells in below] for column in usual if column < len(first)}
-    numeric = [
-        at
-        for at, cells in columns.items()
-        if sum(bool(NUMBER_OR_GAP.fullmatch(cell[:50])) for cell in cells) > 0.9 * len(cells)
-    ]
-    repeats = [cells.count(first[at]) for at, cells in columns.items()]
-    if not numeric:
-        return not max(repeats, default=0) > 0.1 * len(below) > 1
-    last_fits = numeric[-1] == max(columns) or repeats[-1] > 0 or len(below) < 5
-    return not (last_fits and all(NUMBER_OR_GAP.fullmatch(first[at][:50]) for at in numeric))
-
-
 def _columns(
     rows: Iterator[Row], first: list[str], reading: Reading, path: Path, note: Note
 ) -> tuple[np.ndarray, list[pa.ChunkedArray]]:
-    """The rows' numbers, and a column of trimmed text for each cell of the `first` row."""
-    width, numbers, repeats = len(first), [], 0
+    """The rows' numbers, and a column of text for each cell of the `first` row."""
+    width = len(first)
+    numbers = []
+    repeats = 0
     least = max(at + 1 for at, cell in enumerate(first) if cell) if reading.header else width
+    may_repeat_header = reading.header and width > 1
     parts: list[list[pa.Array]] = [[] for _ in first]
     flat: list[str] = []
 
     def store() -> None:
-        cells = pc.utf8_trim_whitespace(pa.array(flat, pa.large_string()))
+        cells = pa.array(flat, pa.large_string())
+        if reading.trimmed:
+            cells = pc.utf8_trim_whitespace(cells)
         for at, part in enumerate(parts):  # Copies, as a slice would keep every other column in memory.
             part.append(cells.take(np.arange(at, len(flat), width)))
         flat.clear()
@@ -214,14 +242,15 @@ def _columns(
     for number, cells in rows:
         if len(cells) != width:
             if len(cells) < least or any(map(str.strip, cells[width:])):
-                raise UsageError(
+                raise RaggedRow(
                     f"Row {number} of {path} has {len(cells)} cells where the table has {width}: "
                     f"{str(reading.separator).join(cells)[:60]!r}. Put quotes around cells that hold "
                     f"{reading.separator!r}, or remove the row. If the layout was misjudged, give --separator or "
-                    "--skip-rows."
+                    "--skip-rows.",
+                    cells,
                 )
             cells = (cells + [""] * width)[:width]
-        if cells[0].strip() == first[0] and reading.header and width > 1 and [cell.strip() for cell in cells] == first:
+        if may_repeat_header and cells[0].strip() == first[0] and [cell.strip() for cell in cells] == first:
             repeats += 1
             continue
         numbers.append(number)

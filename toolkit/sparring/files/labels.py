@@ -14,6 +14,8 @@ from sparring.files.reading import Note
 
 MAX_CLASSES = 1000
 NO_LABEL = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null")  # As R, pandas, spreadsheets and databases write it.
+MINUS_ONE = "-1"  # No label, to the Hugging Face Hub and to scikit-learn's semi-supervised models.
+RARE_SHARE = 0.05
 USUAL_NAMES = ("label", "labels", "target", "class", "y")
 
 
@@ -34,11 +36,24 @@ def label_names(cells: pd.Series) -> pd.Series:
 
 
 def labelled_rows(
-    frame: pd.DataFrame, column: str, note: Note, classes: Sequence[str] = ()
+    frame: pd.DataFrame, column: str, note: Note, classes: Sequence[str] = (), *, training: bool = False
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """The rows that have a label, and their labels. `classes` are a model's, and are labels whatever they look like."""
-    names, marks = label_names(frame[column]), {*NO_LABEL} - {*map(folded, classes)}
+    """The rows that have a label, and their labels.
+
+    Args:
+        classes: a model's, which are labels whatever they look like.
+        training: whether these rows, where there are no `classes` yet, decide a new model's.
+    """
+    names = label_names(frame[column])
+    marks = {*NO_LABEL} - {*map(folded, classes)}
     gaps = [name for name in names.unique() if name.casefold() in marks]
+    if (classes or training) and MINUS_ONE not in classes:
+        counts = names.value_counts().drop(gaps)
+        if _minus_one_stands_apart(counts):
+            if classes or _minus_one_is_a_gap(counts):
+                gaps.append(MINUS_ONE)
+            else:
+                note("The label -1 is read as a class, since it is common. If it means no label, empty those cells.")
     missing = names.isin(gaps)
     if not missing.any():
         return frame, names
@@ -49,6 +64,25 @@ def labelled_rows(
         + (f" {words[0]!r} is read as a missing label; if it is a class, give it another name." if words else "")
     )
     return frame[~missing], names[~missing]
+
+
+def _minus_one_stands_apart(counts: pd.Series) -> bool:
+    """Whether -1 is there, and the other labels are complete without it: words, or the numbers from 0."""
+    others = {*counts.index} - {MINUS_ONE}
+    if MINUS_ONE not in counts.index or len(others) < 2:
+        return False
+    return others == {str(number) for number in range(len(others))} or not any(map(_has_digit, others))
+
+
+def _minus_one_is_a_gap(counts: pd.Series) -> bool:
+    """-1, 0 and 1 are also the usual codes of a sentiment. So beside numbers, -1 marks no label only if it is rare."""
+    if "0" not in counts.index:
+        return True
+    return bool(counts[MINUS_ONE] < max(RARE_SHARE * counts.sum(), counts.drop(MINUS_ONE).min() / 3))
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdigit, name))
 
 
 def classes_in(names: pd.Series, note: Note, *, least: int = 2) -> list[str]:

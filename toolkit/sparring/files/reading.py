@@ -16,9 +16,13 @@ class Reading:
     separator: str | None = None
     quoted: bool | None = None
     """False if quotation marks are part of the text, as they often are between tabs."""
+    quote: str = '"'
+    """The mark that encloses cells, if the file is `quoted`."""
     titles: int | None = None
     """Rows above the table, not counting empty ones."""
     header: bool | None = None
+    trimmed: bool = True
+    """False keeps the spaces around each cell. This is the caller's choice, and is never guessed."""
     columns: dict[str, str] = field(default_factory=dict)
     """For a table: each column is "text", or numbers with the decimal mark "." or ","."""
     lenient: bool = False

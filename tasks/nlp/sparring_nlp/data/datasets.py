@@ -73,7 +73,7 @@ def open_data(settings: TextSettings, note: Note, readings: Readings | None = No
         columns = [find_column(name, first.columns, "text column") for name in settings.text]
         columns = columns or _guess_columns(first.drop(columns=label), note)
         require(label not in columns, f"The column {label!r} cannot be both the text and the label. Give --label.")
-        names = labelled_rows(first, label, lambda _: None, readings.classes)[1]
+        first, names = labelled_rows(first, label, note, readings.classes, training=not whole)
         classes = named.get(label) or classes_in(names, note, least=1 if whole else 2)
         train = _from_frame(first, columns, label, classes, note)
         tests = {name: _from_frame(frame, columns, label, classes, note) for name, frame in frames.items()}

@@ -43,10 +43,12 @@ def open_data(
     path = Path(settings.data)
     if not path.exists() and not path.suffix and path.name == settings.data:
         raise unknown("table or file", settings.data, NAMED)
+    training = readings is not None
     readings = readings or Readings()
     reading = readings.of("data")
     frame = read_cells(path, settings, note, [settings.label] if settings.label else [], reading)
-    features, labels = _labelled(frame, label_column(frame, settings.label, note), note, readings.classes)
+    label = label_column(frame, settings.label, note)
+    features, labels = _labelled(frame, label, note, readings.classes, training=training)
     features.attrs["label_position"] = frame.columns.get_loc(labels.name)
     del frame
     for name in (*settings.ignore, *settings.categorical):
@@ -88,8 +90,10 @@ def read_like(
     return typed(frame, layout.decimal, note, text=text, numeric=numeric, reading=reading, trained=trained), labels
 
 
-def _labelled(frame: pd.DataFrame, label: str, note: Note, classes: Sequence[str] = ()) -> Labelled:
-    frame, labels = labelled_rows(frame, label, note, classes)
+def _labelled(
+    frame: pd.DataFrame, label: str, note: Note, classes: Sequence[str] = (), *, training: bool = False
+) -> Labelled:
+    frame, labels = labelled_rows(frame, label, note, classes, training=training)
     return frame.drop(columns=label).rename(columns=str), labels
 
 
