@@ -12,7 +12,7 @@ from sparring import IBP, PGD, AdversarialLoss, UsageError, evaluate
 from sparring.proofs.crown import relaxed
 from sparring.proofs.intervals import least_leads
 from sparring.proofs.regions import Region
-from sparring.proofs.tracing import tracing
+from sparring.proofs.tracing import traced
 from sparring_vision import build_model
 
 
@@ -21,10 +21,9 @@ def mlp(*sizes):
     return nn.Sequential(*layers[:-1])
 
 
-def traced(model, x):
-    with torch.no_grad(), tracing(model) as trace:
-        model(x)
-    return trace.network
+@torch.no_grad()
+def layers_of(model, x):
+    return traced(model, x, lambda delta: model(x + delta))
 
 
 def exact_lead(model, x, eps, label, rival):
@@ -63,7 +62,7 @@ def test_proofs_agree_with_an_integer_programme(seed):
     )
     assert not (result.certified & (leads <= 0)).any()
     assert result.certified[leads > 0.005].all()
-    assert result.certified.any() and not result.certified.all()
+    assert 0 < result.certified.sum() < len(x)
 
 
 @pytest.mark.parametrize(("norm", "dual"), [("linf", 1), ("l2", 2)])
@@ -97,7 +96,7 @@ class Residual(nn.Module):
 @pytest.mark.parametrize("make", [Residual, lambda: build_model("small-cnn", classes=3, shape=(1, 6, 6))])
 def test_no_attack_goes_below_a_bound(make, norm):
     model, x, eps = make().eval(), torch.rand(3, 1, 6, 6), 0.05 if norm == "linf" else 0.2
-    network, reach = traced(model, x), torch.full_like(x, eps)
+    network, reach = layers_of(model, x), torch.full_like(x, eps)
     assert torch.allclose(network.logits(x), model(x), atol=1e-5)
     region = Region(origin=x, down=reach, up=reach, axes=reach if norm == "l2" else None)
     leads, delta, found = torch.randn(3, 1, 3), torch.zeros_like(x), []
@@ -113,7 +112,7 @@ def test_no_attack_goes_below_a_bound(make, norm):
     least = torch.stack(found).amin(0)
     with torch.no_grad():
         loose = least_leads(network, region, leads)[:, 0]
-        plain, tuned = (relaxed(network, region, steps).minimum(len(network) - 1, leads)[:, 0] for steps in (0, 4))
+        plain, tuned = (relaxed(network, region, steps).minimum(network.top, leads)[:, 0] for steps in (0, 4))
     assert (torch.stack([loose, plain, tuned]) <= least).all()
     assert (least - tuned).sum() < 0.5 * (least - loose).sum()
 
@@ -129,7 +128,8 @@ def test_probabilities_and_single_outputs_are_proved_as_their_logits_are(ending)
     decisions = (logits[..., 0] > 0).long() if single else logits.argmax(2)
     steady = (decisions == decisions[:, :1]).all(1)
     result = evaluate(nn.Sequential(model, ending), x, decisions[:, 0], eps=0.2, certify=True)
-    assert not (result.certified & ~steady).any() and result.certified.sum() >= steady.sum() - 1 > 10
+    assert not (result.certified & ~steady).any()
+    assert result.certified.sum() >= steady.sum() - 1 > 10
 
 
 class Branching(nn.Linear):
@@ -154,7 +154,8 @@ def test_another_layer_is_named(model, named):
 
 def test_nothing_is_proved_unless_asked_for():
     result = evaluate(mlp(3, 4, 2), torch.randn(8, 3), torch.zeros(8, dtype=torch.long), eps=0.1)
-    assert result.certified is None and result.certified_accuracy is None
+    assert result.certified is None
+    assert result.certified_accuracy is None
 
 
 def test_ibp_is_the_loss_at_the_worst_logits_of_plain_intervals():
@@ -168,3 +169,15 @@ def test_ibp_is_the_loss_at_the_worst_logits_of_plain_intervals():
     assert torch.allclose(loss, expected, atol=1e-6)
     ours, theirs = (torch.autograd.grad(value, first.weight)[0] for value in (loss, expected))
     assert torch.allclose(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_ibp_under_autocast_gives_nearly_the_loss_of_float32(outputs):
+    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, outputs))
+    x = torch.rand(8, 1, 4, 4)
+    y = torch.arange(8) % 2
+    exact, rounded = (
+        AdversarialLoss(model, method=IBP(), attack=PGD(0.05), precision=precision)(x, y).item()
+        for precision in ("fp32", "bf16")
+    )
+    assert rounded == pytest.approx(exact, rel=0.03)

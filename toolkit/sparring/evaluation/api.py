@@ -27,6 +27,7 @@ from sparring.evaluation.measuring import Stream, measure
 from sparring.evaluation.result import Evaluation
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.warnings import Caveat, standardised_images, tiny_budget
+from sparring.proofs.tracing import require_full_precision
 from sparring.runtime.models import device_of
 from sparring.runtime.seeds import seeded
 
@@ -77,6 +78,8 @@ def evaluate(
     bounds, (eps, shares) = as_bounds(bounds), _budget(eps, norm)
     for budget in (eps, *curve):
         check_budget(budget, norm, bounds)
+    if certify:
+        require_full_precision(model)
     kept: list[Tensor] = []
     doubts: list[Caveat] = []
     extras: list[dict[int, Tensor]] = []

@@ -1,22 +1,28 @@
 """The verifier for ReLU networks: intervals first, then linear bounds, then splitting within a limit."""
 
 import math
+import random
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sparring.adversary.adapter import Adapter
 from sparring.core.batches import Batch
+from sparring.core.decision import Decision
+from sparring.evaluation.gradient_state import GradientState
+from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Subject, Verifier
+from sparring.proofs.checking import SLACK, check_copy, slack_of
 from sparring.proofs.crown import relaxed
-from sparring.proofs.layers import Network
+from sparring.proofs.layers import ReluNetwork
 from sparring.proofs.regions import Region, region_of
 from sparring.proofs.splitting import proved_by_splitting
-from sparring.proofs.tracing import NotProvable, tracing
+from sparring.proofs.tracing import NotProvable, traced
 from sparring.runtime.models import eval_mode
 from sparring.runtime.precision import full_precision
 from sparring.runtime.seeds import seeded
@@ -26,68 +32,138 @@ MOST_UNITS = 250_000
 VALUES_AT_ONCE = 4_000_000
 SLOPE_STEPS = 6
 CASES_PER_BATCH = 600
+TRACED_EXAMPLES = 5  # More than one, so that a step across the examples of a batch shows.
+PROBABILITY_ERROR = 4 * 2**-23  # Of a softmax or a sigmoid in float32.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Claims:
+    """For some examples of a batch: that all over `region`, `leads` times the logits, plus `constants`, are above 0.
+
+    Attributes:
+        leads: [examples, rival classes, classes].
+        constants: [examples, rival classes].
+    """
+
+    rows: Tensor
+    region: Region
+    leads: Tensor
+    constants: Tensor
 
 
 @dataclass(frozen=True)
 class NetworkVerifier(Verifier):
-    """Args:
-    seconds: for splitting one example. With None, a batch's examples share a small, fixed number of splits, so
-        that the figure does not depend on the machine.
-    quick: intervals only, for choosing an epoch.
+    """Proves that the label leads every other class, by more than rounding, wherever the attacker can go.
+
+    Args:
+        seconds: for splitting one example. With None, as for Sparring's own table networks, a batch's examples share
+            a small, fixed number of splits, so that the figure does not depend on the machine.
+        quick: intervals only, for choosing an epoch.
     """
 
     seconds: float | None = None
     quick: bool = False
 
-    def screen(self, state: Any) -> None:
-        for steps in (None,) if self.quick else (None, 0):
-            for rows, network, region, leads, constants in self._claims(state):
-                relaxation, top = relaxed(network, region, steps), len(network) - 1
-                bounds = relaxation.minimum(top, leads)
-                if steps is None:  # A network trained on intervals is often bounded better by them than by lines.
-                    bounds = bounds.fmax(relaxation.by_intervals(leads))
-                state.prove(rows[(bounds + constants > 0).all(1)])
+    def screen(self, state: AttackState) -> None:
+        assert isinstance(state, GradientState)
+        network = self._read(state)
+        for claims in _open_claims(state, network):
+            relaxation = relaxed(network, claims.region)
+            # A network trained on intervals is often bounded better by them than by lines.
+            bounds = relaxation.minimum(network.top, claims.leads).fmax(relaxation.by_intervals(claims.leads))
+            _record(state, network, claims, (bounds + claims.constants > 0).all(1))
+        if self.quick:
+            return
+        for claims in _open_claims(state, network):
+            bounds = relaxed(network, claims.region, steps=0).minimum(network.top, claims.leads)
+            _record(state, network, claims, (bounds + claims.constants > 0).all(1))
 
-    def settle(self, state: Any) -> None:
-        for rows, network, region, leads, constants in (
-            () if self.quick else self._claims(state, self.seconds is not None)
-        ):
-            most, deadline = CASES_PER_BATCH * 1.0, math.inf
-            if self.seconds is not None:
-                most, deadline = math.inf, time.monotonic() + self.seconds
-            relaxation = relaxed(network, region, 0 if self.seconds is None else SLOPE_STEPS)
-            state.prove(rows[proved_by_splitting(relaxation, leads, constants, most=most, deadline=deadline)])
+    def settle(self, state: AttackState) -> None:
+        assert isinstance(state, GradientState)
+        if self.quick or len(state.open_rows()) == 0:
+            return
+        network = self._read(state)
+        for claims in _open_claims(state, network, one_by_one=self.seconds is not None):
+            if self.seconds is None:
+                most_cases: float = CASES_PER_BATCH
+                deadline = math.inf
+                relaxation = relaxed(network, claims.region, steps=0)
+            else:
+                most_cases = math.inf
+                deadline = time.monotonic() + self.seconds
+                relaxation = relaxed(network, claims.region, steps=SLOPE_STEPS)
+            holds = proved_by_splitting(
+                relaxation, claims.leads, claims.constants, most_cases=most_cases, deadline=deadline
+            )
+            _record(state, network, claims, holds)
 
-    def _claims(self, state: Any, alone: bool = False) -> Iterator[tuple[Tensor, Network, Region, Tensor, Tensor]]:
-        """For some open examples at a time: that the label leads each rival by more than rounding."""
-        network = read_network(state.adapter, state.batch, limited=self.seconds is not None)
-        shift = state.classifier.decided(torch.zeros_like(state.clean[:1]))[0]
-        size = 1 if alone else max(1, VALUES_AT_ONCE // (len(shift) * (network.width + network[0].size + len(shift))))
-        for rows in state.open_rows().split(size):
-            if len(rows):
-                labels, (rivals, leads) = state.labels[rows], network.leads(state.labels[rows])
-                slack = 1e-5 * (1 + state.clean[rows].abs().amax(1, keepdim=True))
-                region = region_of(state.adapter, state.batch.select(rows), state.eps, state.norm).widened()
-                yield rows, network, region, leads, shift[labels, None] - shift[rivals] - slack
+    def _read(self, state: GradientState) -> ReluNetwork:
+        read = _copy_of if self.seconds is None else read_network
+        return read(state.adapter, state.batch)
 
 
 def certified(subject: Subject, seconds: float = SECONDS) -> Subject:
     return replace(subject, verifier=NetworkVerifier(seconds))
 
 
-@torch.no_grad()
-def read_network(adapter: Adapter, batch: Batch, *, limited: bool = True) -> Network:
-    """Its layers, checked against its own answers. Raises `NotProvable`, also past `MOST_UNITS` if `limited`."""
-    device = batch.labels.device
-    with eval_mode(adapter), full_precision(device), seeded(device, "tracing"):
-        batch = batch.select(torch.arange(5, device=device) % len(batch))
-        with tracing(adapter.model) as trace:
-            adapter(batch)
-        network, origin = trace.network, adapter.domain(batch).origin
-        if limited and network.width > MOST_UNITS:
-            raise NotProvable(f"it has {network.width:,} ReLU units, and the limit is {MOST_UNITS:,}")
-        delta = 0.1 * torch.randn_like(origin, dtype=torch.float32) * (origin.float().std() + 0.1)
-        own, read = adapter(batch, delta), network.logits(origin.float() + delta)
-        if own.shape != read.shape or not torch.allclose(own.softmax(1), read.softmax(1), atol=1e-3):
-            raise NotProvable("its layers, as read here, do not give its own answers")
+def read_network(adapter: Adapter, batch: Batch) -> ReluNetwork:
+    """The layers of a network that may be anyone's. Raises `NotProvable`, also if it is too large."""
+    draws_before = _global_draws()
+    network = _copy_of(adapter, batch)
+    if _global_draws() != draws_before:
+        raise NotProvable("it draws from Python's or NumPy's random numbers")
+    if network.width > MOST_UNITS:
+        raise NotProvable(f"it has {network.width:,} ReLU units, and the limit is {MOST_UNITS:,}")
     return network
+
+
+def _global_draws() -> object:
+    """Changes with each draw from the two generators that the tracer cannot see."""
+    _, key, position, *normal = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), position, normal
+
+
+@torch.no_grad()
+def _copy_of(adapter: Adapter, batch: Batch) -> ReluNetwork:
+    device = batch.labels.device
+    batch = batch.select(torch.arange(TRACED_EXAMPLES, device=device) % len(batch))
+    with eval_mode(adapter), full_precision(device), seeded(device, "tracing"):
+        return traced(adapter.model, adapter.domain(batch).origin, partial(adapter, batch))
+
+
+def _open_claims(state: GradientState, network: ReluNetwork, *, one_by_one: bool = False) -> Iterator[_Claims]:
+    """About the examples that are neither broken nor proved, as many at a time as the memory allows."""
+    open_rows = state.open_rows()
+    values_per_example = network.classes * (network.width + network.inputs + network.classes)
+    at_once = 1 if one_by_one else max(1, VALUES_AT_ONCE // values_per_example)
+    for first in range(0, len(open_rows), at_once):
+        rows = open_rows[first : first + at_once]
+        labels = state.labels[rows]
+        needed = _needed_leads(state.classifier.decision, labels, network.classes)
+        yield _Claims(
+            rows=rows,
+            region=region_of(state.adapter, state.batch.select(rows), state.eps, state.norm).widened(),
+            leads=network.leads(labels),
+            constants=-needed - slack_of(state.clean[rows]),
+        )
+
+
+def _needed_leads(decision: Decision, labels: Tensor, classes: int) -> Tensor:
+    """The lead over each rival above which the label is certainly given, [examples, classes - 1].
+
+    A tie is never enough. Nor is a lead at which the rounding of a probability, or of 1 − p, would decide.
+    """
+    if classes > 2:
+        return torch.zeros(len(labels), classes - 1, device=labels.device)
+    first_below, second_above = decision.logit_band(PROBABILITY_ERROR)
+    by_label = torch.tensor([-first_below, second_above], device=labels.device)
+    return (by_label + SLACK * abs(decision.boundary))[labels, None]
+
+
+def _record(state: GradientState, network: ReluNetwork, claims: _Claims, holds: Tensor) -> None:
+    """A bound is about the copy. It counts as a proof once the module itself agrees, within that example's region."""
+    rows = claims.rows[holds]
+    if len(rows):
+        forward = partial(state.adapter, state.batch.select(rows))
+        check_copy(network, claims.region[holds], state.labels[rows], forward)
+        state.prove(rows)

@@ -18,7 +18,7 @@ from sparring.core.errors import UsageError
 from sparring.methods.radii import Radii
 from sparring.proofs.intervals import least_leads
 from sparring.proofs.regions import region_of
-from sparring.proofs.tracing import tracing
+from sparring.proofs.tracing import traced
 from sparring.runtime.models import has_bf16_weights
 
 Forward = Callable[[Batch, Tensor | None], Tensor]
@@ -120,11 +120,16 @@ class TrainingStep:
 
     def least_leads(self, eps: float) -> Tensor:
         """By intervals, the label's least lead over each other class within `eps`, to train on. For ReLU networks."""
-        with tracing(self._adapter.model, training=True) as trace:
-            self._clean = self._learn(self._batch, None)
         with torch.autocast(self.labels.device.type, enabled=False):
             region = region_of(self._adapter, self._batch, eps, self.adversary.norm)
-            return least_leads(trace.network, region, trace.network.leads(self.labels)[1])
+
+        def clean_pass(zeros: Tensor) -> Tensor:
+            self._clean = self._learn(self._batch, zeros)
+            return self._clean
+
+        network = traced(self._adapter.model, region.origin, clean_pass, training=True)
+        with torch.autocast(self.labels.device.type, enabled=False):
+            return least_leads(network, region, network.leads(self.labels))
 
     def gradient(self, loss: Callable[[Tensor], Tensor], delta: Tensor) -> Tensor:
         """Each example's gradient of its loss at δ, in eval mode, for an attack with steps of its own."""

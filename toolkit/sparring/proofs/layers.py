@@ -1,17 +1,30 @@
 """A ReLU network as a list of layers. Each names the earlier ones that it reads; the first is the input."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+Shape = tuple[int, ...]
+"""Of one example."""
+INPUT = 0
+"""The number of the input layer."""
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Layer:
+    """The input, or through a subclass, a function of earlier layers.
+
+    Attributes:
+        sources: the numbers of the layers that it reads.
+        shape: of one example's output.
+    """
+
     sources: tuple[int, ...]
-    shape: tuple[int, ...]  # Of one example's output.
+    shape: Shape
 
     @property
     def size(self) -> int:
@@ -19,62 +32,98 @@ class Layer:
 
 
 class ReLU(Layer):
-    pass
+    """max(x, 0)."""
 
 
 class Sum(Layer):
-    pass
+    """Of two layers of one shape, as at the end of a residual block."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Affine(Layer):
-    """`apply(x, weight) + bias`. Whatever else `apply` multiplies by is positive, as in an average.
+    """`apply(x, weight) + bias`.
 
-    Args:
-        transpose: from coefficients of the output to those of the input.
-        kind: "linear", "convolution", "pooling", or "elementwise" if each output reads one input.
-        terms: the products that add up to one output.
+    Attributes:
+        apply: takes the weight as an argument, so that a bound can pass |weight| in its place. Whatever else it
+            multiplies by is positive, as in an average.
+        transpose: from the coefficients of a linear function of the output, to those of the input.
+        kind: "elementwise" if each output reads one input.
+        terms: how many products add up to one output.
     """
 
     apply: Callable[[Tensor, Tensor], Tensor]
     transpose: Callable[[Tensor], Tensor]
     weight: Tensor
     bias: Tensor | None = None
-    kind: str = "elementwise"
+    kind: Literal["linear", "convolution", "pooling", "elementwise"] = "elementwise"
     terms: int = 1
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.apply(x, self.weight) if self.bias is None else self.apply(x, self.weight) + self.bias
+        output = self.apply(x, self.weight)
+        return output if self.bias is None else output + self.bias
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether each output is a row of `weight` times the whole input."""
+        return self.kind == "linear" and len(self.shape) == 1
+
+    def pulled_back(self, coefficients: Tensor) -> Tensor:
+        """`transpose`, for [examples, functions, outputs]."""
+        examples, functions, _ = coefficients.shape
+        return self.transpose(coefficients.reshape(-1, *self.shape)).reshape(examples, functions, -1)
+
+    def constant_of(self, coefficients: Tensor) -> Tensor | float:
+        """What the bias adds to linear functions of the output, [examples, functions, outputs]."""
+        if self.bias is None:
+            return 0.0
+        return coefficients @ self.bias.expand(1, *self.shape).flatten()
 
 
-class Network(list[Layer]):
-    """The last layer gives the logits; or with one output, the second class's lead.
+class ReluNetwork:
+    """Sparring's copy of a module. The last layer gives the logits, of two classes or more.
 
     Attributes:
-        units: for each ReLU layer, its part of a vector with an entry for every ReLU in the network.
+        top: the number of the last layer.
+        units: for each ReLU layer's number, its part of a vector with an entry for every ReLU in the network.
         width: the length of that vector.
     """
 
-    def __init__(self, layers: list[Layer]) -> None:
-        super().__init__(layers)
-        self.units, self.width = dict[int, slice](), 0
-        for at, layer in enumerate(layers):
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self.layers = list(layers)
+        self.top = len(layers) - 1
+        self.units: dict[int, slice] = {}
+        self.width = 0
+        for number, layer in enumerate(layers):
             if isinstance(layer, ReLU):
-                self.units[at] = slice(self.width, self.width + layer.size)
+                self.units[number] = slice(self.width, self.width + layer.size)
                 self.width += layer.size
 
-    def logits(self, x: Tensor) -> Tensor:
-        values = [x]
-        for layer in self[1:]:
-            first, *others = (values[source] for source in layer.sources)
-            values.append(layer(first) if isinstance(layer, Affine) else first + others[0] if others else first.relu())
-        output = values[-1].reshape(len(x), -1)
-        return torch.cat([0 * output, output], dim=1) if output.shape[1] == 1 else output
+    @property
+    def inputs(self) -> int:
+        return self.layers[INPUT].size
 
-    def leads(self, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Each example's rival classes, and the coefficients of the output that give the label's lead over each."""
-        outputs, device = self[-1].size, labels.device
-        classes = torch.eye(outputs, device=device) if outputs > 1 else torch.tensor([[0.0], [1.0]], device=device)
-        rivals = torch.arange(len(classes) - 1, device=device)
-        rivals = rivals + (rivals >= labels[:, None])
-        return rivals, classes[labels, None] - classes[rivals]
+    @property
+    def classes(self) -> int:
+        return self.layers[self.top].size
+
+    def up_to(self, top: int) -> "ReluNetwork":
+        return ReluNetwork(self.layers[: top + 1])
+
+    def logits(self, x: Tensor) -> Tensor:
+        outputs = [x]
+        for layer in self.layers[1:]:
+            source = outputs[layer.sources[0]]
+            if isinstance(layer, Affine):
+                outputs.append(layer(source))
+            elif isinstance(layer, Sum):
+                outputs.append(source + outputs[layer.sources[1]])
+            else:
+                outputs.append(source.relu())
+        return outputs[-1].reshape(len(x), -1)
+
+    def leads(self, labels: Tensor) -> Tensor:
+        """The label's logit less each rival's, as coefficients of the logits, [examples, classes - 1, classes]."""
+        one_hot = torch.eye(self.classes, device=labels.device)
+        rivals = torch.arange(self.classes - 1, device=labels.device)
+        rivals = rivals + (rivals >= labels[:, None])  # Each example's classes but its own.
+        return one_hot[labels, None] - one_hot[rivals]

@@ -1,199 +1,251 @@
-"""Reads a module's layers by watching one forward pass, so that it does not matter how the module is written."""
+"""Copies a module into layers by watching one forward pass, so that it does not matter how the module is written.
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+The pass is followed from δ itself to the logits. So hooks, `__call__`, wrappers and the adapter's own steps are read as
+any layer is. Every call on a tensor that depends on δ must be understood in full: see `steps`. A call on other tensors
+only makes a constant, as a parametrised weight is.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sparring.adversary.outputs import scores_in
 from sparring.core.errors import UsageError
-from sparring.proofs.layers import Affine, Layer, Network, ReLU, Sum
+from sparring.proofs import steps
+from sparring.proofs.layers import INPUT, Layer, ReluNetwork
+from sparring.proofs.steps import Call, NotUnderstood, Value, understood
 
-DESCRIBING = ("get", "size", "dim", "ndimension", "len", "numel", "is_floating_point", "is_contiguous", "stride")
-COPYING = ("contiguous", "clone", "to", "float", "double", "type_as", "detach")
-RESHAPING = ("flatten", "unflatten", "view", "reshape", "squeeze", "unsqueeze")
-POOLING = ("avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "mean")
-FINAL = ("softmax", "log_softmax", "sigmoid")  # These keep the order of the classes.
+FULL_PRECISION = (torch.float32, torch.float64)
 
 
 class NotProvable(UsageError):
     def __init__(self, cause: str) -> None:
         super().__init__(
             f"Nothing can be proved about this network: {cause}. Proofs cover linear layers, convolutions, ReLU, "
-            "BatchNorm, average pooling and residual sums. Use only those, or go without a proof."
+            "BatchNorm, average pooling and residual sums, in float32 or float64. Use only those, or go without a "
+            "proof."
         )
 
 
-class Trace(TorchFunctionMode):
-    """After the pass, `network` holds its layers. Their weights still lead back to the module's, for training."""
+def require_full_precision(model: nn.Module) -> None:
+    """Ask this of a model as it is served, before it is converted. A proof for a float32 copy would not hold for it."""
+    for name, weight in model.named_parameters():
+        if weight.is_floating_point() and weight.dtype not in FULL_PRECISION:
+            raise NotProvable(f"its weight {name} is in {weight.dtype}")
 
-    network: Network
 
-    def __init__(self, training: bool) -> None:
+def traced(
+    model: nn.Module, origin: Tensor, forward: Callable[[Tensor], Tensor], *, training: bool = False
+) -> ReluNetwork:
+    """The layers that lead from the input to the logits. Raises `NotProvable`, which names the step.
+
+    Args:
+        model: gives the names of its layers, for that message.
+        origin: a batch of inputs.
+        forward: gives the logits at origin + δ.
+        training: allows dropout, batch statistics and autocast. The layers' weights lead back to the module's.
+    """
+    delta = torch.zeros_like(origin, dtype=torch.float32)
+    trace = _Trace(model, origin, delta, training)
+    with torch.compiler.set_stance("force_eager"), trace, nullcontext() if training else _Guard(trace):
+        logits = forward(delta)
+    return trace.network_of(logits)
+
+
+@dataclass(eq=False)
+class _Memory:
+    """What a tensor and its views may share. Whether they do can depend on the layout, so nothing relies on it.
+
+    Attributes:
+        writes: the steps that have changed it in place while it had several views.
+    """
+
+    views: int = 0
+    writes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Followed:
+    """A tensor that depends on the input. Its `value` holds as of so many of its memory's writes."""
+
+    value: Value
+    memory: _Memory
+    writes_known: int
+
+    @property
+    def overwritten_by(self) -> str | None:
+        """The step, if any, that has since changed another view in place."""
+        later = self.memory.writes[self.writes_known :]
+        return later[0] if later else None
+
+
+class _Trace(TorchFunctionMode):
+    """Sees each call that Python makes to torch.
+
+    A refusal is kept until the pass has ended, as the module might catch an exception and go on.
+    """
+
+    def __init__(self, model: nn.Module, origin: Tensor, delta: Tensor, training: bool) -> None:
         super().__init__()
-        self.training, self.layers, self.inside = training, list[Layer](), list[str]()
-        self.known: dict[int, tuple[int, Tensor]] = {}  # Holding each tensor keeps its id from being used again.
-        self.finals: set[int] = set()
+        self.model = model
+        self.origin = origin
+        self.delta = delta
+        self.training = training
+        self.layers = [Layer(sources=(), shape=tuple(origin.shape[1:]))]
+        self.followed: dict[int, _Followed] = {}  # By `id`. Holding each tensor keeps its id from being used again.
+        self.addresses = {_address(delta)}  # Of δ and all those tensors.
+        self.is_reading = False  # Within a call that is being followed.
+        self.refusal: str | None = None
 
-    def begin(self, x: Tensor) -> None:
-        self.layers, self.known, self.batch = [Layer((), tuple(x.shape[1:]))], {id(x): (0, x)}, len(x)
+    def network_of(self, logits: Tensor) -> ReluNetwork:
+        if self.refusal is not None:
+            raise NotProvable(self.refusal)
+        output = self.followed.get(id(logits))
+        if output is None:
+            raise NotProvable("its output cannot be followed back to its input")
+        if output.overwritten_by is not None:
+            raise NotProvable(f"{output.overwritten_by} in place, and so may change its output through a view")
+        if output.value.meaning == "probabilities":
+            raise NotProvable("its probabilities are taken for logits")
+        return ReluNetwork(self.layers[: output.value.layer + 1])
 
-    def end(self, output: Any) -> None:
-        known, self.known = self.known, {}
-        scores = scores_in(output, self.batch)
-        found = [known[id(each)][0] for each in (output, scores, scores._base) if id(each) in known]
-        if not found:
-            raise NotProvable("its steps cannot be followed, as those of a compiled or scripted module cannot")
-        self.network = Network(self.layers[: found[0] + 1])
+    def refuse(self, cause: str) -> None:
+        self.refusal = self.refusal or cause
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         kwargs = kwargs or {}
-        sources = [self.known[id(each)][0] for each in tree_leaves((args, kwargs)) if id(each) in self.known]
-        result, name = func(*args, **kwargs), getattr(func, "__name__", str(func)).strip("_")
-        if not sources or (name in DESCRIBING and not isinstance(result, Tensor)):
-            return result
-        place = None
-        if isinstance(result, Tensor) and result.ndim and len(result) == self.batch:
-            place = self._place(name, func, sources, args, kwargs, result)
-        if place is None:
-            raise NotProvable(f"{self.inside[-1]} uses {name}")
-        self.known[id(result)] = place, result
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        depends_on_input = any(id(each) in self.followed or each is self.delta for each in tensors)
+        if self.refusal is not None or not depends_on_input:
+            return func(*args, **kwargs)
+        self.is_reading = True
+        try:
+            result = func(*args, **kwargs)
+            if func not in steps.DESCRIBING or "out" in kwargs:
+                self._read(func, args, kwargs, tensors, result)
+        except NotUnderstood as detail:
+            self.refuse(f"{self.step(func)} {detail}".strip())
+        finally:
+            self.is_reading = False
         return result
 
-    def _place(self, name: str, func: Any, sources: list[int], args: Any, kwargs: Any, result: Tensor) -> int | None:
-        """Which layer gives the result; None if no kind of layer does."""
-        source, shape = sources[0], tuple(result.shape[1:])
-        first = bool(args) and id(args[0]) in self.known
-        noisy = name.startswith("dropout") and kwargs.get("training", True) and not self.training
-        if first and (name in COPYING or name.startswith("dropout")) and not noisy:
-            return source if self.training or result.dtype in (torch.float32, torch.float64) else None
-        if name in FINAL and (name == "sigmoid") == (math.prod(shape) == 1):
-            self.finals.add(len(self.layers))
-            layer: Layer | None = _reshaping(source, self.layers[source].shape, shape)
-        elif name in RESHAPING:
-            self.finals |= {len(self.layers)} if source in self.finals else set()
-            layer = _reshaping(source, self.layers[source].shape, shape)
-        elif self.finals & {*sources}:
-            return None
-        elif name == "relu":
-            layer = ReLU((source,), shape)
-        elif len(sources) == 2 and name in ("add", "iadd") and not kwargs:
-            layer = Sum(tuple(sources), shape) if {self.layers[each].shape for each in sources} == {shape} else None
-        elif len(sources) > 1:
-            return None
-        elif first and name in ("linear", "conv1d", "conv2d"):
-            read = _linear if name == "linear" else _convolution
-            layer = read(source, self.layers[source].shape, shape, *args[1:], **kwargs)
-        elif first and name in POOLING:
-            layer = _pooling(source, self.layers[source].shape, shape, lambda x: func(x, *args[1:], **kwargs))
+    def _read(
+        self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], tensors: list[Tensor], result: Any
+    ) -> None:
+        understood(isinstance(result, Tensor))
+        for tensor in tensors:
+            understood(type(tensor) in (Tensor, nn.Parameter), f"on a {type(tensor).__name__}")
+            is_known = id(tensor) in self.followed or tensor is self.delta
+            understood(is_known or _address(tensor) not in self.addresses, "on a view that cannot be followed")
+        if any(tensor is self.delta for tensor in tensors):
+            self._read_input(func, args, kwargs, result)
+            return
+
+        sources = [self.followed[id(tensor)] for tensor in tensors if id(tensor) in self.followed]
+        if func in steps.MAY_GIVE_A_VIEW and id(tensors[0]) not in self.followed:
+            return  # As in `mean.to(x)`, which reads only the dtype and the device of x.
+        for source in sources:
+            if source.overwritten_by is not None:
+                self.refuse(f"{source.overwritten_by} in place, on a tensor of which a view is used later")
+                return
+
+        understood(result.ndim > 0 and len(result) == len(self.origin))
+        value_args, value_kwargs = tree_map_only(Tensor, self._value_of, (args, kwargs))
+        found = steps.read(Call(func, result, self.training), value_args, value_kwargs)
+        self._check_precision(result)
+        if isinstance(found, Layer):
+            self.layers.append(found)
+            meaning = sources[0].value.meaning  # Only a change of shape is a layer that may follow a softmax.
+            value = Value(result, len(self.layers) - 1, meaning)
         else:
-            layer = self._elementwise(name, source, args, kwargs, result)
-        if layer is not None:
-            self.layers.append(layer)
-        return None if layer is None else len(self.layers) - 1
+            value = replace(found, tensor=result)
 
-    def _elementwise(self, name: str, source: int, args: Any, kwargs: Any, result: Tensor) -> Layer | None:
-        moving = [id(each) in self.known for each in args]
-        if name == "batch_norm" and (self.training or not kwargs["training"]):
-            scale, shift = _normalisation(*args, **kwargs)
-        elif kwargs or len(args) != {"addcmul": 3, "neg": 1}.get(name, 2):
-            return None
-        else:
-            forms: dict[tuple[str, int], Callable[..., tuple[Any, Any]]] = {
-                ("add", 0): lambda c: (1, c), ("add", 1): lambda c: (1, c), ("sub", 0): lambda c: (1, -c),
-                ("sub", 1): lambda c: (-1, c), ("rsub", 0): lambda c: (-1, c), ("mul", 0): lambda c: (c, 0),
-                ("mul", 1): lambda c: (c, 0), ("div", 0): lambda c: (1 / c, 0), ("neg", 0): lambda: (-1, 0),
-                ("addcmul", 1): lambda c, d: (d, c), ("addcmul", 2): lambda c, d: (d, c),
-            }  # fmt: skip
-            if (form := forms.get((name, moving.index(True)))) is None:
-                return None
-            scale, shift = form(*(each for each, moves in zip(args, moving, strict=True) if not moves))
-        scale, shift = (torch.as_tensor(part, device=result.device).float() for part in (scale, shift))
-        shared = all(part.ndim < result.ndim or len(part) == 1 for part in (scale, shift))
-        if not shared or self.layers[source].shape != result.shape[1:]:
-            return None
-        return Affine((source,), tuple(result.shape[1:]), torch.mul, scale.mul, scale, shift)
+        if not any(result is tensor for tensor in tensors):
+            self._follow(value, view_of=sources[0] if func in steps.MAY_GIVE_A_VIEW else None)
+        elif isinstance(found, Layer):
+            self._overwrite(value, func)
 
+    def _read_input(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """The one thing that may be done with δ is to add it to the origin."""
+        others = [each for each in args if each is not self.delta]
+        is_sum = func in (Tensor.add, torch.add) and len(args) == 2 and len(others) == 1 and not kwargs
+        understood(is_sum and isinstance(others[0], Tensor) and id(others[0]) not in self.followed, "on δ alone")
+        understood(self.training or torch.equal(others[0], self.origin), "to add δ to another input than the origin")
+        self._check_precision(result)
+        self._follow(Value(result, INPUT))
 
-Shape = tuple[int, ...]
+    def _check_precision(self, result: Tensor) -> None:
+        if self.training and result.is_floating_point():
+            return
+        under_autocast = torch.is_autocast_enabled(result.device.type)
+        understood(result.dtype in FULL_PRECISION, f"{'under autocast, ' * under_autocast}to give {result.dtype}")
 
+    def _value_of(self, tensor: Tensor) -> Tensor | Value:
+        return self.followed[id(tensor)].value if id(tensor) in self.followed else tensor
 
-def _reshaping(source: int, before: Shape, after: Shape) -> Layer:
-    return Affine(
-        (source,), after, lambda x, _: x.reshape(-1, *after), lambda a: a.reshape(-1, *before), torch.ones(())
-    )
+    def _follow(self, value: Value, view_of: _Followed | None = None) -> None:
+        memory = _Memory() if view_of is None else view_of.memory
+        memory.views += 1
+        self.followed[id(value.tensor)] = _Followed(value, memory, len(memory.writes))
+        self.addresses.add(_address(value.tensor))
 
+    def _overwrite(self, value: Value, func: Callable[..., Any]) -> None:
+        """After a step in place. The tensor has a new value, and none of its other views may be used again."""
+        understood(id(value.tensor) in self.followed, "to change a constant in place")
+        memory = self.followed[id(value.tensor)].memory
+        if memory.views > 1:
+            memory.writes.append(self.step(func))
+        self.followed[id(value.tensor)] = _Followed(value, memory, len(memory.writes))
 
-def _linear(source: int, before: Shape, after: Shape, weight: Tensor, bias: Tensor | None = None) -> Layer:
-    weight, bias = weight.float(), None if bias is None else bias.float()
-    return Affine((source,), after, functional.linear, lambda a: a @ weight, weight, bias, "linear", before[-1])
-
-
-def _convolution(
-    source: int, before: Shape, after: Shape, weight: Tensor, bias: Tensor | None = None, stride: Any = 1,
-    padding: Any = 0, dilation: Any = 1, groups: int = 1,
-) -> Layer | None:  # fmt: skip
-    weight, rank = weight.float(), weight.ndim - 2
-    stride, dilation = (torch.tensor(each).expand(rank) for each in (stride, dilation))
-    reach = dilation * (torch.tensor(weight.shape[2:]) - 1)
-    if len(before) != rank + 1 or (padding == "same" and (reach % 2).any()):
-        return None
-    padding = reach // 2 * (padding == "same") if isinstance(padding, str) else torch.tensor(padding).expand(rank)
-    spare = torch.tensor(before[1:]) - ((torch.tensor(after[1:]) - 1) * stride - 2 * padding + reach + 1)
-    stride, padding, dilation, spare = (each.tolist() for each in (stride, padding, dilation, spare))
-    forward, backward = (getattr(functional, f"{name}{rank}d") for name in ("conv", "conv_transpose"))
-    return Affine(
-        (source,),
-        after,
-        lambda x, kernel: forward(x, kernel, None, stride, padding, dilation, groups),
-        lambda a: backward(a, weight, None, stride, padding, spare, groups, dilation),
-        weight,
-        None if bias is None else bias.float().view(-1, *[1] * rank),
-        "convolution",
-        weight[0].numel(),
-    )
+    def step(self, func: Callable[..., Any]) -> str:
+        """Names a call, and the innermost module that is running: "its layer head (GELU) uses gelu"."""
+        name = getattr(func, "__name__", str(func))
+        if name in ("__get__", "__set__"):  # An attribute, such as `data`.
+            name = func.__self__.__name__  # type: ignore[attr-defined]
+        paths = {id(module): path for path, module in self.model.named_modules()}
+        frame = inspect.currentframe()
+        while frame is not None and id(frame.f_locals.get("self")) not in paths:
+            frame = frame.f_back
+        if frame is None:
+            return f"the code around it uses {name.strip('_')}"
+        module = frame.f_locals["self"]
+        kind = type(module).__name__
+        place = f"its layer {paths[id(module)]} ({kind})" if paths[id(module)] else kind
+        return f"{place} uses {name.strip('_')}"
 
 
-def _pooling(source: int, before: Shape, after: Shape, pool: Callable[[Tensor], Tensor]) -> Layer:
-    def transpose(a: Tensor) -> Tensor:
-        return torch.func.vjp(pool, a.new_zeros(len(a), *before))[1](a)[0]
+class _Guard(TorchDispatchMode):
+    """Sees every operator that torch runs, also those that no call from Python shows, and would pass for constants."""
 
-    terms = math.prod(before[1:] or before)
-    return Affine((source,), after, lambda x, _: pool(x), transpose, torch.ones(()), None, "pooling", terms)
+    def __init__(self, trace: _Trace) -> None:
+        super().__init__()
+        self.trace = trace
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        trace = self.trace
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():
+            if not trace.is_reading and trace.refusal is None:
+                tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+                if torch.Tag.nondeterministic_seeded in func.tags:
+                    trace.refuse(f"{trace.step(func.overloadpacket)}, which is random")
+                elif any(_address(tensor) in trace.addresses for tensor in tensors):
+                    step = trace.step(func.overloadpacket)
+                    trace.refuse(f"{step} where it cannot be followed, as in TorchScript or an extension")
+            return func(*args, **kwargs)
 
 
-def _normalisation(
-    x: Tensor, mean: Any, variance: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float
-) -> tuple[Tensor, Tensor]:
-    """In training, the bounds use the statistics of the clean batch (Shi et al., 2021)."""
-    if training:
-        variance, mean = torch.var_mean(x.float(), [0, *range(2, x.ndim)], correction=0)
-    scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
-    shift = (0 if bias is None else bias) - mean * scale
-    return scale.view(-1, *[1] * (x.ndim - 2)), shift.view(-1, *[1] * (x.ndim - 2))
-
-
-@contextmanager
-def tracing(model: nn.Module, *, training: bool = False) -> Iterator[Trace]:
-    """Watches the call of `model` that is made inside. `training` allows dropout and batch statistics."""
-    trace = Trace(training)
-    with ExitStack() as stack:
-        for name, module in model.named_modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                label = f"its layer {name} ({type(module).__name__})" if name else type(module).__name__
-                stack.enter_context(
-                    module.register_forward_pre_hook(lambda *_, label=label: trace.inside.append(label))
-                )
-                stack.enter_context(module.register_forward_hook(lambda *_: trace.inside.__delitem__(-1)))
-        if isinstance(model, torch.jit.ScriptModule):
-            raise NotProvable("it is a TorchScript module, whose steps cannot be followed")
-        stack.enter_context(model.register_forward_pre_hook(lambda _, inputs: trace.begin(inputs[0]), prepend=True))
-        stack.enter_context(model.register_forward_hook(lambda _, inputs, output: trace.end(output)))
-        with torch.compiler.set_stance("force_eager"), trace:
-            yield trace
+def _address(tensor: Tensor) -> int:
+    """Tensors that share memory have the same one."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
