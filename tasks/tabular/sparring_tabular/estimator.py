@@ -17,12 +17,12 @@ from torch import Tensor
 from sparring.adversary.balls import Norm
 from sparring.adversary.checks import check_budget
 from sparring.adversary.gradients import autograd_on
+from sparring.core.decision import Decision, positive_class
 from sparring.core.errors import require
 from sparring.core.examples import stratified_split
 from sparring.evaluation.evaluator import AnyAttack
 from sparring.evaluation.result import Evaluation
-from sparring.evaluation.subject import Subject, check_operating_point
-from sparring.files.predictions import decisions
+from sparring.evaluation.subject import Subject
 from sparring.methods import Method
 from sparring.methods.names import name_of
 from sparring.runtime.processes import Processes, pick_device
@@ -31,7 +31,8 @@ from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
 from sparring.training.selection import Selection
 from sparring_tabular.attacks.subjects import network_subject
-from sparring_tabular.data.frames import FrameWriter, as_frame, has_names
+from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained
+from sparring_tabular.models.own import NetworkModel
 from sparring_tabular.network.adapter import Rows, build_network
 from sparring_tabular.network.encoding import Encoder
 from sparring_tabular.preparation import (
@@ -43,7 +44,6 @@ from sparring_tabular.preparation import (
     label_numbers,
     names_of,
     network_on_frame,
-    positive_class,
     row_adapter,
     warn,
 )
@@ -175,7 +175,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
 
         categorical = [self.categorical] if isinstance(self.categorical, str) else self.categorical or ()
         names, rate = names_of(classes), self.false_positive_rate
-        check_operating_point(self.threshold, rate, names)
+        if self.threshold is not None or rate is not None:
+            Decision(names).require_two_classes()
         require(
             rate is None or len(held),
             f"false_positive_rate needs {LEAST_VALIDATION} held-out rows, and validation_fraction gives fewer. "
@@ -185,7 +186,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         attacked = threat.attacked_among(names)
         rows, processes = Rows(schema, schema.read(frame, warn), labels), Processes(pick_device(self.device))
         with seeded(processes.device, settings.seed, "initial weights"), autograd_on():
-            self._set_up(schema, classes, names, threat, positive_class(labels, attacked))
+            self._set_up(schema, classes, names, threat, positive_class(attacked, labels))
             adapter = row_adapter(self.network_, schema, threat, names, self.eps).to(processes.device)
             if self.eps > 0 and (held_still := adapter.rules.limits.held_still(self.eps)):
                 warn(f"These whole numbers have a budget below 1, and are not attacked: {', '.join(held_still[:12])}.")
@@ -201,15 +202,14 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
             )
 
             def subject(model: Any) -> Subject:
-                return network_subject(model, self.eps, self.norm).deciding(names, self._positive, self.threshold)
+                return network_subject(model, self.eps, self.norm).decided_by(self.decision_)
 
             selection = Selection(loop, rows.subset(held), subject) if len(held) else None
             self.history_ = [selection.review(line) if selection else line for line in loop.epochs()]
             adapter.load_state_dict(selection.best_weights if selection else loop.candidate().state_dict())
             if rate is not None:
-                self.threshold_ = subject(adapter).classifier.threshold_at(
-                    rate, rows.subset(held), ROWS_AT_ONCE, loop.device
-                )
+                decision = subject(adapter).classifier.decision_at(rate, rows.subset(held), ROWS_AT_ONCE, loop.device)
+                self.threshold_ = decision.positive_threshold
         self.network_.cpu().eval().zero_grad()
         self.__dict__.pop("feature_names_in_", None)
         if has_names(X):
@@ -222,8 +222,20 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         return self._probabilities(self.schema_.read(frame, warn))
 
     def predict(self, X: Any) -> np.ndarray:
-        best = decisions(self.predict_proba(X), self._threshold_of(self._positive), self._positive)
-        return self.classes_[best]
+        probabilities = self.predict_proba(X)
+        return self.classes_[self.decision_.labels(probabilities)]
+
+    @property
+    def decision_(self) -> Decision:
+        """How `predict` turns probabilities into a class. `set_params` can move the threshold after fitting."""
+        check_is_fitted(self)
+        by_rate = self.false_positive_rate is not None and self.threshold is None
+        return Decision(self.class_names_, self._positive).at(self.threshold_ if by_rate else self.threshold)
+
+    def table_model(self) -> NetworkModel:
+        """What an evaluation needs to know about it."""
+        check_is_fitted(self)
+        return NetworkModel(self, self.network_, self.schema_, self.class_names_)
 
     def evaluate(
         self, X: Any, y: Any, *, eps: float | None = None, attack: AnyAttack | Sequence[AnyAttack] = "auto"
@@ -234,7 +246,6 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         """
         frame, schema = self._matched(X), self.schema_
         threat, budget_eps = self._present_threat()
-        positive = self._positive if threat.attacked_class is None else self.class_names_.index(threat.attacked_class)
         eps = budget_eps if eps is None else eps
         check_budget(eps, self.norm, None)
         labels, device = label_numbers(y, self.class_names_, frame), pick_device(self.device)
@@ -243,7 +254,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         )
         writer = FrameWriter(frame, schema, warn, X)
         subject = network_on_frame(adapter, writer, eps, self.norm)
-        subject.deciding(self.class_names_, positive, self._threshold_of(positive))
+        subject.decided_by(self.decision_.about(threat.attacked_among(self.class_names_)))
         return evaluate_rows(subject, writer, labels, attack, device=device)
 
     def attack(self, X: Any, y: Any, *, eps: float | None = None) -> Any:
@@ -267,13 +278,6 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
     def _threat(self) -> ThreatModel:
         return as_threat(self.threat).plus(**{name: getattr(self, name) for name in THREAT_PARTS + FURTHER_PARTS})
 
-    def _threshold_of(self, positive: int) -> float | None:
-        """For that class's probability. `set_params` can move it after fitting."""
-        threshold = (
-            self.threshold_ if self.false_positive_rate is not None and self.threshold is None else self.threshold
-        )
-        return threshold if threshold is None or positive == self._positive else 1 - threshold
-
     def _present_threat(self) -> tuple[ThreatModel, float]:
         """The threat model after any `set_params`, and the ε at which its budgets hold."""
         if self._attacker() == self._fitted_attacker:
@@ -294,17 +298,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         self.network_ = build_network(schema.width, self.hidden if self.model == "mlp" else (), len(classes)).eval()
 
     def _matched(self, X: Any) -> pd.DataFrame:
-        """By name if both tables have names, and otherwise by position."""
-        check_is_fitted(self)
-        frame = as_frame(X)
-        if has_names(X) and hasattr(self, "feature_names_in_"):
-            return frame
-        require(
-            frame.shape[1] == self.n_features_in_,
-            f"X has {frame.shape[1]} features, but AdversarialClassifier is expecting {self.n_features_in_} "
-            "features as input.",
-        )
-        return frame.set_axis(self.schema_.columns, axis=1)
+        frame = self.table_model().matched(as_frame(X), has_names=has_names(X))
+        return numbers_as_trained(frame, self.schema_, lambda text: None)
 
     def _probabilities(self, cells: dict[str, Tensor]) -> np.ndarray:
         """In float64, so that a row's result does not depend on the rows beside it."""

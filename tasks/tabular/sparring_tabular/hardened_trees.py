@@ -14,18 +14,20 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 from sparring.adversary.balls import Norm
 from sparring.adversary.checks import check_budget
 from sparring.core.batches import Batch
-from sparring.core.errors import require, unknown
+from sparring.core.decision import Decision
+from sparring.core.errors import UsageError, unknown
 from sparring.core.examples import stratified_split
 from sparring.core.settings import check_decision
 from sparring.evaluation.detection import allowed_false_positives
 from sparring.evaluation.result import Evaluation
 from sparring.evaluation.subject import check_operating_point
-from sparring.files.predictions import decisions
 from sparring.runtime.seeds import seeded
 from sparring_tabular.attacks.subjects import RowThreat
 from sparring_tabular.data.frames import as_frame, has_names
-from sparring_tabular.evaluation import PreparedTable
-from sparring_tabular.models.base import FrameClassifier, library_of
+from sparring_tabular.models.base import TableModel, TreeModel
+from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
+from sparring_tabular.models.libraries import model_of
+from sparring_tabular.models.own import Fitted, Staged
 from sparring_tabular.preparation import (
     as_threat,
     class_labels,
@@ -34,11 +36,10 @@ from sparring_tabular.preparation import (
     names_of,
     warn,
 )
+from sparring_tabular.prepared_table import PreparedTable
 from sparring_tabular.threat import ThreatModel
-from sparring_tabular.trees.columns import NativeColumns, RunTrees
+from sparring_tabular.trees.columns import NativeColumns
 from sparring_tabular.trees.hardening import METHODS, Hardening
-from sparring_tabular.trees.libraries import reader_of
-from sparring_tabular.trees.pipelines import parts_of
 
 HELD_OUT = 0.2
 
@@ -95,11 +96,13 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if self.method not in METHODS:
             raise unknown("method for trees", self.method, METHODS)
         pilot, threat, frame = clone(self.estimator), as_threat(self.threat), as_frame(X)
-        steps, last = parts_of(pilot)
-        require(
-            reader_of(last) is not None,
-            f"HardenedTrees takes XGBoost, LightGBM or scikit-learn's tree ensembles, not {type(last).__name__}.",
-        )
+        steps = model_of(pilot).steps
+        trees = model_of(pilot).last
+        last = trees.served
+        if not isinstance(trees, TreeModel):
+            raise UsageError(
+                f"HardenedTrees takes XGBoost, LightGBM or scikit-learn's tree ensembles, not {type(last).__name__}."
+            )
         classes, numbers = class_labels(y, frame, "HardenedTrees")
         check_operating_point(self.threshold, self.false_positive_rate, names := names_of(classes))
         seed, labels = int(check_random_state(self.random_state).randint(2**31)), torch.from_numpy(numbers).long()
@@ -108,7 +111,7 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         given = X if hasattr(X, "iloc") else frame.to_numpy()
         rows, targets = (
             _safe_indexing(given, kept),
-            (numbers if "xgboost" in library_of(last) else classes[numbers])[kept],
+            (numbers if trees.takes_class_numbers else classes[numbers])[kept],
         )
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, frame)[kept]
 
@@ -155,11 +158,27 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Class probabilities, [rows, classes], in the order of `classes_`."""
         check_is_fitted(self)
-        return self._served().predict_proba(X)
+        if self._columns is None:
+            return self.estimator_.predict_proba(X)
+        frame = self._columns.transform(X)
+        return ForeignModel(self.estimator_, frame)(frame)
 
     def predict(self, X: Any) -> np.ndarray:
-        best = decisions(self.predict_proba(X), self._threshold_of(self._positive), self._positive)
-        return self.classes_[best]
+        probabilities = self.predict_proba(X)
+        return self.classes_[self.decision_.labels(probabilities)]
+
+    @property
+    def decision_(self) -> Decision:
+        """How `predict` turns probabilities into a class."""
+        check_is_fitted(self)
+        threshold = self.threshold_ if self.threshold is None else self.threshold
+        return Decision(names_of(self.classes_), self._positive).at(threshold)
+
+    def table_model(self) -> TableModel:
+        """What an evaluation needs to know about it."""
+        check_is_fitted(self)
+        trees = model_of(self.estimator_)
+        return Fitted(self, trees if self._columns is None else Staged([self._columns], trees, self._columns.schema))
 
     def evaluate(self, X: Any, y: Any, *, eps: float | None = None) -> Evaluation:
         """Exact figures under the threat model of training. `evaluate_table` takes any other."""
@@ -174,18 +193,9 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """The accuracy under attack."""
         return self.evaluate(X, y, eps=eps).robust_accuracy
 
-    def _served(self) -> Any:
-        """The model from the user's own rows."""
-        check_is_fitted(self)
-        return self.estimator_ if self._columns is None else RunTrees(self._columns, self.estimator_)
-
-    def _threshold_of(self, positive: int) -> float | None:
-        threshold = self.threshold_ if self.threshold is None else self.threshold
-        return threshold if threshold is None or positive == self._positive else 1 - threshold
-
 
 def _with_last(model: Any, last: Any) -> Any:
-    if type(model) is not Pipeline:
+    if not isinstance(model, Pipeline):
         return last
     model.steps[-1] = model.steps[-1][0], _with_last(model.steps[-1][1], last)
     return model

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from sparring.core.batches import Batch
 from sparring.core.errors import require
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
-from sparring.evaluation.result import Evaluation, summarise
+from sparring.evaluation.measuring import DataSet, measure
+from sparring.evaluation.result import Evaluation
 from sparring.evaluation.subject import Subject
 from sparring.files.labels import label_names
 from sparring.files.reading import Note
@@ -97,16 +98,14 @@ def evaluate_rows(
     seed: int = 0,
 ) -> Evaluation:
     """The figures for the writer's rows, with the worst version of each. A false-positive `rate` sets the threshold."""
-    classifier, processes = subject.classifier, Processes(device or torch.device("cpu"))
     evaluator = Evaluator(subject=subject, attacks=listed(attack), seed=seed)
-    examples = Rows(writer.schema, writer.cells, labels, encoded="gradients" in classifier.offers)
-    if rate is not None:
-        classifier.threshold = classifier.threshold_at(rate, examples, ROWS_AT_ONCE, processes.device)
-    verdicts = evaluator.examples(examples, processes, ROWS_AT_ONCE)
-    result = summarise(verdicts, evaluator, examples)
-    if verdicts.worst is None:
-        return result
-    return replace(result, adversarial=writer.as_given(Batch(writer.cells | verdicts.worst, labels)))
+    examples = Rows(writer.schema, writer.cells, labels, encoded="gradients" in subject.classifier.offers)
+    source = DataSet(examples, Processes(device or torch.device("cpu")), ROWS_AT_ONCE)
+    measured = measure(evaluator, source, false_positive_rate=rate)
+    worst = measured.verdicts.worst
+    if worst is None:
+        return measured.figures
+    return replace(measured.figures, adversarial=writer.as_given(Batch(writer.cells | worst, labels)))
 
 
 def warn(text: str) -> None:

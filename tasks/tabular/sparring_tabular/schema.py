@@ -43,12 +43,50 @@ class Numeric:
     unit: str = ""  # The sign that the training file wrote in its cells, such as € or %.
     decimal: str = ""  # The decimal mark that they showed.
     spread: float = 0.0  # The unit of ε, where other rows than the training rows give it.
+    marker: float | None = None  # A number that the model takes for a blank.
+
+    @classmethod
+    def of(
+        cls, name: str, cells: pd.Series, *, unit: str = "", decimal: str = "", marker: float | None = None
+    ) -> "Numeric":
+        values = numbers_in(name, cells, marker)
+        present = values[~np.isnan(values)]
+        gaps = len(present) < len(values)
+        # A gap turns pandas' integers into floats, so whole floats beside gaps were integers.
+        integer = bool(types.is_integer_dtype(cells) or (gaps and (present % 1 == 0).all()))
+        low = float(present.min())
+        high = float(present.max())
+        return cls(
+            name=name,
+            mean=float(present.mean()),
+            std=float(present.std()) if low < high else 1.0,
+            fill=float(np.median(present)),
+            low=low,
+            high=high,
+            integer=integer,
+            gaps=gaps,
+            unit=unit,
+            decimal=decimal,
+            marker=marker,
+        )
 
 
 @dataclass(frozen=True)
 class Categorical:
     name: str
     categories: list[str]
+    gaps: bool = False  # Whether the training or reference rows have a blank.
+    verbatim: bool = False  # For a model that gets its cells as written: "web " is then neither "web" nor "Web".
+
+    def codes(self, cells: pd.Series) -> np.ndarray:
+        """Each cell's place among the categories, or MISSING or UNSEEN."""
+        if self.verbatim:
+            places = pd.Index(self.categories, dtype=object).get_indexer(spellings(cells))
+            return np.where(cells.isna(), MISSING, np.where(places < 0, UNSEEN, places))
+        found, names = pd.factorize(label_names(cells))
+        known = dict.fromkeys(map(folded, NO_CATEGORY), MISSING)
+        known |= {folded(name): code for code, name in enumerate(self.categories)}
+        return np.array([known.get(folded(name), UNSEEN) for name in names], np.int64)[found]
 
 
 @dataclass(frozen=True)
@@ -87,9 +125,10 @@ class Schema:
             if name not in forced and (reason := _unusable(name, cells)):
                 fix = "Convert it to numbers" if reason == NUMBERS_AS_TEXT else "Name it as categorical"
                 note(f"The column {name!r} is left out: {reason}. {fix} to use it all the same.")
-            elif _holds_numbers(cells) and name not in forced:
-                written = (frame.attrs.get(key, {}).get(name, "") for key in ("units", "decimals"))
-                numeric.append(_numeric(name, cells, *written))
+            elif holds_numbers(cells) and name not in forced:
+                unit = frame.attrs.get("units", {}).get(name, "")
+                decimal = frame.attrs.get("decimals", {}).get(name, "")
+                numeric.append(Numeric.of(name, cells, unit=unit, decimal=decimal))
             else:
                 coded.append(_categorical(name, cells, note))
         schema = cls(numeric, coded, list(frame.columns))
@@ -104,20 +143,20 @@ class Schema:
 
     def read(self, frame: pd.DataFrame, note: Note) -> dict[str, Tensor]:
         """`numbers`, float64 with NaN where missing, and `codes`, also MISSING or UNSEEN. Columns go by name."""
-        numbers, gaps = np.empty((len(frame), len(self.numeric))), {}
+        numbers = np.empty((len(frame), len(self.numeric)))
+        codes = np.empty((len(frame), len(self.categorical)), np.int64)
+        gaps = {}
+        unseen = {}
         for position, column in enumerate(self.numeric):
             name = self.locate(column.name, frame)
-            numbers[:, position] = values = _floats(column.name, frame[name])
+            values = numbers_in(column.name, frame[name], column.marker)
             _check_unit(column, frame.attrs.get("units", {}).get(name, ""), values)
+            numbers[:, position] = values
             gaps[column.name] = int(np.isnan(values).sum())
-        codes, unseen = np.empty((len(frame), len(self.categorical)), np.int64), {}
         for position, block in enumerate(self.categorical):
-            found, names = pd.factorize(label_names(frame[self.locate(block.name, frame)]))
-            known = dict.fromkeys(map(folded, NO_CATEGORY), MISSING)
-            known |= {folded(name): code for code, name in enumerate(block.categories)}
-            codes[:, position] = np.array([known.get(folded(name), UNSEEN) for name in names])[found]
-            gaps[block.name] = int(names.isin(NO_CATEGORY)[found].sum())
-            unseen[block.name] = int((codes[:, position] < 0).sum()) - gaps[block.name]
+            codes[:, position] = block.codes(frame[self.locate(block.name, frame)])
+            gaps[block.name] = int((codes[:, position] == MISSING).sum())
+            unseen[block.name] = int((codes[:, position] == UNSEEN).sum())
         for counts, what in (
             (gaps, "missing cell(s) are imputed or encoded as missing"),
             (unseen, "cell(s) hold a category not seen in training, and are encoded as missing"),
@@ -152,14 +191,30 @@ class Schema:
         )
         return np.nan_to_num(np.array(rows, float), nan=np.inf) + 0.0
 
-    def within(self, reference: "Schema") -> "Schema":
-        """This encoding, with the ranges and the standard deviations of other rows as the attacker's."""
-        other = {simplified(column.name): column for column in reference.numeric}
-        numeric = [
-            replace(own, low=given.low, high=given.high, spread=given.std) if given else own
-            for own, given in ((column, other.get(simplified(column.name))) for column in self.numeric)
+    def within(self, reference: pd.DataFrame) -> "Schema":
+        """This encoding, with the ranges, the standard deviations and the blanks of other rows as the attacker's."""
+        numeric = []
+        for own in self.numeric:
+            cells = reference[self.locate(own.name, reference)]
+            if cells.isna().all():
+                numeric.append(own)
+            else:
+                seen = Numeric.of(own.name, cells)
+                numeric.append(replace(own, low=seen.low, high=seen.high, spread=seen.std))
+        categorical = [
+            replace(own, gaps=bool((own.codes(reference[self.locate(own.name, reference)]) == MISSING).any()))
+            for own in self.categorical
         ]
-        return replace(self, numeric=numeric)
+        return replace(self, numeric=numeric, categorical=categorical)
+
+    def with_categories_of(self, reference: pd.DataFrame) -> "Schema":
+        """With the further categories that these rows have."""
+        categorical = []
+        for own in self.categorical:
+            cells = reference[self.locate(own.name, reference)]
+            further = {folded(name): name for name in label_names(cells[own.codes(cells) == UNSEEN]).unique()}
+            categorical.append(replace(own, categories=[*own.categories, *further.values()]))
+        return replace(self, categorical=categorical)
 
     @staticmethod
     def locate(name: str, frame: pd.DataFrame) -> str:
@@ -178,7 +233,15 @@ class Schema:
         return cls(numeric, coded, saved["columns"], saved.get("combinations", ()))
 
 
-def _holds_numbers(cells: pd.Series) -> bool:
+def spellings(cells: pd.Series) -> pd.Series:
+    """Cells as text, with nothing tidied: text stays as it is, a number 1.0 is "1", and a blank is empty."""
+    codes, values = pd.factorize(cells)
+    others = label_names(pd.Series(list(values), dtype=object))
+    names = [value if isinstance(value, str) else name for value, name in zip(values, others, strict=True)]
+    return pd.Series(np.array([*names, ""], dtype=object)[codes], index=cells.index, name=cells.name, dtype=object)
+
+
+def holds_numbers(cells: pd.Series) -> bool:
     if cells.dtype == object:  # Decimals from a database, or numbers beside None.
         return types.infer_dtype(cells) in ("integer", "floating", "mixed-integer-float", "decimal")
     return types.is_numeric_dtype(cells) and not types.is_bool_dtype(cells)
@@ -188,7 +251,7 @@ def _unusable(name: str, cells: pd.Series) -> str | None:
     present = cells.dropna()
     if len(present) == 0:
         return "it is empty"
-    if _holds_numbers(cells):
+    if holds_numbers(cells):
         named = IDENTIFIER.search(name) and len(present) > 20 and (present % 1 == 0).all()
         return "it looks like an identifier" if named and present.nunique() > 0.5 * len(present) else None
     texts = label_names(present.head(20_000))
@@ -204,7 +267,8 @@ def _unusable(name: str, cells: pd.Series) -> str | None:
     return None
 
 
-def _floats(name: str, cells: pd.Series) -> np.ndarray:
+def numbers_in(name: str, cells: pd.Series, marker: float | None = None) -> np.ndarray:
+    """As float64, with NaN for a blank and for the `marker`."""
     try:
         values = cells.to_numpy(np.float64, na_value=np.nan)
     except (ValueError, TypeError):
@@ -212,6 +276,9 @@ def _floats(name: str, cells: pd.Series) -> np.ndarray:
         raise UsageError(
             f"The column {name!r} must hold numbers, but row {cells.index[row]} has {cells.iloc[row]!r}."
         ) from None
+    if marker is not None:
+        with np.errstate(over="ignore"):  # The cells or the model may hold it in single precision.
+            values = np.where(values.astype(np.float32) == np.float32(marker), np.nan, values)
     if (huge := np.abs(values) > 1e30).any():
         raise UsageError(
             f"Row {cells.index[huge][0]} of the column {name!r} is infinite, or beyond 1e30. Mend or empty it."
@@ -238,35 +305,15 @@ def _check_unit(column: Numeric, unit: str, values: np.ndarray) -> None:
         )
 
 
-def _numeric(name: str, cells: pd.Series, unit: str, decimal: str) -> Numeric:
-    values = _floats(name, cells)
-    present = values[~np.isnan(values)]
-    gaps = len(present) < len(values)
-    # A gap turns pandas' integers into floats, so whole floats beside gaps were integers.
-    integer = bool(types.is_integer_dtype(cells) or (gaps and (present % 1 == 0).all()))
-    low, high = float(present.min()), float(present.max())
-    return Numeric(
-        name,
-        float(present.mean()),
-        float(present.std()) if low < high else 1.0,
-        float(np.median(present)),
-        low,
-        high,
-        integer,
-        gaps,
-        unit,
-        decimal,
-    )
-
-
 def _categorical(name: str, cells: pd.Series, note: Note) -> Categorical:
-    spellings: dict[str, str] = {}
-    for spelling in label_names(cells).value_counts().index.difference(NO_CATEGORY, sort=False):
-        if (usual := spellings.setdefault(folded(spelling), spelling)) != spelling:
+    written = label_names(cells).value_counts().index
+    usual_ones: dict[str, str] = {}
+    for spelling in written.difference(NO_CATEGORY, sort=False):
+        if (usual := usual_ones.setdefault(folded(spelling), spelling)) != spelling:
             note(f"In the column {name!r}, {spelling!r} is read as {usual!r}.")
     require(
-        0 < len(spellings) <= MAX_CATEGORIES,
-        f"The column {name!r} has {len(spellings):,} categories; the limit is {MAX_CATEGORIES:,}. Group the rare ones, "
-        "or ignore the column.",
+        0 < len(usual_ones) <= MAX_CATEGORIES,
+        f"The column {name!r} has {len(usual_ones):,} categories; the limit is {MAX_CATEGORIES:,}. Group the rare "
+        "ones, or ignore the column.",
     )
-    return Categorical(name, sorted(spellings.values(), key=folded))
+    return Categorical(name, sorted(usual_ones.values(), key=folded), gaps=bool(written.isin(NO_CATEGORY).any()))

@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Literal
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings
 from sparring.files.layout import FileLayout
+from sparring_tabular.models.libraries import TREE_LIBRARIES
 
-NETWORKS, TREES = ("mlp", "linear"), ("xgboost", "lightgbm", "hist-gradient-boosting")
+NETWORKS = ("mlp", "linear")
+TREES = tuple(TREE_LIBRARIES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,4 +106,6 @@ class TableSettings(FileLayout, Settings):
         require(self.trees and self.depth and self.shrinkage, "--trees, --depth and --shrinkage must be above 0.")
 
     def task_kind(self) -> Any:
-        return resolve_name("sparring_tabular.runs.trees:TreeTask") if self.model in TREES else self.task_class()
+        return (
+            resolve_name("sparring_tabular.runs.trees:TreeTask") if self.model in TREE_LIBRARIES else self.task_class()
+        )

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from sparring.core.batches import Batch
 from sparring.core.errors import require
-from sparring.files.labels import label_names
-from sparring.files.names import folded
-from sparring.files.reading import Note
-from sparring_tabular.schema import Schema
+from sparring.files.reading import Note, Reading
+from sparring_tabular.data.number_formats import typed
+from sparring_tabular.schema import Categorical, Schema
+
+NUMBERS = ("integer", "floating", "mixed-integer-float")  # As pandas infers them.
 
 
 class FrameWriter:
@@ -42,8 +43,10 @@ class FrameWriter:
         self.categories = []
         for block in schema.categorical:
             columns = [each[schema.locate(block.name, each)] for each in (frame, reference) if each is not None]
-            values = _category_values(columns, block.categories)
-            self.categories.append([*values, _new_category(values), None])  # So that the codes -2 and -1 index it.
+            values = _category_values(columns, block)
+            blank = _blank_of(columns)
+            # In this order, so that the codes UNSEEN and MISSING index it.
+            self.categories.append([*values, _new_category(values, blank), blank])
 
     def __call__(self, rows: np.ndarray, numbers: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
         changed = (numbers != self.cells["numbers"].numpy()[rows]) & ~np.isnan(numbers)
@@ -88,43 +91,62 @@ class FrameWriter:
 def _with_numbers(cells: Any, changed: np.ndarray, numbers: np.ndarray) -> Any:
     dtype, values = getattr(cells.dtype, "numpy_dtype", cells.dtype), numbers[changed]
     if isinstance(dtype, np.dtype) and dtype.kind in "iu" and not _whole_within(values, dtype):
-        return pd.array(numbers, dtype=np.float64)
+        return pd.array(np.where(changed, numbers, cells.to_numpy(float, na_value=np.nan)), dtype=np.float64)
     cells[changed] = values.astype(dtype) if isinstance(dtype, np.dtype) else values
     return cells
 
 
 def _with_categories(cells: Any, changed: np.ndarray, values: list[Any], which: np.ndarray) -> Any:
-    column, blank = pd.Series(cells, dtype=cells.dtype), any(value is None for value in values)
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.cat.add_categories([v for v in values if v is not None and v not in column.cat.categories])
-    elif column.dtype.kind in "iu" and not _whole_within(values, getattr(column.dtype, "numpy_dtype", column.dtype)):
-        column = column.astype("float64")
-    elif column.dtype.kind == "b" and blank:
-        column = column.astype("boolean")
-    new = pd.Series([np.nan if value is None else value for value in values], dtype=object).astype(column.dtype)
+    """The changed cells become `values[which]`."""
+    column = _holding(pd.Series(cells, dtype=cells.dtype), values)
+    new = pd.Series(values, dtype=object).astype(column.dtype)
     positions = np.arange(len(column))
     positions[changed] = len(column) + which
     return pd.concat([column, new]).array.take(positions)
 
 
-def _new_category(values: list[Any]) -> Any:
+def _holding(column: pd.Series, values: list[Any]) -> pd.Series:
+    """The column, in a dtype that has room for these values."""
+    dtype = column.dtype
+    filled = [value for value in values if not pd.isna(value)]
+    if isinstance(dtype, pd.CategoricalDtype):
+        return column.cat.add_categories([value for value in filled if value not in dtype.categories])
+    if dtype.kind in "biuf" and any(isinstance(value, str) for value in filled):
+        return column.astype(object)
+    if dtype.kind in "iu" and not _whole_within(values, getattr(dtype, "numpy_dtype", dtype)):
+        return column.astype("float64")
+    if dtype.kind == "b" and len(filled) < len(values):
+        return column.astype("boolean")
+    return column
+
+
+def _blank_of(columns: list[pd.Series]) -> float | None:
+    """scikit-learn's encoders tell None from NaN, so a blank is written as the last of these columns has one."""
+    blanks = [cells[cells.isna()].iloc[0] for cells in columns if cells.hasnans]
+    return None if blanks and blanks[-1] is None else np.nan
+
+
+def _new_category(values: list[Any], blank: float | None) -> Any:
     """One that nobody has seen. True and false leave room for none, so there it is a blank."""
     kind = types.infer_dtype(values)
-    return max(values) + 1 if kind in ("integer", "floating") else None if kind == "boolean" else "(new category)"
+    if kind in NUMBERS:
+        return max(values) + 1
+    return blank if kind == "boolean" else "(new category)"
 
 
-def _category_values(columns: list[pd.Series], categories: list[str]) -> list[Any]:
+def _category_values(columns: list[pd.Series], block: Categorical) -> list[Any]:
     """Each category as these columns write it: by an example, best from the first; or else by their type."""
     known = pd.Series([value for cells in columns[::-1] for value in cells.value_counts().index[::-1]], dtype=object)
-    examples = dict(zip(label_names(known).map(folded), known, strict=True))
+    examples = dict(zip(block.codes(known).tolist(), known, strict=True))
     kind = types.infer_dtype(known)
 
     def value(name: str) -> Any:
         if kind == "boolean":
-            return name.casefold() == "true"
-        return pd.to_numeric(name) if kind in ("integer", "floating") else name
+            return name.casefold() in ("true", "1")
+        number = pd.to_numeric(name, errors="coerce") if kind in (*NUMBERS, "empty") else np.nan
+        return name if pd.isna(number) else number
 
-    return [examples[folded(name)] if folded(name) in examples else value(name) for name in categories]
+    return [examples[code] if code in examples else value(name) for code, name in enumerate(block.categories)]
 
 
 def _whole_within(values: Any, dtype: np.dtype) -> bool:
@@ -146,6 +168,19 @@ def as_frame(X: Any) -> pd.DataFrame:
         frame.columns.is_unique, f"X has two columns named {frame.columns[frame.columns.duplicated()][:1].tolist()}."
     )
     return frame
+
+
+def numbers_as_trained(
+    frame: pd.DataFrame, schema: Schema, note: Note, decimal: str | None = None, reading: Reading | None = None
+) -> pd.DataFrame:
+    """For a model that Sparring trained: text such as 11% or $1,200 in its numeric columns, read as in training."""
+    marks = {schema.locate(column.name, frame): column.decimal for column in schema.numeric}
+    written = [name for name in marks if types.infer_dtype(frame[name]) in ("string", "mixed", "mixed-integer")]
+    if not written:
+        return frame
+    trained = {name: mark for name, mark in marks.items() if mark}
+    others = frame.columns.difference(written)
+    return typed(frame, decimal, note, text=others, numeric=written, reading=reading, trained=trained)
 
 
 def single_precision(frame: pd.DataFrame, schema: Schema) -> frozenset[str]:

@@ -1,109 +1,215 @@
-"""A table model that was trained elsewhere, as a classifier of rows."""
+"""What Sparring needs to know about a table model, whichever library made it.
 
-import warnings
-from collections.abc import Callable
-from typing import Any
+A library is one module with a subclass of `TableModel`, or of `TreeModel` if its trees can be read, and one line in
+`libraries.py`. Nothing else in the package names a library.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
+from scipy import sparse
 
-from sparring.core.batches import Batch
-from sparring.core.errors import UsageError, first_line, require
-from sparring.evaluation.classifier import Inputs, ProbabilityClassifier, checked_probabilities
-from sparring.files.names import find_column, simplified
-from sparring_tabular.data.frames import FrameWriter
+from sparring.core.decision import Decision
+from sparring.evaluation.own_decision import own_decision, predicted_classes
+from sparring.files.reading import Note
+from sparring_tabular.data.column_use import ColumnUse
+from sparring_tabular.models.ensemble import Ensemble, NotExact
+from sparring_tabular.schema import Schema
+
+Inputs = pd.DataFrame | np.ndarray | sparse.spmatrix
+"""Rows as a library's model is called with them."""
+ONLY_FOR_FITTING = ("__", "fit", "_fit", "_validate", "set_", "_sklearn_auto_wrap", "_abc")
 
 
-def library_of(model: Any) -> set[str]:
-    """The packages that its class comes from, so that none has to be imported to ask."""
-    return {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+class Step(Protocol):
+    """A fitted transformer in front of a model."""
+
+    def transform(self, X: Any) -> Any: ...
 
 
-class ForeignModel:
-    """Anything with `predict_proba`, a booster of XGBoost or LightGBM, or a function from a frame to probabilities.
+class TableModel:
+    """A model as it is served. The defaults suit scikit-learn's interface, or a function from a frame to probabilities.
 
-    Args:
-        frame: rows that it will be given. A model that knows its columns' names gets those, in its own order.
-        as_array: the user gave an array, so the model gets arrays.
+    Making one reads nothing from the model, which may therefore be unfitted.
+
+    Attributes:
+        served: the user's own object. It alone gives answers, and it is never changed.
     """
 
-    def __init__(self, model: Any, frame: pd.DataFrame, *, as_array: bool = False) -> None:
-        self.model, booster = model, type(model).__name__ == "Booster"
-        require(
-            booster or hasattr(model, "predict_proba") or (callable(model) and "torch" not in library_of(model)),
-            f"A {type(model).__name__} has no predict_proba. Give a fitted classifier that has, or a function from a "
-            "DataFrame to probabilities. For scores alone, wrap it in CalibratedClassifierCV.",
-        )
-        self.names = _own_columns(model)
-        counted = getattr(model, "n_features_in_", None)
-        if self.names is None or as_array:
-            self.columns, expected = list(frame.columns), counted if self.names is None else len(self.names)
-            require(
-                expected in (None, frame.shape[1]),
-                f"The model takes {expected} columns by their position, and the table has {frame.shape[1]}: "
-                f"{', '.join(frame.columns[:40])}. Leave out the others (--ignore), and keep the order of training.",
-            )
-        else:
-            lacking = [name for name in self.names if simplified(name) not in {*map(simplified, frame.columns)}]
-            require(
-                not lacking,
-                f"The model takes the column(s) {', '.join(map(repr, lacking[:10]))}, which the table lacks. It has: "
-                f"{', '.join(frame.columns[:40])}. Add or rename them.",
-            )
-            self.columns = [find_column(name, frame.columns) for name in self.names]
-        numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
-        self.as_array = self.names is None and (as_array or (numeric and isinstance(model, BaseEstimator)))
+    def __init__(self, served: Any) -> None:
+        self.served = served
 
-    def given(self, frame: pd.DataFrame) -> Any:
-        """What the model itself is called with."""
-        if self.as_array:
-            return frame.to_numpy()
-        return frame if self.names is None else frame[self.columns].set_axis(self.names, axis=1)
+    @classmethod
+    def takes(cls, served: object) -> bool:
+        """Whether the object is of this library."""
+        return False
 
-    def __call__(self, frame: pd.DataFrame, classes: int | None = None) -> np.ndarray:
-        model, rows = self.model, self.given(frame)
-        try:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Each would come a thousand times.
-                if type(model).__name__ == "Booster":
-                    answer = model.inplace_predict(rows) if "xgboost" in library_of(model) else model.predict(rows)
-                else:
-                    answer = getattr(model, "predict_proba", model)(rows)
-        except UsageError:
-            raise
-        except NotFittedError as error:
-            raise UsageError(f"The {type(model).__name__} is not fitted. Call its fit first.") from error
-        except Exception as error:  # It is the user's code.
-            raise UsageError(
-                f"The model fails on these rows, or on rows that the threat model allows ({first_line(error)}). Check "
-                "that the columns, their types and their categories are those of training."
-            ) from error
-        return checked_probabilities(answer, len(frame), classes)
+    @classmethod
+    def opens(cls, path: Path, start: bytes) -> bool:
+        """Whether a file with these first bytes is in this library's own format."""
+        return False
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """The model in a file that `opens` accepts. A damaged one is a `UsageError`."""
+        raise NotImplementedError
+
+    def remarks(self, note: Note) -> None:
+        """Tell the user what they might not expect of this model."""
+
+    @property
+    def gives_probabilities(self) -> bool:
+        is_function = callable(self.served) and "torch" not in libraries_of(self.served)
+        return is_function or hasattr(self.served, "predict_proba")
+
+    def probabilities(self, inputs: Inputs) -> Any:
+        """[rows, classes]; or for two classes, the second's alone."""
+        return getattr(self.served, "predict_proba", self.served)(inputs)
+
+    def predicted(self, inputs: Inputs, classes: Sequence[str]) -> np.ndarray:
+        """The class numbers of its own `predict`, for a decision that is `by_predict`."""
+        return predicted_classes(self.served, inputs, classes)
+
+    def decision(self, inputs: Inputs, classes: Sequence[str]) -> Decision:
+        """How it turns its scores into a class, which is checked on `inputs`."""
+        return own_decision(self.served, classes, inputs)
+
+    @property
+    def classes(self) -> Sequence[object] | None:
+        """The labels of its outputs, if it has any."""
+        return getattr(self.served, "classes_", None)
+
+    @property
+    def names(self) -> list[str] | None:
+        """Its columns, in order, if it takes them by name."""
+        names = getattr(self.served, "feature_names_in_", None)
+        return None if names is None else [str(name) for name in names]
+
+    @property
+    def width(self) -> int | None:
+        """The number of its columns, if it knows."""
+        return getattr(self.served, "n_features_in_", None)
+
+    @property
+    def prefers_arrays(self) -> bool:
+        """Whether a table of numbers is given as an array, where the model knows no names."""
+        return "sklearn" in libraries_of(self.served)
+
+    def column_uses(self, rows: pd.DataFrame) -> dict[int, ColumnUse]:
+        """By position, the columns that it is known to read as something other than plain numbers.
+
+        Args:
+            rows: its columns in order, which show how cells are spelled where the model does not say so itself.
+        """
+        return {}
+
+    @property
+    def schema(self) -> Schema | None:
+        """For a model that reads its cells as Sparring does: what its training rows said about each column."""
+        return None
+
+    @property
+    def steps(self) -> list[Step]:
+        """The transformers that a row passes on its way to `last`."""
+        return []
+
+    @property
+    def last(self) -> "TableModel":
+        """The model that turns the output of `steps` into this one's probabilities."""
+        return self
+
+    @property
+    def hidden_trees(self) -> str | None:
+        """If it holds a tree ensemble that is not `last`: why that cannot be reached. Completes "No proof, as ..."."""
+        return None
 
 
-def _own_columns(model: Any) -> list[str] | None:
-    if type(model).__name__ == "Booster":
-        names = model.feature_names if "xgboost" in library_of(model) else model.feature_name()
-    else:
-        names = getattr(model, "feature_names_in_", None)
-    return None if names is None or str(names[0]) == "Column_0" else [str(name) for name in names]
+@dataclass(frozen=True)
+class Boosting:
+    """What a run asks of a new tree ensemble."""
+
+    trees: int
+    depth: int
+    shrinkage: float
+    seed: int
+
+    @property
+    def leaves(self) -> int:
+        return int(2 ** min(self.depth, 12))
 
 
-class FrameClassifier(ProbabilityClassifier):
-    """Scores a batch by writing its cells into a frame, and asking the model itself."""
+class TreeModel(TableModel, ABC):
+    """A tree ensemble, which can be solved exactly and hardened.
 
-    def __init__(
-        self, model: ForeignModel, frame_of: Callable[[Batch], pd.DataFrame], writer: FrameWriter | None = None
-    ) -> None:
-        self.model, self.frame_of, self.writer = model, frame_of, writer
+    Nothing that is read from one is trusted until the verifier has checked it against the model's own answers.
+    """
 
-    def probabilities(self, batch: Batch) -> np.ndarray:
-        return self.model(self.frame_of(batch), len(self.classes or ()) or None)
+    packages: ClassVar[tuple[str, ...]] = ()
+    """Where the library's own classes are defined. A subclass from elsewhere may predict in any way."""
+    file_name: ClassVar[str]
+    """Of the model's file in a run."""
+    takes_class_numbers: ClassVar[bool] = False
+    """Whether `fit` refuses other labels than 0, 1, ..."""
+    single_precision_sums: ClassVar[bool] = False
+    """Whether it adds up its leaves in float32."""
+    most_categories: ClassVar[int | None] = None
+    """In one column of a new model."""
 
-    def raw(self, batch: Batch) -> Any:
-        return super().raw(batch) if self.writer is None else self.writer.as_given(batch)
+    def ensemble(self, is_sparse: bool) -> Ensemble:
+        """Its trees, for inputs that are a sparse matrix or not. Raises `NotExact` if they do not give its answers."""
+        if changed := overridden(self.served, self.packages):
+            raise NotExact(f"it is a {type(self.served).__name__}, whose own {changed} may change its answers")
+        return self.read(is_sparse)
 
-    def read(self, raw: Any, batch: Batch) -> Inputs:
-        assert self.writer is not None
-        return self.writer.read(raw, batch)
+    @abstractmethod
+    def read(self, is_sparse: bool) -> Ensemble:
+        """`ensemble`, for a model that behaves as the library's own classes do."""
+
+    @classmethod
+    def new(cls, boosting: Boosting) -> Self:
+        """Unfitted, for `sparring train`. It must take float64 numbers, and categories in pandas' category dtype."""
+        raise NotImplementedError
+
+    def save(self, path: Path) -> None:
+        """In the library's own format, which `open` reads. Never as a pickle."""
+        raise NotImplementedError
+
+    def monotone_constraints(self, inputs: Inputs) -> np.ndarray | None:
+        """The user's own: 1, -1 or 0 for each column of `inputs`. None if the model takes none."""
+        return None
+
+    def with_monotone(self, constraints: np.ndarray) -> Any:
+        """An unfitted copy of the library's estimator, with these constraints."""
+        raise NotImplementedError
+
+
+@runtime_checkable
+class OwnEstimator(Protocol):
+    """One of Sparring's estimators, which says for itself what it is."""
+
+    def table_model(self) -> TableModel: ...
+
+
+def libraries_of(served: object) -> set[str]:
+    """The packages that its class comes from, so that none has to be imported to ask."""
+    return {_package_of(kind) for kind in type(served).__mro__}
+
+
+def overridden(served: object, packages: Sequence[str]) -> str | None:
+    """A method of those packages that the object, or its class, replaces; apart from those that only fit it."""
+    kinds = type(served).__mro__
+    inherited = {name for kind in kinds if _package_of(kind) in packages for name in vars(kind)}
+    replaced = [name for name, value in getattr(served, "__dict__", {}).items() if callable(value)]
+    for kind in kinds:
+        if _package_of(kind) not in (*packages, "sklearn", "builtins", "abc"):
+            replaced += vars(kind)
+    return next((name for name in replaced if name in inherited and not name.startswith(ONLY_FOR_FITTING)), None)
+
+
+def _package_of(kind: type) -> str:
+    return kind.__module__.partition(".")[0]

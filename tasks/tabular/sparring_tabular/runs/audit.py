@@ -18,16 +18,15 @@ from sparring.files.reading import Note, Reading
 from sparring.runs.audit import Audit
 from sparring.runs.task import own_test_rows
 from sparring_tabular.data.number_formats import typed
-from sparring_tabular.evaluation import PreparedTable
-from sparring_tabular.models.base import ForeignModel
+from sparring_tabular.models.base import TableModel
+from sparring_tabular.models.foreign import ForeignModel
 from sparring_tabular.models.loading import open_model
 from sparring_tabular.network.adapter import Rows
+from sparring_tabular.prepared_table import PreparedTable
 from sparring_tabular.runs.datasets import NAMED, Labelled, open_data
 from sparring_tabular.runs.threat import TableUnderTest
 from sparring_tabular.runs.threat_flags import threat_of
 from sparring_tabular.settings import TableSettings
-from sparring_tabular.trees.libraries import reader_of
-from sparring_tabular.trees.pipelines import known_categories
 
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")  # pandas reads these as missing, and not "?".
 
@@ -36,8 +35,9 @@ class TableAudit(TableUnderTest, Audit[TableSettings]):
     def __init__(self, settings: TableSettings, *, classes: Mapping[str, str], reference: str | None) -> None:
         Audit.__init__(self, settings, classes=classes, reference=reference)
         note, threat, self.budget_eps = self.notes.append, threat_of(settings), settings.eps
-        model = open_model(settings.model, note)
-        schema = getattr(model, "schema_", None) or getattr(model, "_schema", None)
+        model = open_model(settings.model)
+        model.remarks(note)
+        schema = model.schema
         reading = (
             replace(settings, categorical=(*settings.categorical, *(c.name for c in schema.categorical)))
             if schema
@@ -52,7 +52,7 @@ class TableAudit(TableUnderTest, Audit[TableSettings]):
             for each in (frame, rows)
             if each is not None
         ]
-        if not hasattr(model, "network_"):
+        if schema is None:
             frames = _as_trained(model, frames)
         self.table = PreparedTable(model, frames[0], frames[1] if rows is not None else None, note)
         codes, found = pd.factorize(names)
@@ -77,11 +77,13 @@ class TableAudit(TableUnderTest, Audit[TableSettings]):
         self.limits = self.table.limits
         decided = settings.false_positive_rate is not None
         self._subject = self.table.subject(labels, settings.eps, settings.norm, settings.threshold, decided=decided)
+        self._decision = self._subject.classifier.decision
         self.positive, self.threshold = self._subject.classifier.positive, self._subject.classifier.threshold
         self.tests = {"test": Rows(self.limits.schema, self.table.writer.cells, labels, encoded=self.table.is_network)}
 
     def subject(self) -> Subject:
-        return self._subject.deciding(self.classes, self.positive, self.threshold)
+        is_own = self.threshold == self._decision.stated_threshold
+        return self._subject.decided_by(self._decision if is_own else self._decision.at(self.threshold))
 
     def to(self, device: torch.device) -> None:
         if self.table.is_network:
@@ -111,11 +113,10 @@ def _reference(settings: TableSettings, name: str, audited: pd.DataFrame, note: 
     )
 
 
-def _as_trained(model: Any, frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
+def _as_trained(model: TableModel, frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
     """Cells of text as pandas would have read them, and categories as the model itself spells them."""
-    served = model._served() if hasattr(model, "_served") else model
-    known = {simplified(name): values for name, values in known_categories(ForeignModel(served, frames[0])).items()}
-    native = reader_of(served) is not None
+    uses = {simplified(name): use for name, use in ForeignModel(model, frames[0]).column_uses(*frames).items()}
+    known = {name: use.categories for name, use in uses.items() if use.is_category}
 
     def converted(cells: pd.Series) -> pd.Series:
         values = known.get(simplified(cells.name))
@@ -135,7 +136,7 @@ def _as_trained(model: Any, frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
         }
         cells = pd.Series([spelled[name] for name in names], cells.index, object, cells.name)
         cells = cells if cells.map(lambda cell: isinstance(cell, str)).any() else cells.infer_objects()
-        if native and simplified(cells.name) in known and (values is not None or cells.dtype == object):
+        if simplified(cells.name) in known and uses[simplified(cells.name)].category_dtype:
             return cells.where(cells.isin(own)).astype(pd.CategoricalDtype(own)) if own else cells.astype("category")
         return cells
 

@@ -22,15 +22,15 @@ from sparring_tabular.attacks.cell_search import search
 from sparring_tabular.attacks.subjects import RowThreat
 from sparring_tabular.constraints.limits import Limits
 from sparring_tabular.hardened_trees import HardenedTrees
-from sparring_tabular.models.base import ForeignModel, FrameClassifier
+from sparring_tabular.models.base import Boosting, TreeModel
+from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
+from sparring_tabular.models.libraries import TREE_LIBRARIES, tree_library
 from sparring_tabular.runs.splits import TableRun, as_written, cells_to_predict, read_card
 from sparring_tabular.settings import TableSettings
 from sparring_tabular.trees.columns import NativeColumns
-from sparring_tabular.trees.files import FILES, new_trees, open_trees, save_trees
 from sparring_tabular.trees.hardening import METHODS, Hardening
 from sparring_tabular.trees.subject import foreign_subject
 
-MAX_HISTOGRAM_CATEGORIES = 255
 FOR_NETWORKS = ("method_options", "clean_weight", "awp", "rwp", "swa", "guard", "minutes", "move_one_hot", "compile")
 
 
@@ -43,13 +43,16 @@ class TreeTask(TableRun):
         for name in (name for name in FOR_NETWORKS if getattr(settings, name)):
             raise UsageError(f"{flag_of(name)} is for networks, and {settings.model} is a tree ensemble. Drop it.")
         require(settings.attack == "auto", f"Trees have no gradients, so drop --attack {settings.attack}.")
-        self.trees = new_trees(settings) if saved is None else _opened(saved)
+        self.library = tree_library(settings.model)
+        boosting = Boosting(settings.trees, settings.depth, settings.shrinkage, settings.seed % 2**31)
+        self.trees = (self.library.new(boosting) if saved is None else _opened(saved)).served
         super().__init__(settings, saved=saved)
         self.limits, self.columns = Limits(self.schema, self.threat_model, self.budget_eps), NativeColumns(self.schema)
         self.fitted, self._subjects = saved is not None, dict[tuple[float, str], Subject]()
+        most = self.library.most_categories
         require(
-            settings.model != "hist-gradient-boosting" or self.limits.sizes.max(initial=0) <= MAX_HISTOGRAM_CATEGORIES,
-            f"hist-gradient-boosting takes at most {MAX_HISTOGRAM_CATEGORIES} categories in a column. Use xgboost.",
+            most is None or self.limits.sizes.max(initial=0) <= most,
+            f"{settings.model} takes at most {most} categories in a column. Choose another --model.",
         )
 
     def _classifier(self, batch: Batch) -> FrameClassifier:
@@ -100,7 +103,8 @@ class TreeTask(TableRun):
 
     def save(self, folder: Path) -> None:
         settings = self.settings
-        save_trees(self.trees, path := folder / FILES[settings.model])
+        path = folder / self.library.file_name
+        self.library(self.trees).save(path)
         parameters = {name: getattr(settings, name) for name in ("method", "eps", "norm", "false_positive_rate")}
         own = {"library": settings.model, "crc32": checksum([path.read_bytes()]), "parameters": parameters}
         write_json(folder / "model.json", self.card() | own)
@@ -111,7 +115,7 @@ class TreeTask(TableRun):
 
     @classmethod
     def load(cls, folder: Path, model: nn.Module | None) -> HardenedTrees:
-        card, trees = read_card(folder), _opened(folder)
+        card, trees = read_card(folder), _opened(folder).served
         loaded = HardenedTrees(trees, threat=card["threat"], **card["parameters"])
         loaded.estimator_, loaded.classes_, loaded.threshold_ = (
             trees,
@@ -129,10 +133,13 @@ class TreeTask(TableRun):
         return prediction_table(ForeignModel(_opened(folder), frame)(frame), card["classes"], *load_decision(folder))
 
 
-def _opened(folder: Path) -> Any:
+def _opened(folder: Path) -> TreeModel:
     card = read_card(folder)
-    path = folder / FILES.get(card.get("library", ""), "model.json")
+    if card.get("library") not in TREE_LIBRARIES:
+        raise damaged(folder / "model.json", "it names no library of trees")
+    library = tree_library(card["library"])
+    path = folder / library.file_name
     require(path.is_file(), f"{path} is missing.")
     if checksum([path.read_bytes()]) != card.get("crc32"):
         raise damaged(path, "its checksum does not match")
-    return open_trees(path)
+    return library.open(path)

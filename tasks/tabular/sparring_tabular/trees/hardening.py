@@ -5,16 +5,13 @@ the answer one way is made monotone. The attacker's best move in it is then a kn
 rows are trained there. For other numbers, categories and rules, the worst rows that a search finds are added.
 """
 
-import ast
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
 from sparring.core.batches import Batch
 from sparring.evaluation.state import AttackState
@@ -22,10 +19,11 @@ from sparring_tabular.attacks.cell_search import RowSearch
 from sparring_tabular.attacks.subjects import RowThreat, cells_of
 from sparring_tabular.constraints.limits import Reach
 from sparring_tabular.constraints.repair import furthest, repaired
-from sparring_tabular.models.base import FrameClassifier, library_of
+from sparring_tabular.models.base import TreeModel
+from sparring_tabular.models.features import dense
+from sparring_tabular.models.foreign import FrameClassifier
 from sparring_tabular.trees.layout import differ, with_cells
-from sparring_tabular.trees.libraries import dense
-from sparring_tabular.trees.pipelines import parts_of, transformed
+from sparring_tabular.trees.pipelines import transformed
 
 METHODS = ("standard", "at", "a3t")
 SAMPLE, LEVELS = 200, 9
@@ -53,7 +51,10 @@ class Hardening:
     def run(self, method: str) -> tuple[Any, dict[str, int]]:
         """The new last step, and each movable number's direction: 1 if it speaks for the second class, -1, or 0."""
         limits, labels = self.threat.limits, self.batch.labels.numpy()
-        self.steps, last = parts_of(self.pilot.model.model)
+        self.steps = self.pilot.model.model.steps
+        trees = self.pilot.model.model.last
+        assert isinstance(trees, TreeModel)
+        last = trees.served
         reach = self.threat.reach(self.batch)
         attacked = np.flatnonzero(reach.movable)
         if len(attacked) == 0:
@@ -63,7 +64,7 @@ class Hardening:
         aims = self.pilot.logits(rows).argmax(1).numpy() if method == "a3t" else labels[attacked]
         moving = np.flatnonzero((reach.low < reach.high).any(0))
         shaped = np.union1d(moving, list(limits.derived)).astype(int)
-        model, directions = self._monotone(clone(last), shaped)
+        model, directions = self._monotone(trees, shaped)
         away = directions * np.where(aims == 1, -1, 1)[:, None]
         corner = np.where(away > 0, reach.high, np.where(away < 0, reach.low, reach.numbers))
         if reach.radius is not None:
@@ -94,17 +95,15 @@ class Hardening:
     def _inputs(self, batch: Batch) -> Any:
         return transformed(self.steps, self.pilot.model.given(self.pilot.frame_of(batch)))
 
-    def _monotone(self, model: Any, columns: np.ndarray) -> tuple[Any, np.ndarray]:
+    def _monotone(self, model: TreeModel, columns: np.ndarray) -> tuple[Any, np.ndarray]:
         """From the plain fit's mean score as each column runs through its values."""
-        numbers, parameters = cells_of(self.batch)[0], model.get_params()
+        numbers = cells_of(self.batch)[0]
         directions = np.zeros(numbers.shape[1], int)
-        name = "monotone_constraints" if library_of(model) & {"xgboost", "lightgbm"} else "monotonic_cst"
-        if len(self.pilot.classes or ()) != 2 or (name == "monotonic_cst" and name not in parameters):
-            return model, directions
+        constraints = model.monotone_constraints(self._inputs(with_cells(self.batch, np.arange(1))))
+        if len(self.pilot.classes or ()) != 2 or constraints is None:
+            return clone(model.served), directions
         labels = self.batch.labels.numpy()
         rows = np.concatenate([self.random.choice(np.flatnonzero(labels == label), SAMPLE // 2) for label in (0, 1)])
-        own = self._inputs(with_cells(self.batch, rows[:1]))
-        constraints = _given_constraints(parameters.get(name), own)
         for at in columns:
             levels = _levels(numbers[:, at], labels)
             tried = np.tile(numbers[rows], (len(levels), 1))
@@ -119,15 +118,11 @@ class Hardening:
                 rises = np.sign(np.diff(dense(ends)[:, features[0]]))[0]
                 constraints[features[0]] = constraints[features[0]] or rises * (1 if steps.sum() >= 0 else -1)
                 directions[at] = constraints[features[0]] * rises
-        return model.set_params(
-            **{name: tuple(constraints.tolist()) if "xgboost" in library_of(model) else constraints.tolist()}
-        ), directions
+        return model.with_monotone(constraints), directions
 
     def _worst(self, last: Any, aimed: Batch, reach: Reach, corner: Any, directions: np.ndarray) -> Any:
         """Each row's worst for that model, with the monotone numbers at their corner."""
-        model = copy.copy(self.pilot.model)
-        model.model = Pipeline([(str(at), step) for at, step in enumerate([*self.steps, last])]) if self.steps else last
-        classifier = FrameClassifier(model, self.pilot.frame_of)
+        classifier = FrameClassifier(self.pilot.model.with_last(last), self.pilot.frame_of)
         classifier.classes, threat = self.pilot.classes, replace(self.threat, attacked=None)
         state = AttackState(classifier, threat, aimed, classifier.logits(aimed))
         search = RowSearch(state, np.arange(len(aimed)), goal=np.inf)
@@ -152,11 +147,3 @@ def _levels(cells: np.ndarray, labels: np.ndarray) -> np.ndarray:
         ]
     )
     return levels if len(levels) >= LEVELS else np.union1d(levels, np.nanquantile(parts[2], shares, method="nearest"))
-
-
-def _given_constraints(given: Any, inputs: Any) -> np.ndarray:
-    """The user's own monotone constraints, one for each feature."""
-    given = ast.literal_eval(given) if isinstance(given, str) else given
-    if isinstance(given, Mapping):
-        return np.array([given.get(name, 0) for name in inputs.columns], int)
-    return np.zeros(inputs.shape[1], int) if given is None else np.array(given, int, ndmin=1)

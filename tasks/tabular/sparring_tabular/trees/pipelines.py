@@ -10,12 +10,11 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
-from sparring_tabular.models.base import ForeignModel
 from sparring_tabular.models.ensemble import NotExact
-from sparring_tabular.trees.columns import NativeColumns, RunTrees
-from sparring_tabular.trees.libraries import own_categories, reader_of
+from sparring_tabular.models.foreign import ForeignModel
+from sparring_tabular.models.sklearn import ENCODERS
+from sparring_tabular.trees.columns import NativeColumns
 
-ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 RISING = (
     preprocessing.StandardScaler,
     preprocessing.MinMaxScaler,
@@ -23,18 +22,6 @@ RISING = (
     preprocessing.RobustScaler,
     NativeColumns,
 )
-
-
-def parts_of(model: Any) -> tuple[list[Any], Any]:
-    """The fitted steps that transform a row, and the model at their end."""
-    if type(model) is Pipeline:
-        inner, last = parts_of(model.steps[-1][1])
-        return [step for _, step in model.steps[:-1] if step not in (None, "passthrough")] + inner, last
-    if type(model) is RunTrees:
-        return [model.columns], model.trees
-    if type(model).__name__ in ("GridSearchCV", "RandomizedSearchCV") and hasattr(model, "best_estimator_"):
-        return parts_of(model.best_estimator_)
-    return [], model
 
 
 def transformed(steps: list[Any], rows: Any) -> Any:
@@ -65,23 +52,9 @@ def _is_identity(step: Any) -> bool:
     return step in (None, "passthrough") or (type(step) is preprocessing.FunctionTransformer and step.func is None)
 
 
-def known_categories(model: ForeignModel) -> dict[str, list[Any] | None]:
-    """The table's columns that the model reads as categories, with the values that it knows, if it stores them."""
-    steps, last = parts_of(model.model)
-    found: dict[str, list[Any] | None] = {}
-    for name, column in zip(model.names or (), model.columns, strict=False):
-        found |= {column: None} if name in getattr(model.model, "text_columns", ()) else {}
-    for step, columns, in_order in _walk(steps, model.columns, True):
-        if isinstance(step, ENCODERS) and in_order:
-            found |= dict(zip(columns, map(list, step.categories_), strict=True))
-    if not steps and reader_of(last):
-        found |= {model.columns[at]: values for at, values in own_categories(last).items()}
-    return found
-
-
 def check_per_column(model: ForeignModel, moving: set[str]) -> None:
     """Raise `NotExact` unless each feature comes from one column, and never falls as a `moving` number rises."""
-    for step, columns, _ in _walk(parts_of(model.model)[0], model.columns, True):
+    for step, columns, _ in _walk(model.model.steps, model.columns, True):
         moved = sorted(moving & {*columns})
         if type(step) in ENCODERS and moved:
             raise NotExact(f"the number {moved[0]!r} can move, and is encoded as categories")

@@ -10,10 +10,9 @@ from sparring.evaluation.warnings import NO_GRADIENTS, Caveat
 from sparring_tabular.attacks import cell_search as search
 from sparring_tabular.attacks.subjects import CELLS, RowThreat
 from sparring_tabular.constraints.limits import Limits
-from sparring_tabular.models.base import FrameClassifier
+from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.ensemble import NotExact
-from sparring_tabular.trees.libraries import reader_of
-from sparring_tabular.trees.pipelines import parts_of
+from sparring_tabular.models.foreign import FrameClassifier
 from sparring_tabular.trees.verifier import SECONDS, TreeVerifier
 
 
@@ -25,8 +24,13 @@ def foreign_subject(
         limits=limits, attacked=limits.threat.attacked_among(classifier.classes or ()), eps=eps, norm=norm
     )
     verifier, caveats = None, [NO_GRADIENTS]
-    if reader_of(parts_of(classifier.model.model)[1]):
+    model = classifier.model.model
+    if isinstance(model.last, TreeModel) or model.hidden_trees:
         try:
+            if model.hidden_trees:
+                raise NotExact(model.hidden_trees)
+            if classifier.decision.by_predict:
+                raise NotExact("its predict follows no threshold on its probabilities")
             with warnings.catch_warnings(action="ignore"):
                 verifier, caveats = TreeVerifier(classifier, threat, batch, seconds), []
         except Exception as error:  # A library may store its trees in another way than is read here.

@@ -14,12 +14,12 @@ from sparring.evaluation.subject import Verifier
 from sparring_tabular.attacks.subjects import RowThreat
 from sparring_tabular.constraints.limits import Reach, extent
 from sparring_tabular.constraints.repair import repaired
-from sparring_tabular.models.base import FrameClassifier
+from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.ensemble import NotExact
+from sparring_tabular.models.foreign import FrameClassifier
 from sparring_tabular.trees.layout import Layout, differ, with_cells
-from sparring_tabular.trees.libraries import reader_of
 from sparring_tabular.trees.milp import Programme, Solution, Splits
-from sparring_tabular.trees.pipelines import check_per_column, parts_of, transformed
+from sparring_tabular.trees.pipelines import check_per_column, transformed
 
 SECONDS = 20.0  # For one row.
 CHECKED_ROWS, CHECKED_SPLITS = 500, 3000
@@ -52,7 +52,9 @@ class TreeVerifier(Verifier):
             seconds,
             WIDEST * threat.eps,
         )
-        self.steps, model = parts_of(classifier.model.model)
+        self.steps = classifier.model.model.steps
+        model = classifier.model.model.last
+        assert isinstance(model, TreeModel)
         if threat.norm != "linf":
             raise NotExact("trees are solved exactly only under L∞")
         reach, names = threat.at(self.widest).reach(batch), self.limits.schema.used
@@ -60,16 +62,15 @@ class TreeVerifier(Verifier):
         given = classifier.writer.names if classifier.writer else classifier.model.columns
         check_per_column(classifier.model, {given[at] for at in np.flatnonzero(moving)})
         sample = with_cells(batch, np.arange(0, len(batch), 1 + len(batch) // CHECKED_ROWS))
-        inputs, read = self._inputs(sample), reader_of(model)
-        assert read is not None
-        self.trees = trees = read(model, sparse.issparse(inputs))
+        inputs = self._inputs(sample)
+        self.trees = trees = model.ensemble(sparse.issparse(inputs))
         if trees.raw is not None:
             own = np.asarray(trees.raw(inputs), float).reshape(len(sample), -1)
             trees.base = np.median(own - trees.scores(trees.features(inputs)), axis=0)
         largest = np.maximum.reduceat(np.abs(trees.value).max(1), trees.roots).sum() + np.abs(trees.base).max()
         # XGBoost adds in float32, and the errors of many additions partly cancel.
         self.rounding = 1e-9 * largest + (
-            1.2e-7 * largest * np.sqrt(len(trees.roots)) if "xgboost" in type(model).__module__ else 0
+            1.2e-7 * largest * np.sqrt(len(trees.roots)) if model.single_precision_sums else 0
         )
         self.layout = Layout(self._features, self.limits, batch, reach, spellings_of(classifier, batch, threat))
         for feature in np.unique(trees.feature[trees.set_of >= 0]):
@@ -230,9 +231,9 @@ class TreeVerifier(Verifier):
         count, classifier = len(self.trees.roots), self.classifier
         if len(self.trees.base) > 1:
             return 0.5 if rival < label else -0.5
-        votes, threshold = np.arange(count + 1), 0.5 if classifier.threshold is None else classifier.threshold
-        flagged = (votes if classifier.positive else count - votes) / count > threshold
-        return ((2 * label - 1) * votes[flagged != (label == classifier.positive)]).max(initial=-count - 1) + 0.5
+        votes = np.arange(count + 1)
+        answers = classifier.decision.labels(np.column_stack([count - votes, votes]) / count)
+        return ((2 * label - 1) * votes[answers != label]).max(initial=-count - 1) + 0.5
 
     def _offer(self, state: AttackState, row: torch.Tensor, cells: tuple[np.ndarray, np.ndarray]) -> None:
         numbers, codes = (torch.from_numpy(part).to(row.device) for part in cells)

@@ -1,0 +1,154 @@
+"""A table model, the rows to test it on and a threat model, joined into a subject for the evaluator."""
+
+import copy
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import torch
+
+from sparring.adversary.balls import Norm
+from sparring.core.batches import Batch
+from sparring.core.decision import Decision
+from sparring.core.errors import require
+from sparring.evaluation.subject import Subject
+from sparring.evaluation.warnings import ENOUGH_EXAMPLES, Caveat
+from sparring.files.names import find_column
+from sparring.files.reading import Note
+from sparring_tabular.constraints.limits import Limits
+from sparring_tabular.data.column_use import ColumnUse
+from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained, single_precision
+from sparring_tabular.data.served_schema import served_schema
+from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
+from sparring_tabular.models.libraries import model_of
+from sparring_tabular.models.own import NetworkModel
+from sparring_tabular.preparation import names_of, network_on_frame, row_adapter
+from sparring_tabular.schema import Schema
+from sparring_tabular.threat import ThreatModel
+from sparring_tabular.trees.subject import foreign_subject
+from sparring_tabular.trees.verifier import SECONDS
+
+
+class PreparedTable:
+    """A model with the rows to test it on. `under` adds the threat model, and then `subject` joins them.
+
+    Args:
+        reference: the rows that give standard deviations, ranges and categories. None means `X`.
+
+    Attributes:
+        classes: the names of the model's outputs. A caller that knows better ones sets them before `under`.
+    """
+
+    def __init__(self, model: object, X: Any, reference: Any, note: Note) -> None:
+        self.model = model_of(model)
+        self.given = X
+        self.note = note
+        self.is_own_reference = reference is None
+        self.has_reference = True
+        self.frame = self._as_read(as_frame(X))
+        self.reference = self.frame if reference is None else self._as_read(self._named_like_given(reference))
+        if isinstance(self.model, NetworkModel):
+            self.classes = self.model.classes
+        else:
+            self.foreign = ForeignModel(self.model, self.frame, as_array=not has_names(X))
+            self.classes = self._foreign_classes()
+
+    @property
+    def is_network(self) -> bool:
+        return isinstance(self.model, NetworkModel)
+
+    def under(self, threat: ThreatModel, eps: float, categorical: Collection[Any] = ()) -> None:
+        """`eps` is where the threat model's budgets hold."""
+        require(
+            not threat.move_one_hot, "move_one_hot makes rows that cannot exist, which no other model takes. Drop it."
+        )
+        if self.model.schema is None:
+            schema = self._served_schema([categorical] if isinstance(categorical, str) else categorical)
+        elif self.is_network:  # Its encoding has no place for a further category.
+            schema = self.model.schema.within(self.reference)
+        else:
+            schema = self.model.schema.within(self.reference).with_categories_of(self.reference)
+        threat = threat.resolved(schema, self.classes, eps)
+        self._adopt(schema.with_combinations(threat.tied, self.reference), threat, eps)
+
+    def under_fitted(self, schema: Schema, threat: ThreatModel, eps: float) -> None:
+        """In place of `under`, for a model that remembers its training rows' schema."""
+        self.has_reference = False
+        self._adopt(schema, threat, eps)
+
+    def subject(
+        self,
+        labels: torch.Tensor,
+        eps: float,
+        norm: Norm,
+        threshold: float | None,
+        seconds: float = SECONDS,
+        *,
+        decided: bool = False,
+    ) -> Subject:
+        """With the model's own decision, unless `threshold` replaces it, or is `decided` later by a rate."""
+        threat = self.limits.threat
+        decision = self._own_decision().about(threat.attacked_among(self.classes)).at(threshold)
+        if decided:
+            decision.require_two_classes()
+            decision = replace(decision, by_predict=False)
+        if isinstance(self.model, NetworkModel):
+            network = copy.deepcopy(self.model.network)
+            adapter = row_adapter(network, self.limits.schema, threat, self.classes, self.budget_eps, self.frame)
+            subject = network_on_frame(adapter, self.writer, eps, norm)
+        else:
+            classifier = FrameClassifier(self.foreign, self.writer.of, self.writer)
+            classifier.decision = decision
+            subject = foreign_subject(classifier, self.limits, Batch(self.writer.cells, labels), eps, norm, seconds)
+        return replace(subject, caveats=[*subject.caveats, *self._narrow_reference(labels)]).decided_by(decision)
+
+    def _as_read(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A model that Sparring trained reads its cells as it did in training. Any other gets them as they are."""
+        if isinstance(self.model, NetworkModel):
+            frame = self.model.matched(frame, has_names=has_names(self.given))
+        return frame if self.model.schema is None else numbers_as_trained(frame, self.model.schema, self.note)
+
+    def _named_like_given(self, reference: Any) -> pd.DataFrame:
+        rows = as_frame(reference)
+        if has_names(reference) and has_names(self.given):
+            return rows
+        require(
+            rows.shape[1] == self.frame.shape[1],
+            f"reference has {rows.shape[1]} columns, and X has {self.frame.shape[1]}.",
+        )
+        return rows.set_axis(self.frame.columns, axis=1)
+
+    def _foreign_classes(self) -> list[str]:
+        count = self.foreign(self.frame.head(8)).shape[1]
+        classes = names_of(range(count) if self.model.classes is None else self.model.classes)
+        require(len(classes) == count > 1, f"The model gives {count} probabilities for the classes {classes}.")
+        return classes
+
+    def _own_decision(self) -> Decision:
+        if self.is_network:
+            return self.model.decision(self.frame, self.classes)
+        return self.foreign.decision(self.frame, self.classes)
+
+    def _served_schema(self, categorical: Collection[Any]) -> Schema:
+        columns = self.foreign.columns
+        reference = self.reference[[Schema.locate(name, self.reference) for name in columns]].set_axis(columns, axis=1)
+        uses = dict.fromkeys(self.frame.columns.difference(columns), ColumnUse(is_read=False))
+        uses |= self.foreign.column_uses(*([self.frame] if self.is_own_reference else [self.frame, reference]))
+        forced = [find_column(str(name), self.frame.columns) for name in categorical]
+        return served_schema(reference.reindex(columns=self.frame.columns), self.frame, uses, forced, self.note)
+
+    def _adopt(self, schema: Schema, threat: ThreatModel, eps: float) -> None:
+        self.budget_eps = eps
+        self.writer = FrameWriter(self.frame, schema, lambda text: None, self.given, self.reference)
+        self.limits = Limits(schema, threat, eps, single_precision(self.frame, schema))
+
+    def _narrow_reference(self, labels: torch.Tensor) -> list[Caveat]:
+        one_class = self.is_own_reference and len(labels.unique()) == 1
+        if not self.has_reference or (len(self.reference) >= ENOUGH_EXAMPLES and not one_class):
+            return []
+        message = (
+            f"Standard deviations, ranges and categories come from {len(self.reference):,} row(s)"
+            f"{' of one class' * one_class}, and the attacker cannot leave those. Give the training rows as reference."
+        )
+        return [Caveat("narrow-reference", message)]
