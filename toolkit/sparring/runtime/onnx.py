@@ -1,31 +1,47 @@
 """An ONNX file, run by ONNX Runtime on the CPU."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from sparring.core.decision import Decision
 from sparring.core.errors import UsageError, first_line, require
 from sparring.core.optional import optional
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
 
 DTYPES = {
     "tensor(float)": np.float32,
     "tensor(double)": np.float64,
     "tensor(float16)": np.float16,
     "tensor(string)": object,
+    "tensor(int64)": np.int64,
+    "tensor(int32)": np.int32,
+    "tensor(bool)": bool,
 }
-DTYPES |= {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": bool}
+SCORE_TYPES = ("tensor(float", "tensor(double", "seq(map")
+FATAL_ERRORS_ONLY = 4
+PASSING_ON = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 class OnnxModel:
-    """A classifier's file. `classes`, `positive` and `threshold` come from its metadata, where it has them."""
+    """A classifier's file.
+
+    Attributes:
+        classes: the names of its scores, from its metadata or from the labels that it gives. None if it has neither.
+        positive: with `threshold`, from the metadata of a file that Sparring exported.
+    """
 
     def __init__(self, path: Path) -> None:
         runtime = optional("onnxruntime", "An ONNX model")
         options = runtime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+        options.log_severity_level = FATAL_ERRORS_ONLY
+        options.intra_op_num_threads = torch.get_num_threads()
         try:
             self.session = runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
             metadata = self.session.get_modelmeta().custom_metadata_map
@@ -34,30 +50,71 @@ class OnnxModel:
         except Exception as error:  # ONNX Runtime's exceptions share no base.
             raise UsageError(f"{path} cannot be opened as ONNX ({first_line(error)}). Export it again.") from error
         self.positive: str | None = metadata.get("positive_class")
-        self.inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
+
+        self.inputs = self.session.get_inputs()
         for each in self.inputs:
             require(each.type in DTYPES, f"The input {each.name!r} of {path} is a {each.type}. Export it with floats.")
-        scores = [each for each in outputs if each.type.startswith(("tensor(float", "tensor(double", "seq(map"))]
+        outputs = self.session.get_outputs()
+        scores = [each for each in outputs if each.type.startswith(SCORE_TYPES)]
         require(scores, f"{path} gives no scores, only {outputs[0].name!r}. Export it with its probabilities.")
-        self.output = next((each for each in scores if "prob" in each.name.lower()), scores[0]).name
+        chosen = next((each for each in scores if "prob" in each.name.lower()), scores[0])
+        self.output = chosen.name
+
+        may_give_labels = len(scores) < len(outputs) or chosen.type.startswith("seq(map")
+        if self.classes is None and may_give_labels:
+            graph = optional("onnx", "An ONNX model").load(str(path), format="protobuf", load_external_data=False).graph
+            found = (_labels_behind(graph, each.name) for each in outputs)
+            self.classes = next((labels for labels in found if labels), None)
+
+    def decision(self, classes: Sequence[str]) -> Decision:
+        """The one in its metadata, or else the likeliest class."""
+        positive = 1 if self.positive is None else (self.classes or []).index(self.positive)
+        return Decision(classes, positive).at(self.threshold)
 
     def __call__(self, feeds: dict[str, np.ndarray]) -> np.ndarray:
         """The scores. A file that takes batches of one size only is given those."""
         feeds = {each.name: feeds[each.name].astype(DTYPES[each.type]) for each in self.inputs}
-        count, size = len(next(iter(feeds.values()))), (self.inputs[0].shape or [None])[0]
+        size = (self.inputs[0].shape or [None])[0]
         if not isinstance(size, int) or size < 1:
             return self._run(feeds)
-        batches = (np.arange(start, start + size) % count for start in range(0, count, size))
-        return np.concatenate([self._run({name: part[rows] for name, part in feeds.items()}) for rows in batches])[
-            :count
-        ]
+        count = len(feeds[self.inputs[0].name])
+        scores = []
+        for start in range(0, count, size):
+            rows = np.arange(start, start + size) % count  # The last batch is filled up from the first.
+            scores.append(self._run({name: values[rows] for name, values in feeds.items()}))
+        return np.concatenate(scores)[:count]
 
-    def _run(self, feeds: dict[str, np.ndarray]) -> Any:
+    def _run(self, feeds: dict[str, np.ndarray]) -> np.ndarray:
         try:
             (scores,) = self.session.run([self.output], feeds)
         except Exception as error:
             raise UsageError(f"The ONNX model fails on these inputs: {first_line(error)}.") from error
-        if isinstance(scores, list):  # scikit-learn's converter gives a dict for each row.
-            self.classes = self.classes or [str(name) for name in scores[0]]
-            return np.array([list(row.values()) for row in scores])
-        return scores
+        if not isinstance(scores, list):
+            return scores
+        # scikit-learn's converter gives a dict for each row, whose keys are sorted, and so not in the classes' order.
+        keys = list(scores[0])
+        by_name = {str(key): key for key in keys}
+        if self.classes is not None and {*self.classes} == {*by_name}:
+            keys = [by_name[name] for name in self.classes]
+        return np.array([[row[key] for key in keys] for row in scores])
+
+
+def _labels_behind(graph: "GraphProto", output: str) -> list[str] | None:
+    """The class labels from which an output chooses, in the order of the scores; None if it is no such output."""
+    from onnx import helper, numpy_helper
+
+    makers = {name: node for node in graph.node for name in node.output}
+    while output in makers and makers[output].op_type in PASSING_ON:
+        output = makers[output].input[0]
+    if output not in makers:
+        return None
+    node = makers[output]
+
+    # A classifier operator, and ZipMap, hold the labels themselves. Other models look the best score's up in a list.
+    labels = [helper.get_attribute_value(each) for each in node.attribute if each.name.startswith("classlabels_")]
+    looks_up = node.op_type in ("ArrayFeatureExtractor", "Gather")
+    if looks_up:
+        lists = [each for each in graph.initializer if each.name == node.input[0] and len(each.dims) == 1]
+        labels = [numpy_helper.to_array(each).tolist() for each in lists if each.data_type != each.FLOAT]
+    names = next((each for each in labels if each), [])
+    return [name.decode() if isinstance(name, bytes) else str(name) for name in names] or None

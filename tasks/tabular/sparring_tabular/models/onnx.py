@@ -31,9 +31,7 @@ class OnnxTable(TableModel):
         return self.served(self._feeds(pd.DataFrame(inputs)))
 
     def decision(self, inputs: Inputs, classes: Sequence[str]) -> Decision:
-        file = self.served
-        positive = 1 if file.positive is None else (file.classes or []).index(file.positive)
-        return Decision(classes, positive).at(file.threshold)
+        return self.served.decision(classes)
 
     @property
     def classes(self) -> list[str] | None:
