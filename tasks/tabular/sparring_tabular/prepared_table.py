@@ -51,7 +51,8 @@ class PreparedTable:
         if isinstance(self.model, NetworkModel):
             self.classes = self.model.classes
         else:
-            self.foreign = ForeignModel(self.model, self.frame, as_array=not has_names(X))
+            frames = [self.frame] if reference is None else [self.frame, self.reference]
+            self.foreign = ForeignModel(self.model, self.frame, as_array=not has_names(X)).knowing(*frames)
             self.classes = self._foreign_classes()
 
     @property
@@ -131,12 +132,10 @@ class PreparedTable:
         return self.foreign.decision(self.frame, self.classes)
 
     def _served_schema(self, categorical: Collection[Any]) -> Schema:
-        columns = self.foreign.columns
-        reference = self.reference[[Schema.locate(name, self.reference) for name in columns]].set_axis(columns, axis=1)
-        uses = dict.fromkeys(self.frame.columns.difference(columns), ColumnUse(is_read=False))
-        uses |= self.foreign.column_uses(*([self.frame] if self.is_own_reference else [self.frame, reference]))
+        reference = self.foreign.taken(self.reference).reindex(columns=self.frame.columns)
+        unread = dict.fromkeys(self.frame.columns.difference(self.foreign.columns), ColumnUse(is_read=False))
         forced = [find_column(str(name), self.frame.columns) for name in categorical]
-        return served_schema(reference.reindex(columns=self.frame.columns), self.frame, uses, forced, self.note)
+        return served_schema(reference, self.frame, unread | self.foreign.uses, forced, self.note)
 
     def _adopt(self, schema: Schema, threat: ThreatModel, eps: float) -> None:
         self.budget_eps = eps

@@ -18,8 +18,10 @@ from sparring.evaluation.classifier import Inputs, ProbabilityClassifier, checke
 from sparring.files.names import find_column, simplified
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.data.frames import FrameWriter
+from sparring_tabular.models.features import has_category_dtype
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import Staged
+from sparring_tabular.schema import Schema
 
 DECISION_ROWS = 2000  # The most on which a model's decision is checked.
 
@@ -33,6 +35,7 @@ class ForeignModel:
 
     Attributes:
         columns: the frame's names for the model's columns, in the model's order.
+        uses: what the model says about those; see `knowing`.
     """
 
     def __init__(self, model: object, frame: pd.DataFrame, *, as_array: bool = False) -> None:
@@ -50,6 +53,12 @@ class ForeignModel:
             self.columns = _by_name(frame, self.names)
         holds_numbers = all(dtype.kind in "biuf" for dtype in frame.dtypes)
         self.as_array = self.names is None and (as_array or (holds_numbers and self.model.prefers_arrays))
+        self.uses: dict[str, ColumnUse] = {}
+
+    def knowing(self, *frames: pd.DataFrame) -> Self:
+        """Itself, once it has asked the model for `uses`."""
+        self.uses = self.column_uses(*frames)
+        return self
 
     def with_last(self, last: object) -> Self:
         """The same columns and steps, in front of another model."""
@@ -61,6 +70,10 @@ class ForeignModel:
         """What the model itself is called with."""
         if self.as_array:
             return frame.to_numpy()
+        for name, use in self.uses.items():
+            # A library that codes categories itself has no code for another, and XGBoost refuses one. It is a blank.
+            if use.category_dtype and use.categories is not None and has_category_dtype(frame[name]):
+                frame = frame.assign(**{name: frame[name].cat.set_categories(use.known)})
         return frame if self.names is None else frame[self.columns].set_axis(self.names, axis=1)
 
     def __call__(self, frame: pd.DataFrame, classes: int | None = None) -> np.ndarray:
@@ -77,10 +90,19 @@ class ForeignModel:
         with self._asking():
             return self.model.decision(self.given(frame.head(DECISION_ROWS)), classes)
 
+    def taken(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The model's columns, from any frame that has them."""
+        return frame[[Schema.locate(name, frame) for name in self.columns]].set_axis(self.columns, axis=1)
+
     def column_uses(self, *frames: pd.DataFrame) -> dict[str, ColumnUse]:
         """What the model says about the table's columns. `frames` show how their cells are spelled."""
-        parts = [frame[[find_column(name, frame.columns) for name in self.columns]] for frame in frames]
-        rows = pd.concat([part.set_axis(self.columns, axis=1) for part in parts], ignore_index=True)
+        parts = [self.taken(frame) for frame in frames]
+        rows = pd.concat(parts, ignore_index=True)
+        for name, cells in parts[0].items():
+            if has_category_dtype(cells):  # Its own order of categories is kept, and further ones follow.
+                further = rows[name].dropna().drop_duplicates()
+                further = further[~further.isin(cells.cat.categories)].tolist()
+                rows[name] = rows[name].astype(object).astype(cells.cat.add_categories(further).dtype)
         with self._asking():
             return {self.columns[at]: use for at, use in self.model.column_uses(rows).items()}
 

@@ -88,9 +88,9 @@ class LightGBMModel(TreeModel):
         header = self._booster.model_to_string(num_iteration=1)
         found = re.search(r"\[categorical_feature: ([\d,]+)", header)
         declared = [int(at) for at in found[1].split(",")] if found else []
-        uses = dict.fromkeys(declared, ColumnUse(is_category=True))
         lists = self._booster.pandas_categorical or []
         ranges = re.findall(r"^feature_infos=(.*)$", header, re.MULTILINE)[0].split()
+        uses = {at: ColumnUse(is_category=True, categories=_codes_in(ranges[at]) or None) for at in declared}
         for at, categories in _columns_of(lists, rows, declared, ranges).items():
             uses[at] = ColumnUse(is_category=True, categories=categories, category_dtype=True)
         return uses
@@ -191,6 +191,11 @@ def _columns_of(
                 if fit > best.get(placed + 1, (-1.0, []))[0]:
                     best[placed + 1] = (fit, [*columns, at])
     return dict(zip(best[max(best)][1], lists, strict=False))
+
+
+def _codes_in(seen: str) -> list[int]:
+    """From what training saw of a categorical feature. -1 stands for a blank."""
+    return sorted(int(code) for code in seen.split(":") if code.isdecimal())
 
 
 def _may_be_codes(seen: str, count: int) -> bool:

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,6 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 
-from sparring.core.decision import Decision
 from sparring.core.errors import UsageError, first_line, require
 from sparring.core.optional import optional
 from sparring.files.reading import Note
@@ -98,13 +96,7 @@ class XGBoostModel(TreeModel):
 
     def probabilities(self, inputs: Inputs) -> Any:
         predict = self.served.inplace_predict if self._is_booster else self.served.predict_proba
-        return predict(self._accepted(inputs))
-
-    def predicted(self, inputs: Inputs, classes: Sequence[str]) -> np.ndarray:
-        return super().predicted(self._accepted(inputs), classes)
-
-    def decision(self, inputs: Inputs, classes: Sequence[str]) -> Decision:
-        return super().decision(self._accepted(inputs), classes)
+        return predict(inputs)
 
     @property
     def names(self) -> list[str] | None:
@@ -151,16 +143,20 @@ class XGBoostModel(TreeModel):
 
     def _margins(self, inputs: Inputs) -> np.ndarray:
         if self._is_booster:
-            return self.served.inplace_predict(self._accepted(inputs), predict_type="margin")
-        return self.served.predict(self._accepted(inputs), output_margin=True)
+            return self.served.inplace_predict(inputs, predict_type="margin")
+        return self.served.predict(inputs, output_margin=True)
+
+    @cached_property
+    def _boosted(self) -> dict[str, Any]:
+        booster = self._learner()["gradient_booster"]
+        return booster.get("gbtree", booster)["model"]  # The dart booster wraps a plain one.
 
     @cached_property
     def _stored(self) -> dict[int, "StoredCategories"]:
         """XGBoost 3.1 and later store the categories of a frame."""
         if "c" not in (self._booster.feature_types or ()):
             return {}
-        booster = self._learner()["gradient_booster"]
-        columns = booster.get("gbtree", booster)["model"].get("cats", {}).get("enc", [])
+        columns = self._boosted.get("cats", {}).get("enc", [])
         return {
             at: StoredCategories(each["values"], each.get("offsets"))
             for at, each in enumerate(columns)
@@ -170,37 +166,37 @@ class XGBoostModel(TreeModel):
     def _category_use(self, at: int, cells: pd.Series) -> ColumnUse:
         if at in self._stored:
             return ColumnUse(is_category=True, categories=self._stored[at].names(cells), category_dtype=True)
-        takes_codes = cells.dtype.kind in "iuf" and self._takes_codes(at, cells.dropna().unique())
-        return ColumnUse(is_category=True, category_dtype=not takes_codes)
+        codes = self._codes_in_splits(at)
+        if cells.dtype.kind in "iuf" and self._are_codes({*cells.dropna()}, codes):
+            return ColumnUse(is_category=True, categories=sorted(codes) or None)
+        return ColumnUse(is_category=True, category_dtype=True)
 
-    def _takes_codes(self, at: int, numbers: np.ndarray) -> bool:
-        """Whether these numbers are the codes themselves, and not the categories of a frame that it was fitted on."""
-        if self.names is None or {*numbers} == {*range(len(numbers))}:
+    def _codes_in_splits(self, feature: int) -> set[int]:
+        codes: set[int] = set()
+        for saved in self._boosted["trees"]:
+            for node, node_codes in _codes_by_node(saved).items():
+                codes.update(node_codes if saved["split_indices"][node] == feature else ())
+        return codes
+
+    def _are_codes(self, numbers: set[float], codes: set[int]) -> bool:
+        """Whether a column's numbers are the codes themselves, and not the categories of a frame in training."""
+        if self.names is None or numbers == {*range(len(numbers))}:
             return True
-        booster = self._learner()["gradient_booster"]
-        trees = [_tree(each, 0, 1) for each in booster.get("gbtree", booster)["model"]["trees"]]
-        used = {
-            code
-            for tree in trees
-            for node, codes in tree.left_codes.items()
-            if tree.feature[node] == at
-            for code in codes
-        }
-        return used <= {*numbers} and (0 in numbers or max(used, default=0) >= len(numbers))
+        return codes <= numbers and max(codes, default=0) >= len(numbers)
 
-    def _accepted(self, inputs: Inputs) -> Inputs:
-        """XGBoost refuses a category that it does not know, so such a cell must be served as a missing one."""
+    def _recoded(self, inputs: Inputs) -> Inputs:
+        """It goes by the names of categories where it has stored those, and not by the frame's own codes."""
         if not isinstance(inputs, pd.DataFrame) or not self._stored:
             return inputs
-        accepted = inputs.copy(deep=False)
+        recoded = inputs.copy(deep=False)
         for at, stored in self._stored.items():
             if has_category_dtype(cells := inputs.iloc[:, at]):
-                accepted.isetitem(at, cells.cat.set_categories(stored.names(cells)))
-        return accepted
+                recoded.isetitem(at, cells.cat.set_categories(stored.names(cells)))
+        return recoded
 
     def _features(self, inputs: Inputs) -> np.ndarray:
         if not sparse.issparse(inputs) or self._missing == 0:
-            return single(dense(self._accepted(inputs)))
+            return single(dense(self._recoded(inputs)))
         # Only what is left out is missing. A stored value that float32 rounds to zero becomes the next best thing.
         stored = sparse.csr_matrix(inputs, dtype=float, copy=True)
         rounded = single(stored.data)
@@ -257,7 +253,6 @@ def _tree(saved: dict[str, Any], output: int, outputs: int) -> Tree:
         raise NotExact("its leaves hold vectors")
     conditions = np.array(saved["split_conditions"], np.float32)  # At a leaf, this is its value.
     conditions[saved["categories_nodes"]] = 0  # Some versions write NaN there.
-    spans = zip(saved["categories_nodes"], saved["categories_segments"], saved["categories_sizes"], strict=True)
     return Tree(
         feature=saved["split_indices"],
         threshold=np.nextafter(conditions, np.float32(-np.inf)),
@@ -265,9 +260,14 @@ def _tree(saved: dict[str, Any], output: int, outputs: int) -> Tree:
         right=saved["right_children"],
         missing_left=saved["default_left"],
         value=in_output(conditions, output, outputs),
-        left_codes={node: saved["categories"][start : start + size] for node, start, size in spans},
+        left_codes=_codes_by_node(saved),
         others_left=True,
     )
+
+
+def _codes_by_node(saved: dict[str, Any]) -> dict[int, list[int]]:
+    spans = zip(saved["categories_nodes"], saved["categories_segments"], saved["categories_sizes"], strict=True)
+    return {node: saved["categories"][start : start + size] for node, start, size in spans}
 
 
 def _without_mark(content: bytes) -> bytes:

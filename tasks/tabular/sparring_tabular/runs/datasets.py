@@ -13,6 +13,7 @@ from sparring.files.layout import FileLayout
 from sparring.files.names import find_column
 from sparring.files.reading import Note, Reading, Readings
 from sparring.files.sources import downloading, local_copy
+from sparring_tabular.data.frames import numbers_as_trained
 from sparring_tabular.data.number_formats import typed
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import TableSettings
@@ -40,9 +41,7 @@ def open_data(
         frame, test, label = NAMED[settings.data]()
         require(settings.label in (None, label), f"The label of {settings.data} is {label!r}: drop --label.")
         return _labelled(frame, label, note), None if test is None else _labelled(test, label, note)
-    path = Path(settings.data)
-    if not path.exists() and not path.suffix and path.name == settings.data:
-        raise unknown("table or file", settings.data, NAMED)
+    path = data_file(settings)
     training = readings is not None
     readings = readings or Readings()
     reading = readings.of("data")
@@ -55,6 +54,14 @@ def open_data(
         find_column(name, features.columns)
     text = [*settings.ignore, *settings.categorical]
     return (typed(features, settings.decimal, note, text=text, reading=reading), labels), None
+
+
+def data_file(settings: TableSettings) -> Path:
+    """For data that is not named. A bare word that is no file is taken for a misspelt name."""
+    path = Path(settings.data)
+    if not path.exists() and not path.suffix and path.name == settings.data:
+        raise unknown("table or file", settings.data, NAMED)
+    return path
 
 
 def read_like(
@@ -85,9 +92,7 @@ def read_like(
     labels = pd.Series()
     if labelled:
         frame, labels = _labelled(frame, find_column(label.name, frame.columns, "label column"), note, classes)
-    numeric = {schema.locate(column.name, frame): column.decimal for column in schema.numeric}
-    text, trained = frame.columns.difference(list(numeric)), {name: mark for name, mark in numeric.items() if mark}
-    return typed(frame, layout.decimal, note, text=text, numeric=numeric, reading=reading, trained=trained), labels
+    return numbers_as_trained(frame, schema, note, layout.decimal, reading), labels
 
 
 def _labelled(

@@ -1,0 +1,85 @@
+"""The rows that an audit attacks, and its reference rows, read as the audited model takes them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from sparring.files.labels import label_column, labelled_rows
+from sparring.files.names import find_column
+from sparring.files.reading import Note
+from sparring.runs.task import own_test_rows
+from sparring_tabular.data.frames import numbers_as_trained
+from sparring_tabular.data.written_table import WrittenTable
+from sparring_tabular.models.base import TableModel
+from sparring_tabular.models.foreign import ForeignModel
+from sparring_tabular.models.served_cells import served_rows
+from sparring_tabular.runs.datasets import NAMED, data_file, open_data
+from sparring_tabular.schema import Schema
+from sparring_tabular.settings import TableSettings
+
+
+@dataclass(frozen=True)
+class AuditedRows:
+    frame: pd.DataFrame
+    labels: pd.Series
+    reference: pd.DataFrame | None
+
+
+@dataclass(frozen=True)
+class LabelledTable:
+    table: WrittenTable
+    labels: pd.Series
+
+
+def audited_rows(model: TableModel, settings: TableSettings, reference: str | None, note: Note) -> AuditedRows:
+    labelled = _named(settings, note, training=False) if settings.data in NAMED else _from_file(settings, note)
+    audited = labelled.table
+    forced = [find_column(name, audited.cells.columns) for name in settings.categorical]
+    ignored = [find_column(name, audited.cells.columns) for name in settings.ignore]
+    audited = audited.part(audited.cells.index, {name: name for name in audited.cells if name not in ignored})
+    others = None if reference is None else _reference(settings, reference, list(audited.cells), note)
+    if model.schema is not None:
+        frame = _as_trained(audited, model.schema, note)
+        return AuditedRows(frame, labelled.labels, others and _as_trained(others, model.schema, lambda text: None))
+    if others is not None:
+        taken = ForeignModel(model, audited.cells).columns
+        others = others.part(others.cells.index, {Schema.locate(name, others.cells): name for name in taken})
+    served = served_rows(model, audited, others, forced, note)
+    return AuditedRows(served.audited, labelled.labels, served.reference)
+
+
+def _as_trained(table: WrittenTable, schema: Schema, note: Note) -> pd.DataFrame:
+    """For a model that Sparring trained, which tidies cells as its run did."""
+    cells = table.cells.apply(lambda cells: cells.str.strip()) if table.is_all_text else table.cells
+    return numbers_as_trained(cells, schema, note, table.decimal, table.reading)
+
+
+def _from_file(settings: TableSettings, note: Note) -> LabelledTable:
+    table = WrittenTable.read(data_file(settings), settings, note, [settings.label] if settings.label else [])
+    label = label_column(table.cells, settings.label, note)
+    rows, labels = labelled_rows(table.cells, label, note)
+    return LabelledTable(table.part(rows.index, {name: name for name in rows if name != label}), labels)
+
+
+def _named(settings: TableSettings, note: Note, *, training: bool) -> LabelledTable:
+    """A named data set's test or training rows, as a run cuts them."""
+    (frame, labels), test = open_data(settings, note)
+    if test is None:
+        rest, held = own_test_rows(torch.from_numpy(pd.factorize(labels, sort=True)[0]), settings)
+        rows = (rest if training else held).numpy()
+        frame = frame.iloc[rows]
+        labels = labels.iloc[rows]
+    elif not training:
+        frame, labels = test
+    # Adult's own files have a space after each comma, which a model may have been trained with.
+    spaced = frame.apply(lambda cells: cells if cells.dtype.kind in "iuf" else " " + cells.astype(object))
+    return LabelledTable(WrittenTable(frame, spaced if settings.data == "adult" else None), labels)
+
+
+def _reference(settings: TableSettings, name: str, columns: list[str], note: Note) -> WrittenTable:
+    """It needs no labels."""
+    if name in NAMED:
+        return _named(replace(settings, data=name), note, training=True).table
+    return WrittenTable.read(Path(name), settings, note, columns)
