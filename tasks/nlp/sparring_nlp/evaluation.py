@@ -19,7 +19,8 @@ from sparring.core.settings import check_decision
 from sparring.evaluation.api import as_found
 from sparring.evaluation.attacks import subject_of
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
-from sparring.evaluation.result import Evaluation, summarise
+from sparring.evaluation.measuring import DataSet, measure
+from sparring.evaluation.result import Evaluation
 from sparring.evaluation.subject import Subject, check_operating_point
 from sparring.evaluation.warnings import Caveat
 from sparring.runtime.models import device_of
@@ -82,14 +83,13 @@ def evaluate_text(
 
     def run(subject: Subject, classes: list[str], examples: Examples, device: torch.device) -> Evaluation:
         check_operating_point(threshold, false_positive_rate, classes)
-        attacked, classifier = getattr(subject.threat, "attacked", None), subject.classifier
+        attacked = getattr(subject.threat, "attacked", None)
         subject.deciding(classes, 1 if attacked is None else attacked, threshold)
         evaluator = Evaluator(subject=subject, attacks=listed(attack), seed=seed)
-        if false_positive_rate is not None:
-            classifier.threshold = classifier.threshold_at(false_positive_rate, examples, batch_size, device)
-        verdicts = evaluator.examples(examples, Processes(device), batch_size, "Attacking")
-        found = list(verdicts.worst["text"]) if verdicts.worst else None
-        return replace(summarise(verdicts, evaluator, examples), adversarial=found)
+        source = DataSet(examples, Processes(device), batch_size)
+        measured = measure(evaluator, source, title="Attacking", false_positive_rate=false_positive_rate)
+        worst = measured.verdicts.worst
+        return replace(measured.figures, adversarial=list(worst["text"]) if worst else None)
 
     if threat is not None and tokenizer is None:
         unlabelled = Written(columns, torch.zeros(len(columns[0])))

@@ -11,6 +11,8 @@ from sparring.adversary.domain import Domain
 from sparring.adversary.outputs import FEW, MANY, Outputs, logits_reader, misplaced_logits, plain_logits
 from sparring.core.batches import Batch
 from sparring.runtime.models import device_of, eval_mode
+from sparring.runtime.precision import full_precision
+from sparring.runtime.seeds import seeded
 
 Bound = Tensor | float
 Bounds = tuple[Bound, Bound]
@@ -57,7 +59,8 @@ class TensorAdapter(Adapter):
 
     def __init__(self, model: nn.Module, bounds: Bounds | None, outputs: Outputs = "auto") -> None:
         super().__init__(model)
-        self.bounds, self.outputs = bounds, outputs
+        self.bounds = bounds
+        self.outputs = outputs
         self.scale: Tensor | None = None  # Each element's share of ε, where channels have budgets of their own.
         self.doubts: list[str] = []  # About what the model's output means.
         self.dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), torch.float32)
@@ -93,13 +96,24 @@ class TensorAdapter(Adapter):
             misplaced = misplaced_logits(self.model, x, least_classes) if self.outputs == "auto" else None
             self.doubts = [text for text in (doubt, misplaced) if text]
             classes = self.read(self.model, x).shape[1]
-            if x.ndim == 4 and any(isinstance(module, nn.Conv2d) for module in self.model.modules()):
-                try:
-                    self.read(self.model, x.clone(memory_format=torch.channels_last))
-                    self.channels_last = True
-                except RuntimeError:  # Models that flatten with `view` only take the default layout.
-                    self.channels_last = False
+            convolves = x.ndim == 4 and any(isinstance(module, nn.Conv2d) for module in self.model.modules())
+            self.channels_last = convolves and self._same_in_channels_last(x)
         return classes
+
+    def _same_in_channels_last(self, x: Tensor) -> bool:
+        """That layout is faster. But `flatten` is a copy in it, which changes what an in-place step does."""
+
+        def logits_in(layout: torch.memory_format) -> Tensor:
+            with full_precision(x.device), seeded(x.device, "layout"):
+                return self.read(self.model, x.clone(memory_format=layout)).detach().nan_to_num(0, 0, 0)
+
+        usual = logits_in(torch.contiguous_format)
+        try:
+            other = logits_in(torch.channels_last)
+        except RuntimeError:  # Models that flatten with `view` only take the default layout.
+            return False
+        rounding = max(1e-4, 8 * torch.finfo(self.dtype).eps)
+        return bool((usual - other).abs().max() <= rounding * usual.abs().max())
 
     def _laid_out(self, x: Tensor) -> Tensor:
         return x.contiguous(memory_format=torch.channels_last) if self.channels_last else x

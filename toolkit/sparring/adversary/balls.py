@@ -18,6 +18,11 @@ def per_example(value: Tensor | float, like: Tensor) -> Tensor | float:
     return value.to(like.device, torch.float32).reshape(-1, *[1] * (like.ndim - 1))
 
 
+def where_example(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    """`torch.where`, with one condition per example."""
+    return torch.where(condition.view(-1, *[1] * (chosen.ndim - 1)), chosen, other)
+
+
 def total(values: Tensor) -> Tensor:
     """Each example's sum, shaped to broadcast against `values`."""
     return values.sum(tuple(range(1, values.ndim)), keepdim=True) if values.ndim > 1 else values
@@ -49,10 +54,16 @@ class Ball(ABC):
         mask: Tensor | None,
         scale: Tensor | None,
     ) -> None:
-        self.origin, self.eps = origin, per_example(eps, origin)
-        self.least, self.most, self.mask, self.scale = least, most, mask, scale
+        self.origin = origin
+        self.eps = per_example(eps, origin)
+        self.least = least
+        self.most = most
+        self.mask = mask
+        self.scale = scale
         # How far one unit of ε moves each element; zero where it may not move.
-        self.reach = mask if scale is None else scale if mask is None else mask * scale
+        self.reach = mask
+        if scale is not None:
+            self.reach = scale if mask is None else mask * scale
 
     def zeros(self) -> Tensor:
         return torch.zeros_like(self.origin)

@@ -4,7 +4,8 @@ A few trial calls find which workarounds a model needs. Each workaround wraps a 
 called directly.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -15,7 +16,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
-from sparring.core.errors import UsageError, first_line, require
+from sparring.core.errors import UsageError, require
+from sparring.core.model_errors import model_failed
 
 Reader = Callable[[nn.Module, Tensor], Tensor]
 """Calls a model on a batch, and gives one row of scores per example."""
@@ -27,7 +29,7 @@ MODEL_ERRORS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
 
 def unwrapped(model: nn.Module) -> tuple[nn.Module, DistributedDataParallel | None]:
     """The model inside torch's parallel and compiling wrappers, and the wrapper that shares gradients, if any."""
-    parallel: Any = None
+    parallel: DistributedDataParallel | None = None
     while True:
         require(
             not any(name in type(model).__name__ for name in ("FullyShardedDataParallel", "FSDP", "DeepSpeedEngine")),
@@ -35,13 +37,26 @@ def unwrapped(model: nn.Module) -> tuple[nn.Module, DistributedDataParallel | No
         )
         compiled = model._modules.get("_orig_mod") if isinstance(model._modules, dict) else None
         if isinstance(model, DistributedDataParallel):
-            model, parallel = model.module, model
+            parallel = model
+            model = model.module
         elif isinstance(model, nn.DataParallel):
             model = model.module
         elif compiled is not None:
             model = compiled
         else:
             return model, parallel
+
+
+@contextmanager
+def own_failures() -> Iterator[None]:
+    """Around a call of a network that has passed its trial calls."""
+    try:
+        yield
+    except (UsageError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # It is the user's code.
+        advice = "It must take any batch of inputs that the threat model allows."
+        raise model_failed(error, "some inputs", advice) from error
 
 
 class _NoHalving(TorchFunctionMode):
@@ -89,25 +104,32 @@ def with_workarounds(read: Reader, workarounds: Sequence[Workaround]) -> Reader:
 def find_workarounds(read: Reader, model: nn.Module, x: Tensor) -> list[Workaround]:
     """What it takes to call this model on inputs like `x`, in batches of any size, and to ask for their gradient."""
     x = (x if len(x) > 1 else torch.cat([x, x])).detach().requires_grad_()
-    trials: list[list[Workaround]] = [[], [_without_checkpoints], [_in_fp32], [_without_gradient]]
-    trials.append([_in_fp32, _without_gradient])
+    trials: list[list[Workaround]] = [
+        [],
+        [_without_checkpoints],
+        [_in_fp32],
+        [_without_gradient],
+        [_in_fp32, _without_gradient],
+    ]
     errors = []
     for needed in trials:
+        given = x.clone()
         try:
-            scores = with_workarounds(read, needed)(model, given := x.clone())
+            scores = with_workarounds(read, needed)(model, given)
             if scores.requires_grad:
                 torch.autograd.grad(scores.sum(), x, allow_unused=True)
             break
         except (UsageError, torch.OutOfMemoryError):
             raise
-        except MODEL_ERRORS as error:
+        except Exception as error:  # It is the user's code.
             errors.append(error)
     else:
-        raise UsageError(
-            f"The model fails on inputs of shape {tuple(x.shape[1:])} ({first_line(errors[0])}). It must take one "
-            "tensor of examples, and return their logits: wrap it in a module that does."
-        ) from errors[0]
-    if given._version:
+        advice = (
+            "Check that this is the shape that it was trained on. It must take one tensor of examples, and return "
+            "their logits: otherwise wrap it in a module that does."
+        )
+        raise model_failed(errors[0], f"inputs of shape {tuple(x.shape[1:])}", advice) from errors[0]
+    if given._version:  # The model has written to its input.
         needed.append(_on_a_copy)
     try:
         with torch.no_grad():

@@ -18,7 +18,8 @@ def check_budget(eps: float, norm: str, bounds: Bounds | None, elements: int | N
     require(single and 0 <= eps < math.inf, f"eps must be a finite number, 0 or more, not {eps!r}.")
     if bounds is None:
         return
-    lower, upper = float(torch.as_tensor(bounds[0]).min()), float(torch.as_tensor(bounds[1]).max())
+    lower = float(torch.as_tensor(bounds[0]).min())
+    upper = float(torch.as_tensor(bounds[1]).max())
     span = (upper - lower) * (1 if norm == "linf" else math.sqrt(elements or math.inf))
     hint = f" For {float(eps):g} grey levels, write {float(eps):g}/255." if upper - lower == 1 else ""
     require(
@@ -39,7 +40,9 @@ def as_bounds(bounds: Any) -> Bounds | None:
     except (TypeError, ValueError, RuntimeError):
         raise UsageError(message) from None
     require(ordered, message)
-    return (lower.item(), upper.item()) if lower.numel() == upper.numel() == 1 else (lower.float(), upper.float())
+    if lower.numel() == upper.numel() == 1:
+        return lower.item(), upper.item()
+    return lower.float(), upper.float()
 
 
 def per_channel(values: Tensor, x: Tensor, name: str) -> Tensor:
@@ -70,7 +73,8 @@ def check_inputs(x: Tensor, bounds: Bounds | None, first: int = 0) -> None:
     if not math.isfinite(least + most):
         row = next(row for row, example in enumerate(x) if not example.isfinite().all())
         raise UsageError(f"Example {first + row} holds a NaN or an infinite value. Mend it or leave it out.")
-    if (bounds := bounds_for(bounds, x)) is not None:
+    bounds = bounds_for(bounds, x)
+    if bounds is not None:
         lower, upper = (torch.as_tensor(bound, dtype=x.dtype, device=x.device) for bound in bounds)
         # Bounds per channel are computed, as (0 - mean) / std is, and may be rounded otherwise than the inputs.
         slack = 1e-6 * (upper - lower) if isinstance(bounds[0], Tensor) else 0
@@ -93,7 +97,8 @@ def class_numbers(y: Tensor, examples: int) -> Tensor:
 
 
 def check_labels(labels: Tensor, classes: int) -> None:
-    least, most = int(labels.min()), int(labels.max())
+    least = int(labels.min())
+    most = int(labels.max())
     require(
         least >= 0 and most < classes,
         f"Labels span {least} to {most}, but the model's classes are 0 to {classes - 1}. Only classification is "

@@ -41,7 +41,8 @@ def check_gradients(logits_at: Logits, domain: Domain, *, eps: Tensor | float, n
     ball = domain.ball(eps, norm)
     # Between two allowed points, every point is allowed, and none lies on a bound, where a model may have a kink.
     start, end = (ball.project(ball.uniform()) for _ in range(2))
-    centre, direction = ((start + end) / 2).requires_grad_(), (end - start) / 2
+    centre = ((start + end) / 2).requires_grad_()
+    direction = (end - start) / 2
     everyone = torch.arange(len(centre), device=centre.device)
     with torch.enable_grad():
         logits = logits_at(centre, everyone)
@@ -51,25 +52,27 @@ def check_gradients(logits_at: Logits, domain: Domain, *, eps: Tensor | float, n
         gradient = gradient.masked_fill(domain.mask == 0, 0).where(direction == 0, gradient)
     finite = _flat(gradient).isfinite().all(1)
     terms = _flat(gradient.nan_to_num(0, 0, 0) * direction)
-    expected, typical = terms.sum(1), terms.norm(dim=1)
+    expected = terms.sum(1)
+    typical = terms.norm(dim=1)
     floor = RESOLUTION * logits.detach().gather(1, pair).abs().amax(1)
-    reach, magnitude = _flat(direction).abs().amax(1), _flat(ball.origin).abs().amax(1)
+    reach = _flat(direction).abs().amax(1)
+    magnitude = _flat(ball.origin).abs().amax(1)
 
-    agrees, differs = torch.zeros_like(finite), torch.zeros_like(finite)
+    @torch.no_grad()
+    def lead_at(distance: float, rows: Tensor) -> Tensor:
+        moved = logits_at(centre.detach()[rows] + distance * direction[rows], rows)
+        return moved.gather(1, pair[rows]).diff()[:, 0]
+
+    agrees = torch.zeros_like(finite)
+    differs = torch.zeros_like(finite)
     for size in STEP_SIZES:
         rows = (~agrees & (size * reach > 3e-6 * magnitude)).nonzero()[:, 0]  # Or the input's rounding takes over.
         if len(rows) == 0:
             continue
-        with torch.no_grad():
-            ahead, behind = (
-                logits_at(centre.detach()[rows] + side * size * direction[rows], rows)
-                .gather(1, pair[rows])
-                .diff()[:, 0]
-                for side in (1, -1)
-            )
-        found = (ahead - behind) / (2 * size)
+        found = (lead_at(size, rows) - lead_at(-size, rows)) / (2 * size)
         scale = torch.maximum(found.abs(), typical[rows])
-        measurable, close = 2 * size * scale > floor[rows], (found - expected[rows]).abs() <= TOLERANCE * scale
+        measurable = 2 * size * scale > floor[rows]
+        close = (found - expected[rows]).abs() <= TOLERANCE * scale
         agrees[rows] |= measurable & close
         differs[rows] |= measurable & ~close
     wrong = ~finite | (differs & ~agrees)
@@ -84,7 +87,8 @@ def on_a_plateau(
     Args:
         lead_at: maps δ to each example's margin, which is -1 at the clean input and 0 at the boundary.
     """
-    point, ball = delta.clone().requires_grad_(), domain.ball(eps, norm)
+    point = delta.clone().requires_grad_()
+    ball = domain.ball(eps, norm)
     with torch.enable_grad():
         lead = lead_at(point)
         gradient = input_gradient(lead, point).nan_to_num(0, 0, 0)

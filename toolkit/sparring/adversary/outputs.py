@@ -4,9 +4,10 @@ The rule goes by values. Scores that stay within [0, 1], on the real inputs and 
 probabilities. All others are logits. A single score is that of the second of two classes.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,8 @@ from sparring.core.errors import UsageError, require, unknown
 
 Outputs = Literal["auto", "logits", "probabilities"]
 
-FEW, MANY = 8, 64  # Examples for the trial calls, and for judging a single score.
+FEW = 8  # Examples for the trial calls.
+MANY = 64  # Examples for judging a single score.
 SAY_WHICH = 'Say which it is: outputs="logits" or outputs="probabilities".'
 
 
@@ -45,7 +47,8 @@ class _Watch(TorchFunctionMode):
     linear: Tensor | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, result = getattr(func, "__name__", ""), func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        result = func(*args, **(kwargs or {}))
         if args and name in ("sigmoid", "softmax", "special_expit"):
             self.squashed = args[0]
         elif name in ("linear", "conv1d", "conv2d"):
@@ -91,7 +94,8 @@ def _last_linear(model: nn.Module, x: Tensor) -> Tensor:
 
 def _wild_inputs(x: Tensor) -> Iterator[Tensor]:
     """Inputs that drive a logit out of [0, 1], and to both sides of 0."""
-    generator, size = torch.Generator().manual_seed(0), float(x.abs().max()) or 1.0
+    generator = torch.Generator().manual_seed(0)
+    size = float(x.abs().max()) or 1.0
     for factor in (0.3, 3.0, 300.0):
         noise = (torch.randn(x.shape, generator=generator) * factor * size).to(x)
         yield from (x + noise, x - noise)
@@ -101,53 +105,108 @@ def _within_unit(scores: Tensor) -> bool:
     return not ((scores < -1e-5) | (scores > 1 + 1e-5)).any()
 
 
-def logits_reader(model: nn.Module, x: Tensor, outputs: Outputs = "auto") -> tuple[Reader, str | None]:
-    """The way to get logits, [examples, two or more], from this model on inputs like `x`, and any doubt about it."""
-    if outputs not in ("auto", "logits", "probabilities"):
-        raise unknown("outputs", outputs, ("auto", "logits", "probabilities"))
+class LogitsReading(NamedTuple):
+    """The way to get logits, [examples, two or more], from a model, and any doubt about it."""
+
+    read: Reader
+    doubt: str | None = None
+
+
+Call = Callable[[Reader, Tensor], Tensor]
+"""Reads one model in some way, on some inputs."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A model's scores for real inputs, and then for wildly changed ones."""
+
+    inputs: list[Tensor]
+    scores: list[Tensor]
+    real: Tensor
+
+    @property
+    def every(self) -> Tensor:
+        return torch.cat(self.scores)
+
+    @property
+    def single(self) -> bool:
+        return self.real.shape[1] == 1
+
+    def doubt(self, reading: str) -> str:
+        span = f"{self.real.min():.3g} to {self.real.max():.3g}"
+        return f"The model has one output, which spans {span} on these inputs. It is read as {reading}. {SAY_WHICH}"
+
+
+def logits_reader(model: nn.Module, x: Tensor, outputs: Outputs = "auto") -> LogitsReading:
+    """How to read this model on inputs like `x`."""
+    if outputs not in get_args(Outputs):
+        raise unknown("outputs", outputs, get_args(Outputs))
     workarounds = find_workarounds(_scores, model, x[:FEW])
+
+    def call(read: Reader, inputs: Tensor) -> Tensor:
+        return with_workarounds(read, workarounds)(model, inputs.clone())
+
     with torch.no_grad():
-        read, doubt = _meaning(
-            lambda kind, inputs: with_workarounds(kind, workarounds)(model, inputs.clone()), x, outputs
+        reading = _meaning(call, x, outputs)
+    return LogitsReading(with_workarounds(reading.read, workarounds), reading.doubt)
+
+
+def _meaning(call: Call, x: Tensor, outputs: Outputs) -> LogitsReading:
+    first = call(_scores, x[:FEW])
+    single = first.shape[1] == 1
+    plainly_logits = outputs == "auto" and not single and not _within_unit(first)
+    if outputs == "logits" or plainly_logits:
+        return LogitsReading(plain_logits)
+    trial = _trial(call, x[: MANY if single else FEW])
+    if outputs == "probabilities":
+        real = trial.real
+        require(
+            _within_unit(real),
+            f"The model's outputs span {real.min():.3g} to {real.max():.3g}, so they are not probabilities. "
+            f"{SAY_WHICH}",
         )
-    return with_workarounds(read, workarounds), doubt
+        return LogitsReading(_as_probabilities(call, trial).read)
+    # A bounded layer, such as tanh, can keep a logit within [0, 1]; but it then comes straight from a linear layer.
+    from_linear = single and torch.equal(call(_last_linear, trial.inputs[0]), trial.scores[0])
+    if from_linear or not _within_unit(trial.every):
+        return _as_logits(trial, from_linear)
+    return _as_probabilities(call, trial)
 
 
-def _meaning(call: Any, x: Tensor, outputs: Outputs) -> tuple[Reader, str | None]:
-    real = call(_scores, x[:FEW])
-    single = real.shape[1] == 1
-    if outputs == "logits" or (outputs == "auto" and not single and not _within_unit(real)):
-        return plain_logits, None
-    inputs = list(x[: MANY if single else FEW].split(FEW))
+def _trial(call: Call, x: Tensor) -> _Trial:
+    inputs = list(x.split(FEW))
     scores = [call(_scores, part) for part in inputs]
     real = torch.cat(scores)
-    require(
-        outputs == "auto" or _within_unit(real),
-        f"The model's outputs span {real.min():.3g} to {real.max():.3g}, so they are not probabilities. {SAY_WHICH}",
-    )
     for wild in _wild_inputs(x[:FEW]):
-        with suppress(*MODEL_ERRORS):  # A model may refuse such inputs.
-            if (found := call(_scores, wild)).isfinite().all():
+        with suppress(Exception):  # A model may refuse such inputs, in any way.
+            found = call(_scores, wild)
+            if found.isfinite().all():
                 inputs.append(wild)
                 scores.append(found)
-    every = torch.cat(scores)
-    span = f"The model has one output, which spans {real.min():.3g} to {real.max():.3g} on these inputs."
-    # A bounded layer, such as tanh, can keep a logit within [0, 1]; but it then comes straight from a linear layer.
-    linear = single and torch.equal(call(_last_linear, inputs[0]), scores[0])
-    if outputs == "auto" and (linear or not _within_unit(every)):
-        one_sided = (every >= 0).all() or (every <= 0).all() or (len(real) >= 2 * FEW and _within_unit(real))
-        doubt = f"{span} It is read as a logit, so the second class begins above 0. {SAY_WHICH}"
-        return plain_logits, doubt if single and one_sided and (not linear or (every > 0.5).any()) else None
+    return _Trial(inputs, scores, real)
 
-    inner, outer = torch.cat([call(_before_squashing, part) for part in inputs]), log_of(every).exp()
+
+def _as_logits(trial: _Trial, from_linear: bool) -> LogitsReading:
+    every = trial.every
+    one_class_only = (every >= 0).all() or (every <= 0).all()
+    like_probabilities = len(trial.real) >= 2 * FEW and _within_unit(trial.real)
+    small_logit = from_linear and not (every > 0.5).any()
+    doubtful = trial.single and (one_class_only or like_probabilities) and not small_logit
+    return LogitsReading(plain_logits, trial.doubt("a logit, so the second class begins above 0") if doubtful else None)
+
+
+def _as_probabilities(call: Call, trial: _Trial) -> LogitsReading:
+    every = trial.every
+    inner = torch.cat([call(_before_squashing, part) for part in trial.inputs])
+    outer = log_of(every).exp()
     # With several outputs, a sigmoid scores each class alone. Compiled code hides its inner values.
     if inner.shape == outer.shape and any(
         torch.allclose(chances, outer, atol=1e-4) for chances in (inner.softmax(1), inner.sigmoid())
     ):
-        return _before_squashing, None
-    one_sided = (every >= 0.5).all() or (every <= 0.5).all()
-    doubt = f"{span} It is read as a probability, so the second class begins above 0.5. {SAY_WHICH}"
-    return _log_probabilities, doubt if outputs == "auto" and single and one_sided else None
+        return LogitsReading(_before_squashing)
+    one_class_only = (every >= 0.5).all() or (every <= 0.5).all()
+    doubt = trial.doubt("a probability, so the second class begins above 0.5")
+    return LogitsReading(_log_probabilities, doubt if trial.single and one_class_only else None)
 
 
 def misplaced_logits(model: nn.Module, x: Tensor, least_classes: int) -> str | None:
@@ -162,7 +221,8 @@ def misplaced_logits(model: nn.Module, x: Tensor, least_classes: int) -> str | N
     width = first.numel() // len(x)
     for part in later:
         other = part.numel() // len(x)
-        if part.is_floating_point() and part.ndim <= 2 and len(part) == len(x) and least_classes <= max(2, other):
+        shaped_like_logits = part.is_floating_point() and part.ndim <= 2 and len(part) == len(x)
+        if shaped_like_logits and least_classes <= max(2, other):
             narrower = max(2, other) < width
             if narrower or (other > width > 1 and _computed_from(part, first)):
                 return (

@@ -8,7 +8,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
-from sparring.adversary.balls import BALLS, Ball, Norm, per_example
+from sparring.adversary.balls import BALLS, Ball, Norm, where_example
 from sparring.adversary.domain import Domain
 from sparring.adversary.gradients import autograd_on, input_gradient
 from sparring.core.errors import UsageError, require, unknown
@@ -46,11 +46,8 @@ class PGD:
         require(self.steps >= 1, f"An attack needs at least one step, not steps={self.steps}.")
         for name in ("eps", "step_size", "sigma"):
             value = getattr(self, name)
-            if isinstance(value, Tensor):  # Reading a GPU tensor would stall every training step.
-                sound = not value.is_cpu or bool((value.isfinite() & (value >= 0)).all())
-            else:
-                sound = (value is None and name != "eps") or (not isinstance(value, str) and 0 <= value < math.inf)
-            if not sound:
+            left_out = value is None and name != "eps"
+            if not left_out and not _is_size(value):
                 raise UsageError(f"{name} must be a finite number, zero or more, not {value!r}.")
 
     @property
@@ -77,7 +74,8 @@ class PGD:
         with autograd_on():
             ball = domain.ball(self.eps, self.norm)
             delta = self.begin(ball) if start is None else ball.project(start.detach().float())
-            worst, stride = _Worst(), self.stride
+            worst = _Worst()
+            stride = self.stride
             for _ in range(self.steps):
                 point = ball.snap(delta).detach().requires_grad_()
                 losses = loss_of_delta(point)
@@ -103,18 +101,27 @@ class FGSM(PGD):
         return self.eps if self.step_size is None else self.step_size
 
 
+def _is_size(value: Tensor | float | str | None) -> bool:
+    if isinstance(value, Tensor):  # Reading a GPU tensor would stall every training step.
+        return not value.is_cpu or bool((value.isfinite() & (value >= 0)).all())
+    return value is not None and not isinstance(value, str) and 0 <= value < math.inf
+
+
 class _Worst:
     """Each example's δ of highest loss so far."""
 
     def __init__(self) -> None:
-        self.found: tuple[Tensor, Tensor] | None = None
+        self.delta: Tensor | None = None
+        self.losses: Tensor | None = None
 
     def offer(self, delta: Tensor, losses: Tensor) -> Tensor:
-        delta, losses = delta.detach(), losses.detach()
+        delta = delta.detach()
+        losses = losses.detach()
         require(losses.shape == delta.shape[:1], 'keep="worst" needs one loss per example; use reduction="none".')
-        if self.found is not None:
-            worse = losses >= self.found[1]
-            delta = torch.where(per_example(worse, delta) > 0, delta, self.found[0])  # type: ignore[arg-type]
-            losses = torch.where(worse, losses, self.found[1])
-        self.found = delta, losses
+        if self.delta is not None and self.losses is not None:
+            worse = losses >= self.losses
+            delta = where_example(worse, delta, self.delta)
+            losses = torch.where(worse, losses, self.losses)
+        self.delta = delta
+        self.losses = losses
         return delta

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -75,7 +75,8 @@ def evaluate(
     require(isinstance(model, nn.Module), f"evaluate takes a torch.nn.Module, not a {type(model).__name__}.")
     require(batch_size >= 1, f"batch_size must be 1 or more, not {batch_size}.")
     require(not isinstance(curve, int | float), f"curve takes a list of budgets, such as [0.01, 0.1]; not {curve}.")
-    bounds, (eps, shares) = as_bounds(bounds), _budget(eps, norm)
+    bounds = as_bounds(bounds)
+    eps, shares = _budget(eps, norm)
     for budget in (eps, *curve):
         check_budget(budget, norm, bounds)
     if certify:
@@ -103,7 +104,8 @@ def evaluate(
         def batches() -> Iterator[Batch]:
             first = 0
             for given in source:
-                inputs, index = given.inputs, torch.arange(first, first + len(given.inputs))
+                inputs = given.inputs
+                index = torch.arange(first, first + len(inputs))
                 check_inputs(inputs, bounds, first)
                 extras.append(whole_extras(given))
                 batch = Batch({"x": inputs.detach().clone()}, class_numbers(given.labels, len(inputs)).clone(), index)
@@ -128,21 +130,27 @@ def evaluate(
         )
         shown = (total or 0) >= LARGE if progress is None else progress
         measured = measure(evaluator, Stream(batches(), total), title="Attacking" if shown else None)
-    result, verdicts = measured.figures, measured.verdicts
+    result = measured.figures
+    verdicts = measured.verdicts
     doubts += misplaced_labels(extras, verdicts.labels, verdicts.clean, verdicts.classes)
     return replace(result, warnings=doubts + result.warnings, adversarial=torch.cat(kept) if kept else None)
 
 
-def _budget(eps: Any, norm: Norm) -> tuple[float, Tensor | None]:
-    """ε as one number; and where channels have budgets of their own, each one's share of it."""
+class _Budget(NamedTuple):
+    eps: float
+    shares: Tensor | None = None
+    """Where channels have budgets of their own, each one's share of `eps`."""
+
+
+def _budget(eps: float | Tensor | np.ndarray | list[float] | tuple[float, ...], norm: Norm) -> _Budget:
     if not isinstance(eps, Tensor | np.ndarray | list | tuple):
-        return eps, None
+        return _Budget(eps)
     budgets = torch.as_tensor(eps, dtype=torch.float64, device="cpu")
     if budgets.numel() == 1:
-        return budgets.item(), None
+        return _Budget(budgets.item())
     require(norm == "linf", "An L2 budget spans all channels, so it is one number. Give one, or use norm='linf'.")
     require(budgets.numel() and budgets.min() >= 0 < budgets.max(), f"eps must be 0 or more, not {eps!r}.")
-    return budgets.max().item(), (budgets / budgets.max()).float()
+    return _Budget(budgets.max().item(), (budgets / budgets.max()).float())
 
 
 @contextmanager
@@ -155,7 +163,8 @@ def as_found(model: nn.Module) -> Iterator[nn.Module]:
     # Accelerate's `prepare` wraps `forward` in an autocast of its own, which no outer context can switch off.
     prepared = model.forward if hasattr(model, "_original_forward") else None
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
         if prepared:
             model.forward = model.__dict__["_original_forward"]

@@ -1,7 +1,7 @@
 """The attacks on networks. Each works on the examples of a `GradientState` that are still unbroken."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import singledispatch
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sparring.adversary.adapter import Adapter, TensorAdapter
 from sparring.adversary.balls import Norm
+from sparring.adversary.domain import Choices
 from sparring.adversary.gradients import input_gradient
 from sparring.adversary.pgd import FGSM, PGD
 from sparring.adversary.search import Found, apgd, random_search
@@ -23,9 +24,35 @@ TARGETS = 9
 NEAR = -0.25  # A short attack got three quarters of the way to the boundary, so a long one may get there.
 HOPELESS = -0.6  # Three steps got less than 40% of the way.
 AUDIT_SHARE = 0.05
-AGREEMENT, SURPRISE = 0.1, 0.04  # Between two attacks, as shares of the way that the first had left to go.
+# Between two attacks, as shares of the way that the first had left to go:
+AGREEMENT = 0.1  # within this, they agree on an example;
+SURPRISE = 0.04  # beyond this on any example, the model is not smooth.
 ENUMERATED = 1_000_000  # Candidates for up to 2,048 examples, in a domain with whole numbers or categories.
-BRINK, RESTARTS = -0.03, 8  # So close to the boundary that another local optimum may lie beyond it.
+BRINK = -0.03  # So close to the boundary that another local optimum may lie beyond it.
+RESTARTS = 8
+QUERIES = (range(100), range(100, 1000), range(1000, 5000))  # The stages of the search without gradients.
+
+
+@dataclass(frozen=True)
+class Aimed:
+    """Short attacks on the open rows, at the likeliest wrong classes of each. All three are [rank, row]."""
+
+    rows: Tensor
+    targets: Tensor
+    scores: Tensor
+
+    def again(self, state: GradientState, marked: Tensor, steps: int) -> Tensor:
+        """The scores of the marked attacks, when they are made once more from a random start."""
+        return _apgd(state, self.rows[marked], steps, targets=self.targets[marked], random_start=True)
+
+    def sample(self, far: Tensor, least: int) -> Tensor:
+        """Marks the best target of a few rows whose targets are all `far`."""
+        rows = far.all(0).nonzero()[:, 0]
+        count = max(least, round(AUDIT_SHARE * len(rows)))
+        rows = rows[torch.randperm(len(rows), device=rows.device)[:count]]
+        marked = torch.zeros_like(far)
+        marked[self.scores[:, rows].argmax(0), rows] = True
+        return marked
 
 
 def _apgd(
@@ -76,23 +103,25 @@ def auto_until_agreed(state: GradientState) -> None:
     """`auto` for smooth models, as in word embeddings, where attacks from any start end at the same score.
 
     Two short attacks that agree have found that score; a long one checks that near the boundary. The examples on which
-    they differ, or whose gradients are in doubt, get the whole of `auto`. So do all the others,
-    at any sign that the model is not smooth.
+    they differ, or whose gradients are in doubt, get the whole of `auto`. So do all the others, at any sign that the
+    model is not smooth.
     """
     _untargeted(state)
-    rows, targets, scores = _short_targeted(state)
-    near = (scores > NEAR) & state.unbroken[rows]
-    again = near | _sample(scores, ~near & state.unbroken[rows], least=2)
-    first, rows = scores[again], rows[again]
-    gain = _apgd(state, rows, 10, targets=targets[again], random_start=True) - first
-    closest = state.unbroken[rows] & (first > NEAR / 2)
-    gain[closest] = gain[closest].maximum(
-        _apgd(state, rows[closest], 100, targets=targets[again][closest], random_start=True) - first[closest]
-    )
+    short = _short_targeted(state)
+    unbroken = state.unbroken[short.rows]
+    near = (short.scores > NEAR) & unbroken
+    chosen = near | short.sample(~near & unbroken, least=2)
+    first = Aimed(short.rows[chosen], short.targets[chosen], short.scores[chosen])
+
+    gain = short.again(state, chosen, 10) - first.scores
+    closest = state.unbroken[first.rows] & (first.scores > NEAR / 2)
+    gain[closest] = gain[closest].maximum(first.again(state, closest, 100) - first.scores[closest])
     state.check_gradients()
-    smooth = not (gain.abs() > (-SURPRISE * first).clamp(min=0.01)).any()
+
+    way_left = -first.scores
+    smooth = not (gain.abs() > (SURPRISE * way_left).clamp(min=0.01)).any()
     settled = state.sloped & ~state.misled & ~state.saturated & smooth
-    settled[rows[gain.abs() > -AGREEMENT * first]] = False
+    settled[first.rows[gain.abs() > AGREEMENT * way_left]] = False
     with state.leaving_alone(settled):
         if len(state.open_rows()):
             auto(state)
@@ -103,36 +132,26 @@ def _untargeted(state: GradientState) -> None:
         _apgd(state, state.open_rows(), 10, loss=state.tempered_cross_entropy, hopeless=HOPELESS)
 
 
-def _short_targeted(state: GradientState) -> tuple[Tensor, Tensor, Tensor]:
-    """The open rows, the likeliest wrong classes of each, and a short attack's scores on those. All are [rank, row]."""
-    rows, count = state.open_rows(), min(TARGETS, state.clean.shape[1] - 1)
+def _short_targeted(state: GradientState) -> Aimed:
+    rows = state.open_rows()
+    count = min(TARGETS, state.clean.shape[1] - 1)
     targets = without_label(state.clean[rows], state.labels[rows]).topk(count).indices.T
     rows = rows.expand_as(targets)
     scores = _apgd(state, rows.flatten(), 10, targets=targets.flatten(), hopeless=HOPELESS)
-    return rows, targets, scores.view_as(targets)
-
-
-def _sample(scores: Tensor, far: Tensor, least: int) -> Tensor:
-    """Marks the best target of a few rows whose targets are all `far`."""
-    sample, rows = torch.zeros_like(far), far.all(0).nonzero()[:, 0]
-    rows = rows[torch.randperm(len(rows), device=rows.device)[: max(least, round(AUDIT_SHARE * len(rows)))]]
-    sample[scores[:, rows].argmax(0), rows] = True
-    return sample
+    return Aimed(rows, targets, scores.view_as(targets))
 
 
 def _targeted(state: GradientState) -> None:
-    rows, targets, scores = _short_targeted(state)
-
-    def attack(pairs: Tensor, steps: int) -> Tensor:
-        return _apgd(state, rows[pairs], steps, targets=targets[pairs], random_start=True)
-
-    near = scores > NEAR
-    surprising = bool(((attack(near, 100) > 0) & (scores[near] < 0.7 * NEAR)).any())
+    short = _short_targeted(state)
+    near = short.scores > NEAR
+    broken = short.again(state, near, 100) > 0
+    barely_near = short.scores[near] < 0.7 * NEAR
+    surprising = bool((broken & barely_near).any())
     # Giving up on the others assumes that short attacks are a fair guide. Test that on a sample, at its best targets.
-    rest = ~near & state.unbroken[rows]
-    sample = _sample(scores, rest, least=4)
-    if surprising or (attack(sample, 100) > 0).any():
-        attack(rest, 50)
+    rest = ~near & state.unbroken[short.rows]
+    sample = short.sample(rest, least=4)
+    if surprising or (short.again(state, sample, 100) > 0).any():
+        short.again(state, rest, 50)
 
 
 def _brink(state: GradientState) -> None:
@@ -144,61 +163,86 @@ def _brink(state: GradientState) -> None:
 
 def _enumerate(state: GradientState) -> None:
     """Try every choice of the discrete parts of an input, nearest the boundary first, while the effort lasts."""
-    rows, left, size = state.open_rows(), ENUMERATED * max(1, len(state.batch) // 2048), 1
     if state.domain.continuous:
         return
+    rows = state.open_rows()
     rows = rows[state.score[rows].argsort(descending=True, stable=True)]
-    while len(rows) and left > 0:
-        some, rows = rows[:size], rows[size:]
-        probe, best = state.probe(some), state.delta[some].requires_grad_()
-        with torch.enable_grad():
-            gradient = input_gradient(probe(best, torch.arange(len(some), device=some.device))[0], best)
-        choices = state.domain.select(some).choices(state.eps, state.norm, best.detach(), gradient)
-        if choices is None:  # There are too many: for so many rows at once, or for this row.
-            if size == 1:
-                left -= ENUMERATED // 8
-            else:
-                rows, size = torch.cat([some, rows]), max(1, size // 4)
+    effort_left = ENUMERATED * max(1, len(state.batch) // 2048)
+    at_once = 1
+    while len(rows) and effort_left > 0:
+        some = rows[:at_once]
+        choices = _choices(state, some)
+        if choices is None and at_once > 1:  # There are too many for so many rows at once.
+            at_once = max(1, at_once // 4)
             continue
-        found = Found.nothing(state.domain.select(some))
-        for owners, delta in choices.chunks():
-            scores = margin(state.forward(state.batch.select(some[owners]), delta), state.labels[some[owners]])
-            top = found.score.scatter_reduce(0, owners, scores, "amax")
-            winners = (scores == top[owners]).nonzero()[:, 0]
-            last = torch.full_like(some, -1).scatter_reduce(0, owners[winners], winners, "amax")
-            found.offer((last >= 0).nonzero()[:, 0], delta[last[last >= 0]], scores[last[last >= 0]])
-        state.record(some, found)
+        rows = rows[at_once:]
+        if choices is None:  # There are too many for this row.
+            effort_left -= ENUMERATED // 8
+            continue
+        state.record(some, _worst_choices(state, some, choices))
         state.exhausted[some] = choices.complete
-        left -= choices.count
-        size = max(1, min(4 * size, choices.room * len(some) // (2 * choices.count)))
+        effort_left -= choices.count
+        rows_that_fit = choices.room * len(some) // (2 * choices.count)
+        at_once = max(1, min(4 * at_once, rows_that_fit))
         if not choices.complete:
             rows = rows[state.score[rows] > HOPELESS]
 
 
+def _choices(state: GradientState, rows: Tensor) -> Choices | None:
+    best = state.delta[rows].requires_grad_()
+    with torch.enable_grad():
+        losses = state.probe(rows)(best, torch.arange(len(rows), device=rows.device)).loss
+        gradient = input_gradient(losses, best)
+    return state.domain.select(rows).choices(state.eps, state.norm, best.detach(), gradient)
+
+
+def _worst_choices(state: GradientState, rows: Tensor, choices: Choices) -> Found:
+    found = Found.nothing(state.domain.select(rows))
+    for owners, delta in choices.chunks():
+        batch = state.batch.select(rows[owners])
+        scores = margin(state.forward(batch, delta), batch.labels)
+        top = found.score.scatter_reduce(0, owners, scores, "amax")
+        winners = (scores == top[owners]).nonzero()[:, 0]
+        winner_of = torch.full_like(rows, -1).scatter_reduce(0, owners[winners], winners, "amax")
+        improved = (winner_of >= 0).nonzero()[:, 0]
+        found.offer(improved, delta[winner_of[improved]], scores[winner_of[improved]])
+    return found
+
+
 def _gradient_free(state: GradientState) -> None:
     """A short search everywhere. It goes on where it beats the gradients, which is the sign that they mislead."""
-    rows, reached = state.open_rows(), state.score.clone()
+    rows = state.open_rows()
     rows = rows[~state.exhausted[rows]]
-    start, before = None, torch.full(rows.shape, -torch.inf, device=rows.device)
-    for queries in range(100), range(100, 1000), range(1000, 5000):
+    if state.classifier.is_random:  # The search would beat a true gradient by luck.
+        rows = rows[~state.sloped[rows]]
+    by_gradient = state.score.clone()
+    start = None
+    before = torch.full(rows.shape, -torch.inf, device=rows.device)
+    for queries in QUERIES:
         if len(rows) == 0:
             return
         domain = state.domain.select(rows)
-        found = random_search(state.probe(rows), domain, eps=state.eps, norm=state.norm, queries=queries, start=start)
+        found = random_search(
+            state.probe(rows), domain, eps=state.eps, norm=state.norm, queries=queries, start=start, goal=state.goal
+        )
         score = state.record(rows, found)
         state.searched_out[rows] = score > 0
-        ahead = (score > reached[rows] + 1e-3) | ~state.sloped[rows] | state.misled[rows]
-        close = (reached[rows] > NEAR) & (not domain.continuous)
+
+        gradients_mislead = (score > by_gradient[rows] + 1e-3) | ~state.sloped[rows] | state.misled[rows]
+        second_chance = (by_gradient[rows] > NEAR) & (not domain.continuous and start is None)
         gaining = (score > before + 1e-3) | ((score > 0).any() & domain.continuous)
-        more = state.unbroken[rows] & gaining & (ahead | (close & (start is None)))
-        rows, start, before = rows[more], found.delta[more], score[more]
+        more = state.unbroken[rows] & gaining & (gradients_mislead | second_chance)
+        rows = rows[more]
+        start = found.delta[more]
+        before = score[more]
 
 
 def fixed_steps(state: GradientState, adversary: PGD | None = None) -> None:
     """PGD on the cross-entropy, as published tables have it: by default 20 steps of ε/4 from a uniform start."""
     adversary = adversary or PGD(state.eps, steps=20, step_size=state.eps / 4, start="uniform")
     adversary = adversary.scaled(state.eps / float(adversary.eps) if adversary.eps else 0.0)
-    if len(rows := state.movable.nonzero()[:, 0] if state.goal else state.open_rows()):
+    rows = state.rows_short_of_goal()
+    if len(rows):
         domain = state.domain.select(rows)
         found = apgd(
             state.probe(rows, state.cross_entropy),
@@ -216,12 +260,23 @@ def fixed_steps(state: GradientState, adversary: PGD | None = None) -> None:
 def deepen(state: GradientState) -> None:
     """Push every example as far as it goes, broken or not.
 
-    The other attacks stop at the boundary, which would flatter a measure of ranking such as average precision.
+    The other attacks stop at the boundary. That would flatter a measure of ranking such as average precision, and a
+    random model, which is right there half of the time.
     """
-    if len(rows := state.movable.nonzero()[:, 0]):
-        domain = state.domain.select(rows)
-        found = apgd(state.probe(rows), domain, eps=state.eps, norm=state.norm, steps=20, goal=torch.inf)
-        state.record(rows, found)
+    rows = state.movable.nonzero()[:, 0]
+    if len(rows) == 0:
+        return
+    is_random = state.classifier.is_random
+    found = apgd(
+        state.probe(rows),
+        state.domain.select(rows),
+        eps=state.eps,
+        norm=state.norm,
+        steps=50 if is_random else 20,
+        start=state.delta[rows] if is_random else None,
+        goal=torch.inf,
+    )
+    state.record(rows, found)
 
 
 def validation(state: GradientState) -> None:
@@ -231,9 +286,17 @@ def validation(state: GradientState) -> None:
 
 def search_only(state: GradientState) -> None:
     """The whole search without gradients on every example, for a model that has none."""
-    if len(rows := state.open_rows()):
-        probe, domain = state.probe(rows), state.domain.select(rows)
-        state.record(rows, random_search(probe, domain, eps=state.eps, norm=state.norm, queries=range(5000)))
+    rows = state.rows_short_of_goal()
+    if len(rows):
+        found = random_search(
+            state.probe(rows),
+            state.domain.select(rows),
+            eps=state.eps,
+            norm=state.norm,
+            queries=range(QUERIES[-1].stop),
+            goal=state.goal,
+        )
+        state.record(rows, found)
 
 
 ATTACKS: dict[str, Callable[..., object]] = {

@@ -1,7 +1,7 @@
 """The model under test, as the evaluator sees it: inputs in, a decision out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -18,6 +18,8 @@ from sparring.core.examples import Examples
 Inputs = dict[str, Any]
 """Some of a batch's named inputs, with one row for each candidate."""
 LEAST_LEAD = 1e-20  # What the class that is given leads by, at least.
+GUIDING_DRAWS = 10  # Of a random model, for each step of an attack,
+CONFIRMING_DRAWS = 100  # and for judging what it found.
 
 
 class Classifier(ABC):
@@ -26,10 +28,12 @@ class Classifier(ABC):
     Attributes:
         offers: what an attack may use besides the scores, such as "gradients".
         decision: its classes, and how its scores become one of them.
+        is_random: the evaluator sets this while it attacks a model that draws anew at each call.
     """
 
     offers: frozenset[str] = frozenset()
     decision: Decision = Decision()
+    is_random = False
 
     @property
     def classes(self) -> list[str] | None:
@@ -67,7 +71,20 @@ class Classifier(ABC):
         raise NotImplementedError
 
     def logits(self, batch: Batch) -> Tensor:
-        """Logits whose largest is the decision."""
+        """Logits whose largest is the decision. A random model's are a mean over a few draws."""
+        return self._mean(lambda: self.logits_of_one_call(batch), GUIDING_DRAWS)
+
+    def confirmed_logits(self, batch: Batch) -> Tensor:
+        """The same over many draws, for choosing between candidates."""
+        return self.confirmed(lambda: self.logits_of_one_call(batch))
+
+    def confirmed(self, call: Callable[[], Tensor]) -> Tensor:
+        return self._mean(call, CONFIRMING_DRAWS)
+
+    def _mean(self, call: Callable[[], Tensor], draws: int) -> Tensor:
+        return torch.stack([call() for _ in range(draws)]).mean(0) if self.is_random else call()
+
+    def logits_of_one_call(self, batch: Batch) -> Tensor:
         scores = self.scores(batch)
         if self.decision.by_predict:
             return _led_by(scores, torch.as_tensor(self.predicted(batch), device=scores.device))
@@ -122,10 +139,10 @@ class ProbabilityClassifier(Classifier):
         logs = _logarithms(self.probabilities(batch))
         return (logs - logs.amax(1, keepdim=True)).to(batch.labels.device, torch.float32)
 
-    def logits(self, batch: Batch) -> Tensor:
+    def logits_of_one_call(self, batch: Batch) -> Tensor:
         decision = self.decision
         if decision.by_predict or len(decision.classes) != 2:
-            return super().logits(batch)
+            return super().logits_of_one_call(batch)
         chances = self.probabilities(batch)
         logs = _logarithms(chances)
         lead = logs[:, 1] - logs[:, 0] - decision.boundary

@@ -13,8 +13,11 @@ FORWARD_PASSES = {"auto": 400, "exhaustive": 5000, "autoattack": 5000, "pgd": 60
 FLOPS_PER_SECOND = {"cpu": 5e10, "cuda": 1e13}
 BATCH_SECONDS = 0.15  # Of one forward pass. Smaller batches waste their time on overhead, as broken examples drop out.
 LARGEST_BATCH = 2048
-LARGEST_OF_ROWS, VALUES_OF_ROWS = 20_000, 2_500_000  # Most rows are proved at once, which leaves few to attack.
-WHOLE_SET_SECONDS, SUBSET_SECONDS, CURVE_SECONDS = 3600, 900, 30
+LARGEST_OF_ROWS = 20_000  # Most rows are proved at once, which leaves few to attack.
+VALUES_OF_ROWS = 2_500_000
+WHOLE_SET_SECONDS = 3600  # A test set that would take longer is cut to a subset,
+SUBSET_SECONDS = 900  # which takes about this long.
+CURVE_SECONDS = 30
 SUBSET_SIZES = (100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000)
 
 
@@ -29,7 +32,8 @@ class Cost:
         batch = examples.batch(torch.arange(min(8, len(examples)))).to(device)
         forward = classifier.operations(batch) / FLOPS_PER_SECOND[device.type]
         trained = max(1, settings.batch_size // settings.accumulate)
-        largest, x = LARGEST_BATCH, batch.inputs.get("x")
+        largest = LARGEST_BATCH
+        x = batch.inputs.get("x")
         if x is not None and x.ndim == 2:
             largest = max(largest, min(LARGEST_OF_ROWS, VALUES_OF_ROWS // x.shape[1]))
         # Whoever accumulates gradients is short of memory, and gets no more examples at once than training takes.
@@ -40,7 +44,8 @@ class Cost:
         """All the examples, unless they would take hours."""
         if self.seconds * available <= WHOLE_SET_SECONDS:
             return available
-        return min(available, max(size for size in SUBSET_SIZES if size <= max(100, SUBSET_SECONDS / self.seconds)))
+        affordable = max(SUBSET_SIZES[0], SUBSET_SECONDS / self.seconds)
+        return min(available, max(size for size in SUBSET_SIZES if size <= affordable))
 
     @property
     def curve_size(self) -> int:

@@ -1,26 +1,57 @@
 """Counts for a model that flags one of two classes: what it catches, at how many false alarms."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
+from torch import Tensor
 
-from sparring.core.decision import allowed_false_positives
+from sparring.core.decision import Decision, allowed_false_positives
 from sparring.evaluation.verdicts import Verdicts
 
-EVERY_COUNT, FURTHER_COUNTS = 40, 80
+EVERY_COUNT = 40  # Each number of false positives below this is an operating point,
+FURTHER_COUNTS = 80  # as are so many more, evenly spread on a logarithmic scale.
 
 
-def detection(verdicts: Verdicts, positive: int, threshold: float | None, verified: bool) -> dict[str, Any]:
-    positives, flagged = verdicts.labels == positive, verdicts.clean == positive
-    return {
-        "threshold": 0.5 if threshold is None else threshold,
-        "positives": int(positives.sum()),
-        "caught": int((positives & flagged).sum()),
-        "still_caught": int((positives & verdicts.robust).sum()),
-        "proved": int((positives & verdicts.proved).sum()) if verified else None,
-        "negatives": int((~positives).sum()),
-        "false_positives": int((~positives & flagged).sum()),
-    }
+class Detection(TypedDict):
+    """At the model's own threshold. `proved` is None where no verifier applies."""
+
+    threshold: float
+    positives: int
+    caught: int
+    still_caught: int
+    proved: int | None
+    negatives: int
+    false_positives: int
+
+
+class OperatingPoints(TypedDict):
+    """One entry in each list for each threshold."""
+
+    false_positives: list[int]
+    caught: list[int]
+    still_caught: list[int]
+
+
+def detection(verdicts: Verdicts, decision: Decision, verified: bool) -> Detection:
+    positives = verdicts.labels == decision.positive
+    return Detection(
+        threshold=decision.positive_threshold,
+        positives=_count(positives),
+        caught=_count(verdicts.clean_shares[positives]),
+        still_caught=_count(verdicts.robust_shares[positives]),
+        proved=_count(verdicts.proved[positives]) if verified else None,
+        negatives=_count(~positives),
+        false_positives=_count(1 - verdicts.clean_shares[~positives]),
+    )
+
+
+def _count(shares: Tensor) -> int:
+    return round(shares.sum().item())
+
+
+def towards(positive: int) -> int:
+    """The sign that turns z₁ − z₀ into the positive class's lead."""
+    return 1 if positive else -1
 
 
 def false_positive_counts(negatives: int) -> np.ndarray:
@@ -32,17 +63,23 @@ def false_positive_counts(negatives: int) -> np.ndarray:
     return counts[counts < negatives]
 
 
-def operating_points(verdicts: Verdicts, positive: int) -> dict[str, list[int]] | None:
-    """The positives caught, clean and at their worst scores, at the thresholds that allow so many false positives.
+def cutoffs(negatives: np.ndarray) -> np.ndarray:
+    """For each operating point, the score that an example must exceed to be flagged, from the negatives' scores."""
+    return np.sort(negatives)[::-1][false_positive_counts(len(negatives))]
 
-    The counts of false positives depend on the number of negatives alone, so that models on one test set share them.
-    """
-    scores = verdicts.lead.numpy() * (1 if positive else -1)
+
+def operating_points(verdicts: Verdicts, positive: int) -> OperatingPoints | None:
+    """The positives caught, clean and at their worst scores, at the thresholds that allow so many false positives."""
+    clean, worst = (verdicts.lead.numpy() * towards(positive)).T
     positives = (verdicts.labels == positive).numpy()
-    negatives = np.sort(scores[~positives, 0])[::-1]
-    if len(negatives) == 0 or not positives.any():
+    if positives.all() or not positives.any():
         return None
-    counts = false_positive_counts(len(negatives))
-    clean, worst = (np.sort(np.nan_to_num(column, nan=-np.inf)) for column in scores[positives].T)
-    caught, still_caught = (len(each) - each.searchsorted(negatives[counts], "right") for each in (clean, worst))
-    return {"false_positives": counts.tolist(), "caught": caught.tolist(), "still_caught": still_caught.tolist()}
+    negatives = clean[~positives]
+
+    def caught(scores: np.ndarray) -> list[int]:
+        rising = np.sort(np.nan_to_num(scores[positives], nan=-np.inf))
+        return (len(rising) - rising.searchsorted(cutoffs(negatives), "right")).tolist()
+
+    return OperatingPoints(
+        false_positives=false_positive_counts(len(negatives)).tolist(), caught=caught(clean), still_caught=caught(worst)
+    )

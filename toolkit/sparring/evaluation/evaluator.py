@@ -1,9 +1,10 @@
 """Run attacks and proofs over a data set, a batch at a time, and keep a verdict for each example."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +16,10 @@ from sparring.core.batches import Batch
 from sparring.core.console import progress
 from sparring.core.errors import UsageError, require, unknown
 from sparring.core.examples import Examples
+from sparring.core.model_errors import ModelFailed
+from sparring.evaluation.other_thresholds import attack_at_cutoffs, cutoffs_among
 from sparring.evaluation.own_attack import Target, run_own
-from sparring.evaluation.randomness import unsteady_rows
+from sparring.evaluation.randomness import Answers, Steadiness, fresh_answers, over_draws, steadiness
 from sparring.evaluation.state import AttackState, Step
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.verdicts import Verdicts
@@ -26,18 +29,25 @@ from sparring.runtime.seeds import seeded
 AnyAttack = str | PGD | Callable[[Target], Any]
 """A name, a `PGD` whose steps to follow, or an attack of the user's own."""
 INTERNAL = ("validation", "deepen")
+NEED_GRADIENTS = ("pgd", "fgsm", "autoattack")
 
 
 class NonFiniteLogits(UsageError):
     pass
 
 
+class NamedStep(NamedTuple):
+    name: str
+    run: Step
+
+
 def listed(attack: AnyAttack | Sequence[AnyAttack]) -> list[AnyAttack]:
     """The `attack` argument of the public functions, which is one attack or several."""
-    attacks: Any = list(attack) if isinstance(attack, list | tuple) else [attack]
+    attacks: list[Any] = list(attack) if isinstance(attack, list | tuple) else [attack]
     require(attacks, "Name at least one attack, such as 'auto'.")
-    for name in (name for name in attacks if name in INTERNAL):
-        raise unknown("attack", name, ["auto"])
+    for name in attacks:
+        if name in INTERNAL:
+            raise unknown("attack", name, ["auto"])
     return attacks
 
 
@@ -49,6 +59,7 @@ class Evaluator:
         attacks: run in turn, each on what the ones before left unbroken.
         curve: further budgets at which to attack.
         keep: is handed each batch's final state.
+        cutoffs: the positive class's leads at the other operating points. `examples` finds them.
     """
 
     subject: Subject
@@ -56,48 +67,10 @@ class Evaluator:
     seed: int = 0
     curve: Sequence[float] = ()
     keep: Callable[[Any], None] | None = None
+    cutoffs: Tensor | None = None
 
     def __post_init__(self) -> None:
         self._steps()  # A mistake must not wait for the first batch.
-
-    def _steps(self) -> list[tuple[str, Step]]:
-        steps, verifier = [self._step(attack) for attack in self.attacks], self.subject.verifier
-        return [*steps, (verifier.attack, verifier.settle)] if verifier and verifier.attack else steps
-
-    def _step(self, attack: AnyAttack) -> tuple[str, Step]:
-        known, threat = self.subject.attacks, self.subject.threat
-        name = ("fgsm" if isinstance(attack, FGSM) else "pgd") if isinstance(attack, PGD) else attack
-        if callable(name):
-            own, lacking = getattr(name, "__name__", type(name).__name__), {*getattr(name, "needs", ())}
-            lacking -= self.subject.classifier.offers
-            require(not lacking, f"The attack {own} needs {', '.join(lacking)}, which this model does not offer.")
-            return f"own:{own}", partial(run_own, name)
-        choices = [each for each in known if each not in INTERNAL]
-        require(
-            name in known or name not in ("pgd", "fgsm", "autoattack"),
-            f"The attack {name!r} follows gradients, and there are none here. Choose from: {', '.join(choices)}.",
-        )
-        if name not in known:
-            raise unknown("attack", name, choices)
-        if not isinstance(attack, PGD):
-            return name, known[name]
-        same = float(attack.eps) == threat.eps and attack.norm == threat.norm
-        require(same, f"The attack has eps={attack.eps} and norm={attack.norm!r}; give evaluate the same.")
-        return name, partial(known["pgd"], adversary=attack)  # type: ignore[call-arg]
-
-    def batches(self, batches: Iterable[Batch], advance: Callable[[int], None]) -> list[Verdicts]:
-        parts = []
-        for batch in batches:
-            assert batch.index is not None
-            device = batch.labels.device
-            with (
-                self.subject.classifier.running(device),
-                torch.no_grad(),
-                seeded(device, self.seed, "attack", int(batch.index[0])),
-            ):
-                parts.append(self._batch(batch))
-            advance(len(batch))
-        return parts
 
     def examples(self, examples: Examples, processes: Processes, batch_size: int, title: str | None = None) -> Verdicts:
         """Processes take whole batches in turn, so each example counts once, and their number changes no figure."""
@@ -108,94 +81,235 @@ class Evaluator:
         def work() -> list[Verdicts] | UsageError:
             with progress(title or "", sum(map(len, own)), quiet=title is None) as advance, autograd_on():
                 try:
-                    return self.batches((examples.batch(rows).to(processes.device) for rows in own), advance)
+                    evaluator = self._with_cutoffs(examples, batch_size, processes.device)
+                    return evaluator.batches((examples.batch(rows).to(processes.device) for rows in own), advance)
                 except UsageError as error:  # The others are about to wait for this process.
                     return error
 
-        shares = processes.gather(work())
-        for share in shares:
+        parts: list[Verdicts] = []
+        for share in processes.gather(work()):
             if isinstance(share, UsageError):
                 raise share
-        return Verdicts.joined([part for share in shares for part in share])  # type: ignore[union-attr]
+            parts += share
+        return Verdicts.joined(parts)
 
-    def _batch(self, batch: Batch) -> Verdicts:
+    def batches(self, batches: Iterable[Batch], advance: Callable[[int], None]) -> list[Verdicts]:
+        parts: list[Verdicts] = []
+        is_random = False
+        for batch in batches:
+            assert batch.index is not None
+            device = batch.labels.device
+            with (
+                self.subject.classifier.running(device),
+                torch.no_grad(),
+                seeded(device, self.seed, "attack", int(batch.index[0])),
+            ):
+                parts.append(self._batch(batch, first=not parts, known_random=is_random))
+            is_random = bool(parts[-1].random.any())
+            advance(len(batch))
+        return parts
+
+    def _steps(self) -> list[NamedStep]:
+        steps = [self._step(attack) for attack in self.attacks]
+        verifier = self.subject.verifier
+        if verifier and verifier.attack:
+            steps.append(NamedStep(verifier.attack, verifier.settle))
+        return steps
+
+    def _step(self, attack: AnyAttack) -> NamedStep:
+        if isinstance(attack, PGD):
+            name = "fgsm" if isinstance(attack, FGSM) else "pgd"
+            self._require_known(name)
+            threat = self.subject.threat
+            same = float(attack.eps) == threat.eps and attack.norm == threat.norm
+            require(same, f"The attack has eps={attack.eps} and norm={attack.norm!r}; give evaluate the same.")
+            return NamedStep(name, partial(self.subject.attacks["pgd"], adversary=attack))
+        if callable(attack):
+            name = getattr(attack, "__name__", type(attack).__name__)
+            lacking = {*getattr(attack, "needs", ())} - self.subject.classifier.offers
+            require(not lacking, f"The attack {name} needs {', '.join(lacking)}, which this model does not offer.")
+            return NamedStep(f"own:{name}", partial(run_own, attack))
+        self._require_known(attack)
+        return NamedStep(attack, self.subject.attacks[attack])
+
+    def _require_known(self, name: str) -> None:
+        if name in self.subject.attacks:
+            return
+        choices = [each for each in self.subject.attacks if each not in INTERNAL]
+        require(
+            name not in NEED_GRADIENTS,
+            f"The attack {name!r} follows gradients, and there are none here. Choose from: {', '.join(choices)}.",
+        )
+        raise unknown("attack", name, choices)
+
+    @property
+    def _is_exact(self) -> bool:
+        verifier = self.subject.verifier
+        return bool(verifier and verifier.attack)
+
+    def _with_cutoffs(self, examples: Examples, batch_size: int, device: torch.device) -> "Evaluator":
+        """An exact verifier needs none: its subject's "deepen" settles the other operating points."""
+        classifier = self.subject.classifier
+        ranked = self.subject.ranking and len(classifier.decision.classes) == 2
+        if not ranked or "auto" not in self.attacks or self._is_exact:
+            return self
+        with seeded(device, self.seed, "cutoffs"):
+            return replace(self, cutoffs=cutoffs_among(classifier, examples, batch_size, device))
+
+    def _batch(self, batch: Batch, *, first: bool, known_random: bool) -> Verdicts:
+        classifier = self.subject.classifier
+        clean = self._clean_logits(batch)
+        steady = Steadiness(torch.full_like(batch.labels, known_random, dtype=torch.bool), known_random)
+        if not known_random and list(self.attacks) not in ([], ["validation"]):
+            # An exact verifier has already reproduced thousands of the model's answers.
+            steady = steadiness(classifier, batch, clean, thoroughly=first and not self._is_exact)
+        with over_draws(classifier) if steady.is_random else nullcontext():
+            if steady.is_random:
+                clean = self._clean_logits(batch)
+            try:
+                return self._verdicts(batch, clean, steady)
+            except ModelFailed as error:
+                raise ModelFailed(
+                    f"{error} It did answer for the clean examples: if it is right to refuse what the attacker sent, "
+                    "state that limit in the threat model (bounds, ranges or categories)."
+                ) from error.__cause__
+
+    def _clean_logits(self, batch: Batch) -> Tensor:
         assert batch.index is not None
-        subject, verifier = self.subject, self.subject.verifier
-        clean = subject.classifier.logits(batch)
+        clean = self.subject.classifier.confirmed_logits(batch)
         broken = (clean.isnan() | clean.isposinf()).any(1)
         if broken.any():
             raise NonFiniteLogits(f"The model's output for example {int(batch.index[broken][0])} is not finite.")
-        clean = torch.where(clean.isneginf(), clean.nan_to_num(neginf=0).amin(1, keepdim=True) - 100, clean)
         check_labels(batch.labels, clean.shape[1])
+        far_behind = clean.nan_to_num(neginf=0).amin(1, keepdim=True) - 100
+        return torch.where(clean.isneginf(), far_behind, clean)
+
+    def _verdicts(self, batch: Batch, clean: Tensor, steady: Steadiness) -> Verdicts:
+        assert batch.index is not None
+        subject = self.subject
         state = self._begin(batch, clean, subject.threat.eps)
-        names, unbroken = [], [state.unbroken.clone()]
+        tally = _Tally(state, self.seed)
         ranked = subject.ranking and clean.shape[1] == 2
         if ranked and "auto" not in self.attacks:  # A figure named for a weak attack gets no help from another.
             state.goal = torch.inf
-        for name, attack in self._steps():
-            attack(state)
-            names.append(name)
-            unbroken.append(state.unbroken.clone())
-        if ranked and "auto" in self.attacks:
-            subject.attacks["deepen"](state)
-            unbroken[-1] = state.unbroken
-        if verifier and not verifier.attack:
-            verifier.settle(state)
+
+        steps = self._steps()
+        after_each = []
+        for place, step in enumerate(steps, 1):
+            step.run(state)
+            if place == len(steps) and (ranked or steady.is_random):
+                self._deepen(state)
+            after_each.append(tally.update())
+        if subject.verifier and not self._is_exact:
+            subject.verifier.settle(state)
         if self.keep:
             self.keep(state)
-        unsteady = torch.zeros_like(state.correct)
-        if names not in ([], ["validation"]):
-            # An exact verifier has already reproduced thousands of the model's answers.
-            thoroughly = bool((batch.index == 0).any()) and not (verifier and verifier.attack)
-            unsteady = unsteady_rows(subject.classifier, batch, clean, thoroughly=thoroughly)
-        columns = state.doubts(names) | {
-            "index": batch.index,
-            "labels": batch.labels,
-            "clean": clean.argmax(1),
-            "attacked": state.logits.argmax(1),
-            "robust": state.unbroken,
-            "proved": state.proved,
-            "refused": state.refused,
-            "queries": state.queries,
-            "lead": torch.stack([logits[:, 1] - logits[:, 0] for logits in (clean, state.logits)], dim=1),
-            "unbroken": torch.stack(unbroken, dim=1)[:, 1:],
-            "movable": state.movable,
-            "unsteady": unsteady,
-            "curve": self._curve(state),
-        }
-        worst = {name: state.worst[name].to("cpu") for name in subject.kept_inputs}
+
+        names = [step.name for step in steps]
+        doubts = state.doubts(names)
+        both = torch.stack([clean, state.logits], dim=1).cpu()
+        best_two = both.topk(2).values
         return Verdicts(
-            **{key: value.cpu() for key, value in columns.items()},
+            index=batch.index.cpu(),
+            labels=batch.labels.cpu(),
+            clean=tally.clean.usual,
+            attacked=tally.attacked.usual,
+            robust=tally.attacked.right > 0.5,
+            proved=state.proved.cpu() & (not steady.is_random),
+            refused=state.refused.cpu(),
+            queries=state.queries.cpu(),
+            lead=both[..., 1] - both[..., 0],
+            confidence=best_two[..., 0] - best_two[..., 1],
+            shares=torch.stack([tally.clean.right, tally.attacked.right], dim=1),
+            unbroken=_columns(after_each, len(batch)),
+            curve=_columns(self._curve(state, tally), len(batch)),
+            movable=state.movable.cpu(),
+            flat=doubts.flat.cpu(),
+            misled=doubts.misled.cpu(),
+            saturated=doubts.saturated.cpu(),
+            searched_out=doubts.searched_out.cpu(),
+            unsteady=steady.unsteady.cpu(),
+            random=torch.full((len(batch),), steady.is_random),
             attacks=tuple(names),
-            classes=len(clean.T),
-            worst=worst or None,
+            classes=clean.shape[1],
+            worst={name: state.worst[name].to("cpu") for name in subject.kept_inputs} or None,
         )
 
     def _begin(self, batch: Batch, clean: Tensor, eps: float) -> AttackState:
         subject = self.subject
         state = subject.begin(subject.classifier, subject.threat.at(eps), batch, clean)
+        if subject.classifier.is_random:  # On the boundary it is still right half of the time.
+            state.goal = torch.inf
         if subject.verifier:
             subject.verifier.screen(state)
         return state
 
-    def _curve(self, main: AttackState) -> Tensor:
+    def _deepen(self, state: AttackState) -> None:
+        """Go on past the boundary: for the figures at other thresholds, or to lower a random model's share."""
+        attacks = self.subject.attacks
+        if "auto" not in self.attacks or "deepen" not in attacks:
+            return
+        attacks["deepen"](state)
+        if self.cutoffs is not None and not state.classifier.is_random:
+            attack_at_cutoffs(state, attacks["auto"], self.cutoffs)
+
+    def _counts_at(self, eps: float, batch: Batch, clean: Tensor) -> Tensor:
+        """How much each of these examples counts at another budget."""
+        state = self._begin(batch, clean, eps)
+        for step in self._steps():
+            if step.name != "pgd" or "auto" not in self.attacks:
+                step.run(state)
+        if state.classifier.is_random:
+            self._deepen(state)
+        return _Tally(state, self.seed).update()
+
+    def _curve(self, main: AttackState, tally: "_Tally") -> list[Tensor]:
         """An example that is unbroken at one budget is so at every smaller one, so only the others are attacked."""
-        at = {main.eps: main.unbroken}
+        at = {main.eps: tally.attacked.right}
 
-        def survivors(doubtful: Tensor, eps: float) -> Tensor:
-            rows, result = doubtful.nonzero()[:, 0], torch.zeros_like(doubtful)
+        def attacked_again(known: Tensor, doubtful: Tensor, eps: float) -> Tensor:
+            counts = known.clone()
+            rows = doubtful.nonzero()[:, 0]
             if len(rows):
-                state = self._begin(main.batch.select(rows), main.clean[rows], eps)
-                for name, attack in self._steps():
-                    if name != "pgd" or "auto" not in self.attacks:
-                        attack(state)
-                result[rows] = state.unbroken
-            return result
+                chosen = rows.to(main.labels.device)
+                counts[rows] = self._counts_at(eps, main.batch.select(chosen), main.clean[chosen])
+            return counts
 
-        unbroken = main.unbroken
+        counts = tally.attacked.right
         for eps in sorted((eps for eps in self.curve if eps < main.eps), reverse=True):
-            at[eps] = unbroken = unbroken | survivors(main.correct & ~unbroken, eps)
-        unbroken = main.unbroken
+            counts = at[eps] = attacked_again(counts, counts < tally.clean.right, eps)
+        counts = tally.attacked.right
         for eps in sorted(eps for eps in self.curve if eps > main.eps):
-            at[eps] = unbroken = survivors(unbroken, eps)
-        return torch.stack([main.correct, *(at[eps] for eps in self.curve)], dim=1)[:, 1:]
+            counts = at[eps] = attacked_again(counts, counts > 0, eps)
+        return [at[eps] for eps in self.curve]
+
+
+class _Tally:
+    """A model's answers to one batch, clean and at the worst inputs so far. A random model's come from fresh draws."""
+
+    def __init__(self, state: AttackState, seed: int) -> None:
+        assert state.batch.index is not None
+        self.state = state
+        self.seed = seed + int(state.batch.index[0])
+        if state.classifier.is_random:
+            call = partial(state.classifier.logits_of_one_call, state.batch)
+            self.clean = fresh_answers(call, state.labels, self.seed)
+        else:
+            self.clean = Answers(state.clean.argmax(1).cpu(), state.correct.cpu().double())
+        self.attacked = self.clean
+
+    def update(self) -> Tensor:
+        """How much each example counts now."""
+        state = self.state
+        if not state.classifier.is_random:
+            self.attacked = Answers(state.logits.argmax(1).cpu(), state.unbroken.cpu().double())
+            return self.attacked.right
+        fresh = fresh_answers(state.logits_at_worst, state.labels, self.seed)
+        # The better of the two is chosen for the whole batch: for each example, luck would be taken for a break.
+        if fresh.right.sum() <= self.attacked.right.sum():
+            self.attacked = fresh
+        return self.attacked.right
+
+
+def _columns(columns: list[Tensor], rows: int) -> Tensor:
+    return torch.stack(columns, dim=1) if columns else torch.empty(rows, 0, dtype=torch.float64)

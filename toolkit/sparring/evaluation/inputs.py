@@ -68,8 +68,9 @@ def _labels(y: Any, classes: Sequence[str] | None) -> Tensor:
         f"The labels hold {values.flat[0]!r}. Give class numbers, in the order of the model's outputs.",
     )
     numbers = {name: number for number, name in enumerate(classes or ())}
-    for name in sorted({*values.tolist()} - {*numbers}):
-        raise unknown("label", name, numbers)
+    strangers = {*values.tolist()} - {*numbers}
+    if strangers:
+        raise unknown("label", min(strangers), numbers)
     return torch.tensor([numbers[name] for name in values.tolist()])
 
 
@@ -87,8 +88,9 @@ def misplaced_labels(extras: list[dict[int, Tensor]], labels: Tensor, predicted:
     """A warning if a later item of the batches could be the labels, and agrees with the model more than they do."""
     for place in (place for place in extras[0] if all(place in each for each in extras)):
         values = torch.cat([each[place] for each in extras])
-        could = torch.isin(values, torch.arange(classes)).all()
-        if could and (agreement := (values == predicted).float().mean()) > (labels == predicted).float().mean():
+        could_be_labels = torch.isin(values, torch.arange(classes)).all()
+        agreement = (values == predicted).float().mean()
+        if could_be_labels and agreement > (labels == predicted).float().mean():
             message = (
                 f"The second item of each batch is taken for the labels, but item {place} looks more like them: the "
                 f"model agrees with it on {agreement:.0%} of the examples. Give batches of (x, y)."

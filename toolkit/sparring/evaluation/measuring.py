@@ -8,7 +8,8 @@ from sparring.core.batches import Batch
 from sparring.core.errors import require
 from sparring.core.examples import Examples
 from sparring.evaluation.evaluator import Evaluator
-from sparring.evaluation.result import Evaluation, summarise
+from sparring.evaluation.result import Evaluation
+from sparring.evaluation.summary import summarise
 from sparring.evaluation.verdicts import Verdicts
 from sparring.runtime.processes import Processes
 
@@ -71,5 +72,5 @@ def measure(
     known = found if with_earlier is None else with_earlier(found)
     for place, eps in enumerate(evaluator.curve):
         if eps >= evaluator.subject.threat.eps:  # What was broken earlier is broken at every larger budget too.
-            known.curve[found.robust & ~known.robust, place] = 0
+            known.curve[found.robust_shares > known.robust_shares, place] = 0
     return Measurement(summarise(known, evaluator, examples), found)

@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from sparring.adversary.adapter import Adapter, TensorAdapter
 from sparring.adversary.balls import Norm
+from sparring.adversary.calling import own_failures
 from sparring.adversary.gradients import autograd_on
 from sparring.core.batches import Batch
 from sparring.core.errors import require
@@ -29,7 +30,8 @@ class Network(Classifier):
         self.adapter = adapter
 
     def scores(self, batch: Batch) -> Tensor:
-        return self.adapter(batch)
+        with own_failures():
+            return self.adapter(batch)
 
     @contextmanager
     def running(self, device: torch.device) -> Iterator[None]:
@@ -50,7 +52,8 @@ class TensorNetwork(Network):
         return batch.inputs["x"].clone()
 
     def read(self, raw: Any, batch: Batch) -> Inputs:
-        x, given = batch.inputs["x"], torch.as_tensor(raw).detach()
+        x = batch.inputs["x"]
+        given = torch.as_tensor(raw).detach()
         require(given.shape == x.shape, f"The attack gave shape {tuple(given.shape)} for inputs of {tuple(x.shape)}.")
         return {"x": given.to(x)}
 
@@ -82,13 +85,17 @@ class TensorThreat(BallThreat):
 
     def allows(self, before: Batch, after: Batch) -> Tensor:
         """Up to the rounding of x + δ in the dtype of x."""
-        x, moved = before.inputs["x"], after.inputs["x"]
+        x = before.inputs["x"]
+        moved = after.inputs["x"]
         rounding = torch.finfo(x.dtype).eps * torch.maximum(x.abs(), moved.abs())
         size = ((moved - x).abs() - rounding).float().clamp(min=0)
-        size = (size if self.adapter.scale is None else size / self.adapter.scale.clamp(min=1e-30)).reshape(len(x), -1)
+        if self.adapter.scale is not None:
+            size = size / self.adapter.scale.clamp(min=1e-30)
+        size = size.reshape(len(x), -1)
         allowed = (size.amax(1) if self.norm == "linf" else size.norm(dim=1)) <= self.eps * (1 + 1e-5)
         if self.adapter.bounds:
             lower, upper = self.adapter.bounds
-            inside = ((moved + rounding >= lower) | (moved >= x)) & ((moved - rounding <= upper) | (moved <= x))
-            allowed &= inside.reshape(len(x), -1).all(1)
+            not_below = (moved + rounding >= lower) | (moved >= x)
+            not_above = (moved - rounding <= upper) | (moved <= x)
+            allowed &= (not_below & not_above).reshape(len(x), -1).all(1)
         return allowed

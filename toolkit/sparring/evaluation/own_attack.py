@@ -22,10 +22,13 @@ class Target:
     """
 
     def __init__(self, state: AttackState) -> None:
-        self._state, self._rows = state, state.open_rows()
+        self._state = state
+        self._rows = state.rows_short_of_goal() if state.classifier.is_random else state.open_rows()
         self._batch = state.batch.select(self._rows)
-        self.inputs, self.labels = state.classifier.raw(self._batch), self._batch.labels.clone()
-        self.eps, self.norm = state.eps, state.threat.norm
+        self.inputs = state.classifier.raw(self._batch)
+        self.labels = self._batch.labels.clone()
+        self.eps = state.eps
+        self.norm = state.threat.norm
 
     def logits(self, candidates: Any) -> Tensor:
         """[examples, classes]; the largest is the decision. A network's are differentiable in a tensor."""

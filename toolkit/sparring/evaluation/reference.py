@@ -14,7 +14,8 @@ from sparring.evaluation.gradient_state import GradientState
 
 def check_autoattack(adapter: Adapter, batch: Batch, classes: int) -> None:
     bounds = adapter.bounds if isinstance(adapter, TensorAdapter) and adapter.scale is None else None
-    images = bounds and not isinstance(bounds[0], Tensor) and bounds == (0, 1) and batch.inputs["x"].ndim == 4
+    in_unit_range = bounds and not isinstance(bounds[0], Tensor) and bounds == (0, 1)
+    images = in_unit_range and batch.inputs["x"].ndim == 4
     require(images, "AutoAttack takes only images with bounds (0, 1). The attack 'auto' takes any input.")
     require(classes >= 4, f"AutoAttack needs four classes or more, not {classes}. The attack 'auto' takes any number.")
     require(find_spec("pyautoattack"), "AutoAttack is an extra: pip install pyautoattack, or use the attack 'auto'.")
@@ -30,15 +31,19 @@ class _Images(nn.Module):
 
 
 def autoattack(state: GradientState) -> None:
-    classes, rows = state.clean.shape[1], state.open_rows()
+    classes = state.clean.shape[1]
+    rows = state.open_rows()
     check_autoattack(state.adapter, state.batch, classes)
     if len(rows) == 0:
         return
     from pyautoattack import AutoAttack
 
     x = state.batch.inputs["x"][rows].float().contiguous()
-    norm, seed = {"linf": "Linf", "l2": "L2"}[state.norm], int(torch.randint(2**31, ()))
-    reference = AutoAttack(_Images(state.adapter), eps=state.eps, norm=norm, seed=seed, device=x.device)
+    norm = {"linf": "Linf", "l2": "L2"}[state.norm]
+    seed = int(torch.randint(2**31, ()))
+    version = "rand" if state.classifier.is_random else "standard"
+    images = _Images(state.adapter)
+    reference = AutoAttack(images, eps=state.eps, norm=norm, seed=seed, version=version, device=x.device)
     reference.apgd_targeted.n_target_classes = reference.fab.n_target_classes = min(9, classes - 1)
     found = Found.nothing(state.domain.select(rows))
     found.delta = reference.run_standard_evaluation(x, state.labels[rows], batch_size=len(x))[0].detach() - x

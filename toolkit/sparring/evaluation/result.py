@@ -1,21 +1,30 @@
 """The figures of an evaluation."""
 
-import math
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-import torch
 from torch import Tensor
 
 from sparring.core.console import printable
-from sparring.core.examples import Examples
 from sparring.core.settings import format_amount
-from sparring.evaluation.detection import detection, operating_points
-from sparring.evaluation.evaluator import Evaluator
-from sparring.evaluation.verdicts import Verdicts
-from sparring.evaluation.warnings import Caveat, caveats
+from sparring.evaluation.detection import Detection, OperatingPoints
+from sparring.evaluation.warnings import Caveat
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2", "edits": "edits"}
+
+
+class ClassFigures(TypedDict):
+    name: str
+    examples: int
+    clean_accuracy: float
+    robust_accuracy: float
+
+
+class CurvePoint(TypedDict):
+    eps: float
+    robust_accuracy: float
+    examples: int
+    recall: NotRequired[float]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,7 +44,8 @@ class Evaluation:
         detection: with two classes, the `threshold`, and counts: `positives`, those `caught`, those `still_caught`
             under attack, those `proved` to be (or None), `negatives` and `false_positives`.
         operating_points: for tables, `caught` and `still_caught` at other numbers of `false_positives`.
-        robust: whether each example withstood every attack.
+        robust: whether each example withstood every attack. A random model must be right on most draws for that; in
+            its figures, an example counts by its share of right answers.
         certified: whether each example is proved robust, or None.
         adversarial: shaped like x: the breaking input where one was found, and otherwise a point within budget.
     """
@@ -52,14 +62,14 @@ class Evaluation:
     clean_metrics: dict[str, float]
     robust_metrics: dict[str, float]
     positive_class: str | None
-    per_class: list[dict[str, Any]] = field(repr=False)
-    curve: list[dict[str, float]] = field(repr=False)
+    per_class: list[ClassFigures] = field(repr=False)
+    curve: list[CurvePoint] = field(repr=False)
     robust: Tensor = field(repr=False)
     adversarial: Any = field(default=None, repr=False)
     certified: Tensor | None = field(default=None, repr=False)
     certified_accuracy: float | None = None
-    detection: dict[str, Any] | None = None
-    operating_points: dict[str, list[int]] | None = field(default=None, repr=False)
+    detection: Detection | None = None
+    operating_points: OperatingPoints | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the tensors, as JSON can hold it."""
@@ -75,10 +85,8 @@ def describe(figures: dict[str, Any]) -> str:
     def interval(name: str) -> str:
         return "95% interval {:.1%} to {:.1%}".format(*figures[name])
 
-    threat, proved = (
-        figures.get("threat", {}).get("summary") or budget_words(figures),
-        figures.get("certified_accuracy"),
-    )
+    threat = figures.get("threat", {}).get("summary") or budget_words(figures)
+    proved = figures.get("certified_accuracy")
     return "\n".join(
         [
             f"Clean accuracy   {figures['clean_accuracy']:6.1%}  ({interval('clean_interval')}; "
@@ -98,82 +106,12 @@ def budget_words(figures: dict[str, Any]) -> str:
 
 
 def short_amount(value: float) -> str:
-    return text if len(text := format_amount(value)) <= 8 else f"{value:.4g}"
+    text = format_amount(value)
+    return text if len(text) <= 8 else f"{value:.4g}"
 
 
-def wilson_interval(share: float, count: int, z: float = 1.959964) -> tuple[float, float]:
-    centre = share + z * z / (2 * count)
-    reach = z * math.sqrt(share * (1 - share) / count + z * z / (4 * count * count))
-    return max(0.0, (centre - reach) / (1 + z * z / count)), min(1.0, (centre + reach) / (1 + z * z / count))
+def wilson_interval(share: float, count: int, confidence: float = 0.95) -> tuple[float, float]:
+    from scipy.stats import binomtest
 
-
-def class_metrics(
-    labels: Tensor, predicted: Tensor, classes: int, positive: int, lead: Tensor | None
-) -> dict[str, float]:
-    from sklearn import metrics
-
-    present, labels, predicted = labels.unique().tolist(), labels.numpy(), predicted.numpy()  # type: ignore[assignment]
-    found = {"balanced_accuracy": metrics.recall_score(labels, predicted, labels=present, average="macro")}
-    if len(present) > 1:
-        found["matthews"] = metrics.matthews_corrcoef(labels, predicted)
-    if classes == 2 and positive in present:
-        scores = metrics.precision_recall_fscore_support(labels, predicted, labels=[positive], zero_division=0)
-        found |= {"precision": scores[0][0], "recall": scores[1][0], "f1": scores[2][0]}
-        if lead is not None:
-            ranking = lead.nan_to_num().numpy() * (1 if positive else -1)
-            found["average_precision"] = metrics.average_precision_score(labels == positive, ranking)
-    return {name: float(value) for name, value in found.items()}
-
-
-def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | None = None) -> Evaluation:
-    """Every figure and warning, from the verdicts on those examples."""
-    subject, threat, positive = evaluator.subject, evaluator.subject.threat, evaluator.subject.classifier.positive
-    labels, count, classes = verdicts.labels, len(verdicts.labels), verdicts.classes
-    names = subject.classifier.classes or [str(label) for label in range(classes)]
-    verified = (subject.verifier is not None or "exhaustive" in verdicts.attacks) and not verdicts.unsteady.any()
-    # A broken example counts as wrong in every metric, also where its logits are NaN or tied.
-    attacked = torch.where(verdicts.robust | (verdicts.attacked != labels), verdicts.attacked, (labels + 1) % classes)
-    sizes, right, robust = (
-        labels[rows].bincount(minlength=classes).tolist()
-        for rows in (slice(None), verdicts.clean == labels, verdicts.robust)
-    )
-    clean_lead, attacked_lead = verdicts.lead.T if subject.ranking else (None, None)
-    return Evaluation(
-        clean_accuracy=verdicts.clean_accuracy,
-        robust_accuracy=verdicts.robust_accuracy,
-        clean_interval=wilson_interval(verdicts.clean_accuracy, count),
-        robust_interval=wilson_interval(verdicts.robust_accuracy, count),
-        examples=count,
-        eps=float(threat.eps),
-        norm=threat.norm,
-        attacks={
-            name: int(left) / count for name, left in zip(verdicts.attacks, verdicts.unbroken.sum(0), strict=True)
-        },
-        warnings=[
-            *caveats(verdicts, names, threat.eps),
-            *subject.caveats,
-            *([] if examples is None else threat.caveats(examples, verdicts.robust)),
-        ],
-        clean_metrics=class_metrics(labels, verdicts.clean, classes, positive, clean_lead),
-        robust_metrics=class_metrics(labels, attacked, classes, positive, attacked_lead),
-        positive_class=names[positive] if classes == 2 else None,
-        per_class=[
-            {"name": names[k], "examples": size, "clean_accuracy": right[k] / size, "robust_accuracy": robust[k] / size}
-            for k, size in enumerate(sizes)
-            if size
-        ],
-        curve=[
-            {"eps": eps, "robust_accuracy": int(left.sum()) / count, "examples": count}
-            | (
-                {"recall": int(left[labels == positive].sum()) / sizes[positive]}
-                if classes == 2 and sizes[positive]
-                else {}
-            )
-            for eps, left in zip(evaluator.curve, verdicts.curve.T, strict=True)
-        ],
-        robust=verdicts.robust,
-        certified=verdicts.proved if verified else None,
-        certified_accuracy=int(verdicts.proved.sum()) / count if verified else None,
-        detection=detection(verdicts, positive, subject.classifier.threshold, verified) if classes == 2 else None,
-        operating_points=operating_points(verdicts, positive) if classes == 2 and subject.ranking else None,
-    )
+    interval = binomtest(round(share * count), count).proportion_ci(confidence, method="wilson")
+    return float(interval.low), float(interval.high)

@@ -1,7 +1,9 @@
 """The state of the attack on one batch: each example's worst input so far, and whether it is broken or proved."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -13,6 +15,22 @@ from sparring.evaluation.verdicts import check_consistent
 from sparring.methods.losses import margin
 
 
+@dataclass(frozen=True)
+class Doubts:
+    """For each example, the signs that its attacks were misled. `Verdicts` describes them."""
+
+    flat: Tensor
+    misled: Tensor
+    saturated: Tensor
+    searched_out: Tensor
+
+
+class Offered(NamedTuple):
+    scores: Tensor
+    winners: Tensor
+    """The positions of the candidates that are their examples' new worst."""
+
+
 class AttackState:
     """Attacks hand their candidates to `offer`, and verifiers their proofs to `prove`.
 
@@ -20,33 +38,61 @@ class AttackState:
     example is broken. So no attack depends on the scale of the logits.
     """
 
+    SHARED: tuple[str, ...] = ("logits", "queries", "refused")
+    """The tensors that a state from `at_boundaries` writes to together with this one."""
+
     def __init__(self, classifier: Classifier, threat: Threat, batch: Batch, clean: Tensor) -> None:
-        self.classifier, self.threat, self.batch, self.labels = classifier, threat, batch, batch.labels
-        self.eps, self.clean, self.logits = threat.eps, clean, clean.clone()
+        self.classifier = classifier
+        self.threat = threat
+        self.eps = threat.eps
+        self.batch = batch
+        self.labels = batch.labels
+        self.clean = clean
+        self.spread = clean.std(1).clamp(min=1e-12)
+        self.gap = self._gap(clean)
+
         self.worst: Inputs = dict(batch.inputs)
+        self.logits = clean.clone()  # At the worst input.
+        self.score = margin(clean, self.labels) / self.gap
+
         self.correct = clean.argmax(1) == self.labels
         self.unbroken = self.correct.clone()
         self.movable = threat.touches(batch)
         self.proved = self.correct & ~self.movable
+        self.exhausted = torch.zeros_like(self.correct)  # Every allowed input was tried.
         self.refused = torch.zeros_like(self.correct)  # An attack proposed what the threat does not allow.
         self.queries = torch.zeros_like(self.labels)  # Inputs that a search has had scored.
-        self.spread = clean.std(1).clamp(min=1e-12)
-        self.gap = torch.maximum(margin(clean, self.labels).abs(), 1e-6 * self.spread)
-        self.score = margin(clean, self.labels) / self.gap
-        self.goal = 0.0  # The score at which `pgd` and `fgsm` stop.
+
+        self.goal = 0.0  # The score at which an attack that takes fixed steps stops.
+        self.boundaries: Tensor | None = None  # Each example's own z₁ − z₀ to cross, in place of 0.
+
+    def _gap(self, clean: Tensor) -> Tensor:
+        return torch.maximum(margin(clean, self.labels).abs(), 1e-6 * self.spread)
 
     def open_rows(self) -> Tensor:
         """The examples that are worth attacking."""
         return (self.unbroken & ~self.proved).nonzero()[:, 0]
+
+    def rows_short_of_goal(self) -> Tensor:
+        """The open rows; or where the goal lies past the boundary, all that can move."""
+        return self.movable.nonzero()[:, 0] if self.goal else self.open_rows()
 
     def candidates(self, rows: Tensor, inputs: Inputs) -> Batch:
         batch = self.batch.select(rows)
         return replace(batch, inputs=batch.inputs | inputs)
 
     def scored(self, rows: Tensor, logits: Tensor) -> Tensor:
-        wrong = (logits.argmax(1) != self.labels[rows]) | logits.isnan().any(1)
-        score = (margin(logits, self.labels[rows]) / self.gap[rows]).nan_to_num(1.0)
+        logits = self.from_boundary(rows, logits)
+        labels = self.labels[rows]
+        wrong = (logits.argmax(1) != labels) | logits.isnan().any(1)
+        score = (margin(logits, labels) / self.gap[rows]).nan_to_num(1.0)
         return torch.where(wrong, score.clamp(min=1e-30), score.clamp(max=0))
+
+    def from_boundary(self, rows: Tensor, logits: Tensor) -> Tensor:
+        """The classifier's logits, shifted so that they tie on each example's own boundary."""
+        if self.boundaries is None:
+            return logits
+        return torch.stack([logits[:, 0], logits[:, 1] - self.boundaries[rows]], dim=1)
 
     @torch.no_grad()
     def offer(self, rows: Tensor, inputs: Inputs) -> Tensor:
@@ -55,42 +101,75 @@ class AttackState:
         Nothing that an attack claims is taken on trust: the threat must allow a candidate, and the classifier scores
         it afresh. One that is not allowed scores -inf.
         """
-        return self._offer(rows, inputs)[0]
+        return self._offer(rows, inputs).scores
 
-    def _offer(self, rows: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        after, logits = self.candidates(rows, inputs), self.clean[rows]
+    def _offer(self, rows: Tensor, inputs: Inputs) -> Offered:
+        after = self.candidates(rows, inputs)
         allowed = self.threat.allows(self.batch.select(rows), after)
         self.refused[rows[~allowed]] = True
+        logits = self.clean[rows]
         if allowed.any():
-            logits[allowed] = self.classifier.logits(after if allowed.all() else after.select(allowed.nonzero()[:, 0]))
-        score = self.scored(rows, logits).masked_fill(~allowed, -torch.inf)
-        winners = self._keep(rows, logits, score)
+            asked = after if allowed.all() else after.select(allowed.nonzero()[:, 0])
+            logits[allowed] = self.classifier.confirmed_logits(asked)
+        scores = self.scored(rows, logits).masked_fill(~allowed, -torch.inf)
+        winners = self._keep(rows, logits, scores)
         for name, values in inputs.items():
             if self.worst[name] is self.batch.inputs[name]:
                 self.worst[name] = self.worst[name].clone()
             self.worst[name][rows[winners]] = values[winners]
-        return score, winners
+        return Offered(scores, winners)
 
-    def _keep(self, rows: Tensor, logits: Tensor, score: Tensor) -> Tensor:
+    def _keep(self, rows: Tensor, logits: Tensor, scores: Tensor) -> Tensor:
         """Returns the positions of the candidates that are their examples' new worst."""
-        best = self.score.scatter_reduce(0, rows, score, "amax")
-        position = torch.arange(len(rows), device=rows.device)
-        claims = torch.where((score == best[rows]) & (score > self.score[rows]), position, -1)
+        best = self.score.scatter_reduce(0, rows, scores, "amax")
+        improves = (scores == best[rows]) & (scores > self.score[rows])
+        claims = torch.where(improves, torch.arange(len(rows), device=rows.device), -1)
         winners = torch.full_like(self.labels, -1).scatter_reduce(0, rows, claims, "amax")
         winners = winners[winners >= 0]
-        self.score, self.logits[rows[winners]] = best, logits[winners]
-        self.unbroken[rows[score > 0]] = False
+        self.score = best
+        self.logits[rows[winners]] = logits[winners]
+        self.unbroken[rows[scores > 0]] = False
         check_consistent(self.unbroken, self.proved)
         return winners
 
     def prove(self, rows: Tensor) -> None:
-        """Record that no allowed input breaks these examples."""
-        self.proved[rows] = True
+        """Record that no allowed input breaks these examples. Nothing is proved about a random model."""
+        if not self.classifier.is_random:
+            self.proved[rows] = True
+            check_consistent(self.unbroken, self.proved)
+
+    def logits_at_worst(self) -> Tensor:
+        """One fresh call of the model, on each example's worst input."""
+        return self.classifier.logits_of_one_call(replace(self.batch, inputs=self.worst))
+
+    def at_boundaries(self, boundaries: Tensor, chosen: Tensor) -> Self:
+        """A state in which the chosen examples of two classes are open, until z₁ − z₀ crosses a value of their own.
+
+        The worst inputs that it finds are this state's too: call `catch_up` afterwards.
+        """
+        other = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor) and name not in self.SHARED:
+                setattr(other, name, value.clone())
+        other.boundaries = boundaries
+        everyone = torch.arange(len(self.labels), device=self.labels.device)
+        other.gap = self._gap(other.from_boundary(everyone, self.clean))
+        other.score = other.scored(everyone, self.logits)
+        other.movable = chosen.clone()
+        other.unbroken = chosen.clone()
+        other.proved = torch.zeros_like(chosen)
+        return other
+
+    def catch_up(self) -> None:
+        """Judge the worst inputs again, after another state has changed them."""
+        self.score = self.scored(torch.arange(len(self.labels), device=self.labels.device), self.logits)
+        self.unbroken &= self.score <= 0
         check_consistent(self.unbroken, self.proved)
 
-    def doubts(self, attacks: list[str]) -> dict[str, Tensor]:
-        """Signs that these attacks were misled, by the names of their columns in `Verdicts`."""
-        return dict.fromkeys(("flat", "misled", "saturated", "searched_out"), torch.zeros_like(self.correct))
+    def doubts(self, attacks: list[str]) -> Doubts:
+        """Signs that these attacks were misled."""
+        none = torch.zeros_like(self.correct)
+        return Doubts(flat=none, misled=none, saturated=none, searched_out=none)
 
 
 Step = Callable[[AttackState], object]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sparring.core.decision import Decision
 from sparring.core.errors import require
@@ -31,7 +30,8 @@ class Subject:
 
     Args:
         attacks: by name. Beside those that users choose, "validation" is a short one for choosing an epoch, and
-            "deepen" goes on past the decision boundary, for `ranking`.
+            "deepen" goes on past the decision boundary, for `ranking` and for a random model. Beside an exact
+            verifier, it also settles the other operating points.
         begin: makes the state that those attacks work on.
         ranking: with two classes, find each example's worst score, for the figures at other thresholds.
         kept_inputs: the names of the inputs whose worst values the verdicts hold: small ones, as rows and strings are.
@@ -40,7 +40,7 @@ class Subject:
 
     classifier: Classifier
     threat: Threat
-    attacks: Mapping[str, Callable[[Any], object]]
+    attacks: Mapping[str, Callable[..., object]]
     begin: Callable[..., AttackState] = AttackState
     verifier: Verifier | None = None
     ranking: bool = False

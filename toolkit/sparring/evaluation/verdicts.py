@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from sparring.core.batches import join
+from sparring.evaluation.classifier import Inputs
 
 
 @dataclass
 class Verdicts:
-    """One row per example, on the CPU."""
+    """One row per example, on the CPU.
+
+    A random model has no one answer to an input. Its classes here are those that it gives most often, and an example
+    counts in the figures by its share of right answers.
+    """
 
     index: Tensor
     labels: Tensor
@@ -23,34 +27,49 @@ class Verdicts:
     refused: Tensor  # An attack proposed a candidate that the threat does not allow.
     queries: Tensor  # Inputs that a search had scored.
     lead: Tensor  # z₁ − z₀ when clean and when attacked, [examples, 2].
-    unbroken: Tensor  # After each attack in turn, [examples, attacks].
+    confidence: Tensor  # The predicted class's lead over the next, when clean and when attacked, [examples, 2].
+    shares: Tensor  # Of right answers when clean and when attacked, [examples, 2]. It is read where `random` holds.
+    unbroken: Tensor  # How much the example counts after each attack in turn, from 0 to 1, [examples, attacks].
+    curve: Tensor  # The same at each budget of the curve, [examples, budgets].
     movable: Tensor  # The threat model allows some change.
     flat: Tensor  # Attacked by gradients, all of which were zero.
     misled: Tensor  # Withstood the gradient attacks, with a gradient that finite differences contradict.
     saturated: Tensor  # Withstood them, and they ended on a plateau.
     searched_out: Tensor  # Broken by the gradient-free search alone, in a continuous domain.
     unsteady: Tensor  # Another clean pass gave other logits.
-    curve: Tensor  # Unbroken at each budget of the curve, [examples, budgets].
+    random: Tensor  # So did the very same call, so the example was attacked and judged over many draws.
     attacks: tuple[str, ...] = ()
     classes: int = 0
-    worst: dict[str, Any] | None = None  # The worst inputs found, where they are kept.
+    worst: Inputs | None = None  # The worst inputs found, where they are kept.
+
+    @property
+    def clean_shares(self) -> Tensor:
+        """How much each example counts in the clean figures: 1 or 0, unless the model is random."""
+        return torch.where(self.random, self.shares[:, 0], (self.clean == self.labels).double())
+
+    @property
+    def robust_shares(self) -> Tensor:
+        """The same in the figures under attack."""
+        return torch.where(self.random, self.shares[:, 1], self.robust.double())
 
     @property
     def clean_accuracy(self) -> float:
-        return (self.clean == self.labels).sum().item() / len(self.labels)
+        return self.clean_shares.sum().item() / len(self.labels)
 
     @property
     def robust_accuracy(self) -> float:
-        return self.robust.sum().item() / len(self.labels)
+        return self.robust_shares.sum().item() / len(self.labels)
 
     @classmethod
     def joined(cls, parts: Sequence["Verdicts"]) -> "Verdicts":
+        """The rows of several batches, in the order of the data set."""
+        first = parts[0]
         order = torch.cat([part.index for part in parts]).argsort()
         names = [field.name for field in fields(cls) if field.type is Tensor]
         columns = {name: torch.cat([getattr(part, name) for part in parts])[order] for name in names}
         kept = [part.worst for part in parts if part.worst]
         worst = {name: join([each[name] for each in kept])[order] for name in kept[0]} if kept else None
-        return cls(**columns, attacks=parts[0].attacks, classes=parts[0].classes, worst=worst)
+        return cls(**columns, attacks=first.attacks, classes=first.classes, worst=worst)
 
 
 def check_consistent(unbroken: Tensor, proved: Tensor) -> None:

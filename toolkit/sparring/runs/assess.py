@@ -13,7 +13,8 @@ from sparring.core.examples import Examples, at_most, rows_at_most
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.cost import WHOLE_SET_SECONDS, Cost
 from sparring.evaluation.evaluator import Evaluator
-from sparring.evaluation.result import budget_words, summarise
+from sparring.evaluation.measuring import DataSet, measure
+from sparring.evaluation.result import budget_words
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import seen_in_training
@@ -134,13 +135,15 @@ class Assessment:
         self, model: str, evaluator: Evaluator, source: Examples, rows: Tensor, title: str
     ) -> tuple[dict[str, Any], Verdicts]:
         examples, threat = source if len(rows) == len(source) else source.subset(rows), evaluator.subject.threat
-        found = evaluator.examples(examples, self.processes, self.cost.batch_size, title)
         identity = json.dumps(self.tested.identity(), sort_keys=True)
         question = model, float(threat.eps), threat.norm, identity, source.fingerprint(), self.tested.threshold
-        verdicts = self.book.merged(found, question, rows, len(source))
-        for place in (place for place, eps in enumerate(evaluator.curve) if eps >= threat.eps):
-            verdicts.curve[:, place] &= verdicts.robust
-        return summarise(verdicts, evaluator, examples).to_dict(), found
+        measured = measure(
+            evaluator,
+            DataSet(examples, self.processes, self.cost.batch_size),
+            title=title,
+            with_earlier=lambda found: self.book.merged(found, question, rows, len(source)),
+        )
+        return measured.figures.to_dict(), measured.verdicts
 
     def _exhibits(self, evaluator: Evaluator) -> list[Exhibit]:
         states: list[AttackState] = []

@@ -41,7 +41,7 @@ def has_learned(task: Task[Any], processes: Processes) -> bool:
     verdicts = evaluator.examples(task.validation, processes, cost_of(task, processes).batch_size)
     labels, count = verdicts.labels, len(verdicts.labels)
     by_chance = labels.bincount(minlength=verdicts.classes) @ verdicts.clean.bincount(minlength=verdicts.classes)
-    return wilson_interval(verdicts.clean_accuracy, count, z=2.6)[0] > int(by_chance) / count**2
+    return wilson_interval(verdicts.clean_accuracy, count, confidence=0.99)[0] > int(by_chance) / count**2
 
 
 def assess_run(
