@@ -24,7 +24,7 @@ QUOTED = [["Bilateral AT", "92.80", "29.35", "WRN-28-10"], ["Dynamic AT", "85.03
 
 
 def study(study: Study) -> None:
-    strong = "auto" if study.preset == "cpu" else "autoattack"
+    strong = study.settings.attack if study.preset == "cpu" or "attack" in study.given else "autoattack"
     rows = {name: row | {"attack": strong} for name, row in ROWS.items()}
     if study.preset == "cpu":  # At the others' rate, MART's large first gradients leave the small CNN's units dead.
         rows |= {name: row | {"lr": 0.02} for name, row in rows.items() if row["method"] == "mart"}

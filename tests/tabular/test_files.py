@@ -10,7 +10,7 @@ import torch
 import sparring
 from sparring import UsageError
 from sparring.files.labels import class_numbers_of, classes_in
-from sparring.files.predictions import write_csv
+from sparring.files.predictions import csv_content
 from sparring_tabular import TableSettings
 from sparring_tabular.runs.datasets import open_data
 from sparring_tabular.schema import Schema
@@ -134,7 +134,8 @@ def test_codes_with_leading_zeros_stay_text(tmp_path):
 
 
 def test_written_cells_never_run_as_formulas(tmp_path):
-    write_csv(pd.DataFrame({"=a": ["=1+1", "@x", "-1", "+cmd", "ok"], "b": -0.5}), tmp_path / "out.csv")
+    table = pd.DataFrame({"=a": ["=1+1", "@x", "-1", "+cmd", "ok"], "b": -0.5})
+    (tmp_path / "out.csv").write_bytes(csv_content(table))
     assert (tmp_path / "out.csv").read_text().split() == [
         "'=a,b",
         *(f"{c},-0.5" for c in ("'=1+1", "'@x", "-1", "'+cmd", "ok")),

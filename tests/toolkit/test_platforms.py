@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 import sparring
 from sparring import PGD, AdversarialLoss, Batch
 from sparring.adversary.adapter import TensorAdapter
-from sparring.cli.parsing import as_command
+from sparring.cli.exits import as_command
 from sparring.runtime.models import eval_mode
 from sparring.runtime.precision import full_precision
 from sparring.runtime.processes import Processes

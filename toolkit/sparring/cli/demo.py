@@ -4,7 +4,10 @@ import io
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 THREAT = (
     "--attacked-class fraud --mutable amount items --budgets amount=60 items=2 --ranges amount=1: items=1: "
@@ -12,8 +15,8 @@ THREAT = (
 )
 
 
-def show(out: Path, run: Callable[[str, list[str]], None]) -> None:
-    """`run` carries out a command, given its name and its arguments."""
+def run_demo(out: Path, run: Callable[[list[str]], None]) -> None:
+    """`run` carries out a command, given the words after `sparring`."""
     from sparring.core import console
     from sparring.storage.folder import Run, shell_line
     from sparring.storage.ownership import check_page
@@ -21,7 +24,7 @@ def show(out: Path, run: Callable[[str, list[str]], None]) -> None:
     def step(title: str, line: str) -> None:
         words = [str(out / word[1:]) if word.startswith("@") else word for word in line.split()]
         console.say(f"\n{title}\n$ {shell_line(['sparring', *words])}")
-        run(words[0], words[1:])
+        run(words)
 
     check_page(out / "report.html")
     check_page(out / "digits.html")
@@ -50,7 +53,7 @@ def show(out: Path, run: Callable[[str, list[str]], None]) -> None:
     console.say(f"\nOpen {out / 'report.html'} for the payments, and {out / 'digits.html'} for the images.")
 
 
-def _payments(count: int) -> Any:
+def _payments(count: int) -> "pd.DataFrame":
     """Fraud shows most in what a fraudster can change, and less in the account's history."""
     import numpy as np
     import pandas as pd
@@ -71,17 +74,18 @@ def _write_inputs(out: Path) -> None:
     import joblib
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    from sparring.storage.ownership import check_replaceable, is_run
-    from sparring.storage.writing import write_bytes
+    from sparring.storage.ownership import DEMO_DATA
 
-    rows, model = _payments(6000), io.BytesIO()
-    train, test = rows[:4000], rows[4000:]
+    rows = _payments(6000)
+    train = rows[:4000]
+    test = rows[4000:]
     trees = HistGradientBoostingClassifier(max_iter=50, max_depth=3, random_state=0)
+    model = io.BytesIO()
     joblib.dump(trees.fit(train.drop(columns="label"), train["label"]), model)
-    files = {f"{name}.csv": part.to_csv(index=False).encode() for name, part in (("train", train), ("test", test))}
-    files["plain.joblib"] = model.getvalue()
-    for name, content in files.items():
-        path, audited = out / name, name == "plain.joblib" and is_run(out / "audit")  # A pickle's bytes may vary.
-        check_replaceable(path, audited or (path.is_file() and path.read_bytes() == content), "the demo's own data")
-    for name, content in files.items():
-        write_bytes(out / name, content)
+    DEMO_DATA.write(
+        {
+            out / "train.csv": train.to_csv(index=False).encode(),
+            out / "test.csv": test.to_csv(index=False).encode(),
+            out / "plain.joblib": model.getvalue(),
+        }
+    )

@@ -1,27 +1,17 @@
-"""Finds the command and hands it its arguments."""
+"""The entry point of `sparring`."""
 
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
-from sparring.cli.summaries import COMMANDS
+from sparring.cli.commands import run_command
+from sparring.cli.exits import as_command
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if command in ("-h", "--help"):
-        print("usage: sparring COMMAND [options]\n\nAdversarial training, and honest figures for its result.\n")
-        print(*(f"  {name:<10}{text}" for name, text in COMMANDS.items()), sep="\n")
-        print("\nsparring COMMAND --help lists a command's options, and sparring --version gives the version.")
-        return
-    if command == "--version":
-        from importlib.metadata import version
-
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["--version"]:
         print(version("sparring"))
         return
-    from sparring.cli import commands, parsing
-    from sparring.core.errors import unknown
-
-    with parsing.as_command():
-        if command not in COMMANDS:
-            raise unknown("command", command, COMMANDS)
-        getattr(commands, command)(rest)
+    with as_command():
+        run_command(words or ["--help"])

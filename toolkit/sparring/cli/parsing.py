@@ -1,27 +1,23 @@
-"""Flags from dataclasses, presets, and how a command ends."""
+"""Subcommands, and flags from a task's settings and its presets."""
 
 import argparse
 import ast
 import inspect
-import io
 import itertools
-import os
-import signal
-import sys
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import MISSING, field, fields, is_dataclass, make_dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, make_dataclass, replace
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_origin, get_type_hints
 
 import tyro
 
-from sparring.core.errors import UsageError, require, unknown
+from sparring.core.errors import require, unknown
 from sparring.core.settings import Settings, flag_of
 
-S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
+Values = Mapping[str, Any]
+"""Settings by name."""
 
 AUDIT_HELP = {
     "data": "Your own file or folder, which is all test data; or a data set's name, which means its test split.",
@@ -30,102 +26,117 @@ AUDIT_HELP = {
     "seed": "Seed of the attacks.",
     "overwrite": "Replace another audit in --out.",
 }
-SIGPIPE = 13  # Windows has no such signal, but its pipes break too.
 
 
-@contextmanager
-def as_command() -> Iterator[None]:
-    """A user's mistake is a message and status 2. A signal is the shell's usual 128 + its number."""
+def subcommand(choices: Mapping[str, str | None], arguments: Sequence[str], *, program: str, description: str) -> str:
+    """The one of `choices` that the first argument names. Each has its line of help.
 
-    def terminate(number: int, frame: object) -> None:
-        stop = KeyboardInterrupt()
-        stop.number = number  # type: ignore[attr-defined]
-        raise stop
+    tyro sees no further arguments here, so that no other choice's flags have to be built.
+    """
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
-    before = signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    except UsageError as error:
-        if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        raise SystemExit(2) from None
-    except BrokenPipeError:
-        raise SystemExit(128 + SIGPIPE) from None
-    except OSError as error:
-        print(f"Error: {error}. Files that were already complete are unharmed.", file=sys.stderr)
-        mistake = isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError | IsADirectoryError)
-        raise SystemExit(2 if mistake else 1) from None
-    except KeyboardInterrupt as stop:
-        raise SystemExit(128 + getattr(stop, "number", signal.SIGINT)) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    def chosen(name: str) -> Callable[[], str]:
+        def choose() -> str:
+            return name
+
+        choose.__doc__ = choices[name]
+        return choose
+
+    return tyro.extras.subcommand_cli_from_dict(
+        {name: chosen(name) for name in choices}, prog=program, description=description, args=arguments[:1]
+    )
+
+
+class Parsed(NamedTuple, Generic[T]):
+    settings: Settings
+    extra: T
+    """The command's own flags."""
+    preset: str | None
+
+
+@dataclass(frozen=True)
+class _Flag:
+    name: str
+    hint: Any
+    help: str
+    default: object
 
 
 def parse_settings(
-    kind: type[S],
+    kind: type[Settings],
     extra: type[T],
     arguments: Sequence[str],
     *,
     program: str,
     description: str | None,
-    defaults: Mapping[str, Any] | None = None,
-    presets: Mapping[str, Mapping[str, Any]] | None = None,
+    defaults: Values | None = None,
+    presets: Mapping[str, Values] | None = None,
     audit: bool = False,
-) -> tuple[S, T, str | None]:
-    """A task's settings, the command's own further flags, and the preset's name.
+) -> Parsed[T]:
+    """A task's settings, and the command's own further flags.
 
     A preset changes the defaults, so any flag overrides it, and `--preset NAME --help` shows what it sets. An
     `audit` takes only the flags that are not about training, and needs a model.
     """
     presets = {} if audit else {**kind.presets, **(presets or {})}
+    preset = _preset_in(arguments, presets, program)
+    values = {**(defaults or {}), **(presets[preset] if preset else {})}
+    flags = _audit_flags(kind) if audit else _flags_of(kind, values)
+    flags += _flags_of(extra, values)
+    if presets:
+        flags.append(_Flag("preset", str | None, f"Other defaults for the flags above: {', '.join(presets)}.", None))
+    _check_no_list_twice(flags, arguments)
+
+    # One flat class of every flag, with no checks of its own: nesting would make the order of flags matter.
+    specs: list[Any] = [
+        (flag.name, Annotated[flag.hint, tyro.conf.arg(help=flag.help)], field(default=flag.default)) for flag in flags
+    ]
+    flat = make_dataclass("Flags", specs, kw_only=True)
+    parsed = vars(tyro.cli(flat, prog=program, description=description, args=arguments))
+
+    def build(source: Any) -> Any:
+        return source(**{option.name: parsed[option.name] for option in fields(source) if option.name in parsed})
+
+    return Parsed(build(kind), build(extra), preset)
+
+
+def _preset_in(arguments: Sequence[str], presets: Mapping[str, Values], program: str) -> str | None:
     early = argparse.ArgumentParser(program, add_help=False, allow_abbrev=False)
     early.add_argument("--preset")
     preset = early.parse_known_args(arguments)[0].preset
     if preset is not None and preset not in presets:
         raise unknown("preset", preset, presets)
-    values = {**(kind.audit_defaults if audit else defaults or {}), **presets.get(preset, {})}
+    return preset
+
+
+def _flags_of(source: Any, defaults: Values) -> list[_Flag]:
+    """One for each field of a dataclass."""
+    hints = get_type_hints(source, include_extras=True)
+    return [
+        _Flag(option.name, hints[option.name], _help(source, option.name), defaults.get(option.name, option.default))
+        for option in fields(source)
+    ]
+
+
+def _audit_flags(kind: type[Settings]) -> list[_Flag]:
+    texts = AUDIT_HELP | {"model": kind.audited_models}
+    flags = _flags_of(kind, {**kind.audit_defaults, "model": MISSING})
+    return [replace(flag, help=texts.get(flag.name, flag.help)) for flag in flags if flag.name in kind.audit_flags]
+
+
+def _check_no_list_twice(flags: Sequence[_Flag], arguments: Sequence[str]) -> None:
     given = given_flags(arguments)
-
-    # One flat class of every flag, with no checks of its own: nesting would make the order of flags matter.
-    specs: list[Any] = []
-    for source in (kind, extra):
-        hints = get_type_hints(source, include_extras=True)
-        for option in fields(source):  # type: ignore[arg-type]
-            flag, text, default = (
-                flag_of(option.name),
-                _help(source, option.name),
-                values.get(option.name, option.default),
-            )
-            if audit and source is kind:
-                if option.name not in kind.audit_flags:
-                    continue
-                text = (AUDIT_HELP | {"model": kind.audited_models}).get(option.name, text)
-                default = MISSING if option.name == "model" else default
-            require(
-                given.count(option.name) < 2 or get_origin(hints[option.name]) is not tuple,
-                f"{flag} is given twice, and the second list would replace the first. Write {flag} FIRST SECOND.",
-            )
-            hint = Annotated[hints[option.name], tyro.conf.arg(help=text)]  # type: ignore[valid-type,name-defined]
-            specs.append((option.name, hint, field(default=default)))
-    if presets:
-        text = f"Other defaults for the flags above: {', '.join(presets)}."
-        specs.append(("preset", Annotated[str | None, tyro.conf.arg(help=text)], None))
-    flags = make_dataclass("Flags", specs, kw_only=True)
-    parsed: Any = tyro.cli(flags, prog=program, description=description, args=arguments)
-
-    def build(source: Any) -> Any:
-        return source(
-            **{option.name: getattr(parsed, option.name) for option in fields(source) if option.name in vars(parsed)}
+    for flag in flags:
+        word = flag_of(flag.name)
+        require(
+            given.count(flag.name) < 2 or get_origin(flag.hint) is not tuple,
+            f"{word} is given twice, and the second list would replace the first. Write {word} FIRST SECOND.",
         )
-
-    return build(kind), build(extra), preset
 
 
 def given_flags(arguments: Sequence[str]) -> list[str]:
-    """The flags on a command line, by their settings' names: `train_size` for --train-size."""
-    return [word[2:].partition("=")[0].replace("-", "_") for word in arguments if word.startswith("--")]
+    """The flags on a command line, by their settings' names: `train_size` for --train-size, `curve` for --no-curve."""
+    names = [word[2:].partition("=")[0].replace("-", "_") for word in arguments if word.startswith("--")]
+    return [name.removeprefix("no_") for name in names]
 
 
 def _help(source: type, name: str) -> str:

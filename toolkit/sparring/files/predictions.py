@@ -2,12 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
-from sparring.storage.writing import write_text
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -33,6 +30,6 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def csv_content(table: pd.DataFrame) -> bytes:
     safe = table.apply(lambda cells: cells if pd.api.types.is_numeric_dtype(cells) else cells.map(_inert))
-    write_text(path, safe.rename(columns=_inert).to_csv(index=False))
+    return safe.rename(columns=_inert).to_csv(index=False).encode(errors="backslashreplace")

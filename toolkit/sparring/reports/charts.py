@@ -8,6 +8,9 @@ from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import short_amount
 from sparring.reports.figures import CLEAN, MUTED, ROBUST, figure, png_of, svg_of
 
+NARROW = 6  # Inches. A chart up to this wide is laid out for a phone.
+LEAST_SPAN = 0.05  # Of an axis of accuracy, or a difference that is noise would fill the chart.
+
 
 def percent_axis(axis: Any) -> None:
     from matplotlib.ticker import PercentFormatter
@@ -17,8 +20,9 @@ def percent_axis(axis: Any) -> None:
 
 
 def training_chart(history: list[dict[str, Any]], best: int, width: float = 9) -> str:
-    with figure(width, 2.9 if width > 6 else 5) as drawn:
-        loss, accuracy = drawn.subplots(*((1, 2) if width > 6 else (2, 1)))
+    side_by_side = width > NARROW
+    with figure(width, 2.9 if side_by_side else 5) as drawn:
+        loss, accuracy = drawn.subplots(1, 2) if side_by_side else drawn.subplots(2, 1)
         marker = "o" if len(history) <= 30 else None
         for axes, key, name, colour in (
             (loss, "train_loss", None, MUTED),
@@ -41,7 +45,8 @@ def training_chart(history: list[dict[str, Any]], best: int, width: float = 9) -
 
 def curve_chart(figures: dict[str, dict[str, Any]], recall: bool, width: float = 9) -> str:
     """Each model's curve against the budget. Where a threat has several budgets, the axis scales them together."""
-    first, budgets = next(iter(figures.values())), {each["eps"] for each in figures.values()}
+    first = next(iter(figures.values()))
+    budgets = {each["eps"] for each in figures.values()}
     relative = len(budgets) == 1 and first["eps"] > 0 and "table" in first["threat"]
     with figure(width, 3.1) as drawn:
         axes = drawn.subplots()
@@ -50,12 +55,8 @@ def curve_chart(figures: dict[str, dict[str, Any]], recall: bool, width: float =
             style = {"color": ROBUST} if len(figures) == 1 else {"label": _label(name)}
             axes.plot(*zip(*points, strict=True), marker="o", markersize=4, clip_on=False, **style)
         if len(budgets) == 1:
-            ticks, in_pixels = [point["eps"] for point in first["curve"]], "/" in short_amount(first["eps"])
-            names = [
-                f"{tick / first['eps']:g}×" if relative else short_amount(tick) if in_pixels else f"{tick:.3g}"
-                for tick in ticks
-            ]
-            axes.set_xticks(ticks, names)
+            ticks = [point["eps"] for point in first["curve"]]
+            axes.set_xticks(ticks, [_tick_name(tick, first["eps"], relative) for tick in ticks])
             axes.axvline(first["eps"], color=MUTED, linestyle=":")
         unit = "as a multiple of the threat model's" if relative else "in edits" if first["norm"] == "edits" else "ε"
         axes.set(
@@ -67,16 +68,24 @@ def curve_chart(figures: dict[str, dict[str, Any]], recall: bool, width: float =
         return svg_of(drawn)
 
 
+def _tick_name(tick: float, eps: float, relative: bool) -> str:
+    if relative:
+        return f"{tick / eps:g}×"
+    in_pixels = "/" in short_amount(eps)
+    return short_amount(tick) if in_pixels else f"{tick:.3g}"
+
+
 def operating_chart(figures: dict[str, dict[str, Any]], width: float = 9) -> str:
     """Recall against the false-positive rate, as the threshold moves. A dot marks each model's own threshold."""
     with figure(width, 3.4) as drawn:
-        axes, alone = drawn.subplots(), len(figures) == 1
+        axes = drawn.subplots()
+        alone = len(figures) == 1
         for name, each in figures.items():
-            counts, points = each["detection"], each["operating_points"]
+            counts = each["detection"]
+            points = each["operating_points"]
             rates = [count / counts["negatives"] for count in points["false_positives"]]
-            clean, attacked = (
-                [count / counts["positives"] for count in points[key]] for key in ("caught", "still_caught")
-            )
+            clean = [count / counts["positives"] for count in points["caught"]]
+            attacked = [count / counts["positives"] for count in points["still_caught"]]
             (line,) = axes.plot(
                 rates, attacked, label="under attack" if alone else _label(name), color=ROBUST if alone else None
             )
@@ -118,14 +127,20 @@ def tradeoff_chart(
             )
         axes.set(xlabel="clean accuracy", ylabel=ylabel, title="Up and to the right is better")
         axes.margins(0.12)
-        for low, high, limit in (*axes.get_xlim(), axes.set_xlim), (*axes.get_ylim(), axes.set_ylim):
-            if (lacking := 0.05 - (high - low)) > 0:  # Or a difference that is noise would fill the chart.
-                top = min(high + lacking / 2, max(high, 1.0))
-                limit(top - 0.05, top)
+        axes.set_xlim(_widened(*axes.get_xlim()))
+        axes.set_ylim(_widened(*axes.get_ylim()))
         percent_axis(axes.xaxis)
         percent_axis(axes.yaxis)
-        drawn.legend(loc="outside lower center", ncols=3 if width > 6 else 2)
+        drawn.legend(loc="outside lower center", ncols=3 if width > NARROW else 2)
         return encode(drawn)
+
+
+def _widened(low: float, high: float) -> tuple[float, float]:
+    lacking = LEAST_SPAN - (high - low)
+    if lacking <= 0:
+        return low, high
+    top = min(high + lacking / 2, max(high, 1.0))
+    return top - LEAST_SPAN, top
 
 
 def radii_exhibit(radii: Sequence[float], eps: float) -> list[Exhibit]:

@@ -4,12 +4,17 @@ import os
 import re
 import statistics
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sparring.evaluation.detection import allowed_false_positives
-from sparring.reports.headline import budget_of, detection_of, share_of
+from sparring.reports.headline import Share, budget_of, detection_of
+from sparring.reports.seeds import spread, warnings_of
 from sparring.storage.folder import Run
+
+Metrics = dict[str, Any]
+"""A run's metrics.json."""
 
 
 def names_of(runs: Sequence[Run]) -> list[str]:
@@ -20,74 +25,67 @@ def names_of(runs: Sequence[Run]) -> list[str]:
 
 
 def mismatches(runs: Sequence[Run]) -> list[str]:
-    named = list(zip(names_of(runs), (run.metrics for run in runs), strict=True))
-
-    def differ(
-        subject: str, key: Callable[[dict[str, Any]], object], label: Callable[[dict[str, Any]], str]
-    ) -> list[str]:
-        groups: dict[str, tuple[str, list[str]]] = {}
-        for name, metrics in named:
-            groups.setdefault(repr(key(metrics)), (label(metrics), []))[1].append(name)
-        listed = "; ".join(f"{text} for {', '.join(members)}" for text, members in groups.values())
-        return (
-            [f"The {subject} differ, so these figures are not directly comparable: {listed}."]
-            if len(groups) > 1
-            else []
-        )
-
-    checksum = "content" if all(metrics["test_set"]["content"] for _, metrics in named) else "crc32"
-
-    def threat(metrics: dict[str, Any]) -> str:
-        if "relative_eps" in metrics:
-            return f"{budget_of(metrics)} ({metrics['relative_eps']:.2g} of the embedding scale)"
-        return budget_of(metrics) + (" with rules of its own" if metrics["threat"]["identity"] else "")
-
-    def strongest(metrics: dict[str, Any]) -> str:
-        known = ("exhaustive", "autoattack", "auto", "pgd", *metrics["attacks"])
-        return next(name for name in known if name in metrics["attacks"])
-
+    figures = {name: run.metrics for name, run in zip(names_of(runs), runs, strict=True)}
+    checksum = "content" if all(metrics["test_set"]["content"] for metrics in figures.values()) else "crc32"
     return [
-        *differ(
-            "threat models",
-            lambda metrics: (metrics["eps"], metrics["norm"], metrics["threat"]["identity"]),
-            threat,
-        ),
-        *differ(
-            "test sets",
-            lambda metrics: metrics["test_set"][checksum],
-            lambda metrics: f"{metrics['examples']:,} examples (checksum {metrics['test_set']['crc32']})",
-        ),
-        *differ("attacks", strongest, strongest),
+        *_differences(figures, "threat models", _threat_identity, _threat_words),
+        *_differences(figures, "test sets", lambda metrics: metrics["test_set"][checksum], _test_set_words),
+        *_differences(figures, "attacks", _strongest_attack, _strongest_attack),
     ]
+
+
+def _differences(
+    figures: dict[str, Metrics], subject: str, identity: Callable[[Metrics], object], words: Callable[[Metrics], str]
+) -> list[str]:
+    """A sentence on which run has which, unless all have one identity."""
+    groups: dict[str, list[str]] = {}
+    for name, metrics in figures.items():
+        groups.setdefault(repr(identity(metrics)), []).append(name)
+    if len(groups) < 2:
+        return []
+    listed = "; ".join(f"{words(figures[names[0]])} for {', '.join(names)}" for names in groups.values())
+    return [f"The {subject} differ, so these figures are not directly comparable: {listed}."]
+
+
+def _threat_identity(metrics: Metrics) -> object:
+    return metrics["eps"], metrics["norm"], metrics["threat"]["identity"]
+
+
+def _threat_words(metrics: Metrics) -> str:
+    if "relative_eps" in metrics:
+        return f"{budget_of(metrics)} ({metrics['relative_eps']:.2g} of the embedding scale)"
+    return budget_of(metrics) + (" with rules of its own" if metrics["threat"]["identity"] else "")
+
+
+def _test_set_words(metrics: Metrics) -> str:
+    return f"{metrics['examples']:,} examples (checksum {metrics['test_set']['crc32']})"
+
+
+def _strongest_attack(metrics: Metrics) -> str:
+    """Of those that a user can ask for. An exact answer comes with any of them."""
+    in_order = ("exhaustive", "autoattack", "auto", "pgd", *metrics["attacks"])
+    return next(name for name in in_order if name in metrics["attacks"])
 
 
 def seed_groups(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """The runs that differ in their seed alone, under a name for each such group."""
-    groups: dict[str, list[tuple[str, Run]]] = {}
+    groups: dict[str, dict[str, Run]] = {}
     for name, run in zip(names_of(runs), runs, strict=True):
-        metrics = run.metrics
-        key = repr(
-            [
-                run.config["settings"] | {"seed": 0},
-                budget_of(metrics),
-                metrics["test_set"]["crc32"],
-                list(metrics["attacks"]),
-            ]
-        )
-        groups.setdefault(key, []).append((name, run))
+        groups.setdefault(_all_but_seed(run), {})[name] = run
     named: dict[str, list[Run]] = {}
     for members in groups.values():
-        name = members[0][0]
-        if len(members) > 1 and (stem := re.sub(r"[-_/]?(seed)?\d+$", "", name)) and stem not in named:
+        name = next(iter(members))
+        stem = re.sub(r"[-_/]?(seed)?\d+$", "", name)
+        if len(members) > 1 and stem and stem not in named:
             name = stem
-        named[name] = [run for _, run in members]
+        named[name] = list(members.values())
     return named
 
 
-def spread(shares: Sequence[float], digits: int = 1) -> str:
-    """Shares in percent: the mean, and the standard deviation where there are several."""
-    deviation = f" ± {100 * statistics.stdev(shares):.{digits}f}" if len(shares) > 1 else ""
-    return f"{100 * statistics.mean(shares):.{digits}f}{deviation}" if shares else ""
+def _all_but_seed(run: Run) -> str:
+    metrics = run.metrics
+    settings = run.config["settings"] | {"seed": 0}
+    return repr([settings, budget_of(metrics), metrics["test_set"]["crc32"], list(metrics["attacks"])])
 
 
 def equal_false_positives(runs: Sequence[Run]) -> int | None:
@@ -98,64 +96,91 @@ def equal_false_positives(runs: Sequence[Run]) -> int | None:
     if len({(each["detection"]["positives"], each["detection"]["negatives"]) for each in figures}) > 1:
         return None
     rates = {run.config["settings"]["false_positive_rate"] for run in runs} - {None}
-    target = statistics.median(each["detection"]["false_positives"] for each in figures)
-    target = allowed_false_positives(rates.pop(), figures[0]["detection"]["negatives"]) if len(rates) == 1 else target
+    if len(rates) == 1:
+        target: float = allowed_false_positives(rates.pop(), figures[0]["detection"]["negatives"])
+    else:
+        target = statistics.median(each["detection"]["false_positives"] for each in figures)
     return min(figures[0]["operating_points"]["false_positives"], key=lambda count: abs(count - target))
 
 
-def at_false_positives(metrics: dict[str, Any], count: int) -> dict[str, dict[str, Any]]:
+class Recalls(NamedTuple):
+    caught: Share
+    still_caught: Share
+
+
+def at_false_positives(metrics: Metrics, count: int) -> Recalls:
     points = metrics["operating_points"]
     place = points["false_positives"].index(count)
-    return {key: share_of(points[key][place], metrics["detection"]["positives"]) for key in ("caught", "still_caught")}
+    positives = metrics["detection"]["positives"]
+    return Recalls(Share(points["caught"][place], positives), Share(points["still_caught"][place], positives))
+
+
+@dataclass(frozen=True)
+class _Column:
+    title: str
+    share_of: Callable[[Metrics], float | None]
+    digits: int = 1
+
+    def shares(self, runs: Sequence[Run]) -> list[float]:
+        """Of those runs that have this figure."""
+        found = (self.share_of(run.metrics) for run in runs)
+        return [share for share in found if share is not None]
+
+
+ACCURACY_COLUMNS = (
+    _Column("Clean %", lambda metrics: metrics["clean_accuracy"]),
+    _Column("Robust %", lambda metrics: metrics["robust_accuracy"]),
+    _Column("Proved %", lambda metrics: metrics["certified_accuracy"]),
+)
+
+
+def _counted(key: str, total: str = "positives") -> Callable[[Metrics], float | None]:
+    def share_of(metrics: Metrics) -> float | None:
+        counts = metrics["detection"]
+        if counts[key] is None or not counts[total]:
+            return None
+        return counts[key] / counts[total]
+
+    return share_of
+
+
+def _detector_columns(equal: int | None) -> list[_Column]:
+    """The first is the one that ranks. `equal` is the number of false positives that all can be compared at."""
+    rest = [
+        _Column("Proved %", _counted("proved")),
+        _Column("Clean recall %", _counted("caught")),
+        _Column("False positives %", _counted("false_positives", "negatives"), digits=2),
+    ]
+    if equal is None:
+        return [_Column("Recall under attack %", _counted("still_caught")), *rest]
+    return [
+        _Column(
+            f"At {equal:,} false positives: recall under attack %",
+            lambda metrics: at_false_positives(metrics, equal).still_caught.share,
+        ),
+        _Column("and clean recall %", lambda metrics: at_false_positives(metrics, equal).caught.share),
+        _Column("Own threshold: recall under attack %", _counted("still_caught")),
+        *rest,
+    ]
 
 
 def summary_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     """A row for each group of seeds. Detectors are ranked by recall under attack, at equal false positives."""
-    columns: dict[str, Callable[[dict[str, Any]], float | None]] = {
-        "Clean %": lambda metrics: metrics["clean_accuracy"],
-        "Robust %": lambda metrics: metrics["robust_accuracy"],
-        "Proved %": lambda metrics: metrics["certified_accuracy"],
-    }
-    groups, equal = list(seed_groups(runs).items()), equal_false_positives(runs) if len(runs) > 1 else None
-
-    def share(key: str, total: str = "positives") -> Callable[[dict[str, Any]], float | None]:
-        def of(metrics: dict[str, Any]) -> float | None:
-            counts = detection_of(metrics) or {}
-            return None if counts[key] is None or not counts[total] else counts[key] / counts[total]
-
-        return of
-
-    def level(key: str) -> Callable[[dict[str, Any]], float]:
-        return lambda metrics: at_false_positives(metrics, equal or 0)[key]["share"]
-
+    groups = seed_groups(runs)
+    names = list(groups)
+    columns: Sequence[_Column] = ACCURACY_COLUMNS
     if all(detection_of(run.metrics) for run in runs):
-        columns = (
-            {}
-            if equal is None
-            else {
-                f"At {equal:,} false positives: recall under attack %": level("still_caught"),
-                "and clean recall %": level("caught"),
-            }
-        )
-        columns |= {
-            f"{'Own threshold: r' if columns else 'R'}ecall under attack %": share("still_caught"),
-            "Proved %": share("proved"),
-            "Clean recall %": share("caught"),
-            "False positives %": share("false_positives", "negatives"),
-        }
-        first = next(iter(columns.values()))
-        groups.sort(key=lambda group: -statistics.mean(first(run.metrics) or 0 for run in group[1]))
-    columns = {title: of for title, of in columns.items() if any(of(run.metrics) is not None for run in runs)}
+        columns = _detector_columns(equal_false_positives(runs) if len(runs) > 1 else None)
+        ranking = columns[0]
+        names.sort(key=lambda name: statistics.mean(ranking.shares(groups[name])), reverse=True)
+    columns = [column for column in columns if column.shares(runs)]
     rows = []
-    for name, members in groups:
-        figures = [run.metrics for run in members]
-        codes = sorted({warning["code"] for metrics in figures for warning in metrics["warnings"]})
-        cells = [
-            spread([value for value in map(of, figures) if value is not None], 1 + title.startswith("False"))
-            for title, of in columns.items()
-        ]
-        rows.append([name, method_of(members[0]), budget_of(figures[0]), str(len(members)), *cells, ", ".join(codes)])
-    return ["Run", "Method", "Attacked at", "Seeds", *columns, "Warnings"], rows
+    for name in names:
+        members = groups[name]
+        first = members[0]
+        cells = [spread(column.shares(members), column.digits) for column in columns]
+        rows.append([name, method_of(first), budget_of(first.metrics), str(len(members)), *cells, warnings_of(members)])
+    return ["Run", "Method", "Attacked at", "Seeds", *(column.title for column in columns), "Warnings"], rows
 
 
 def method_of(run: Run) -> str:

@@ -2,11 +2,17 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-CLEAN, ROBUST, MUTED = "#2a6fbb", "#d1580f", "#6b7280"
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CLEAN = "#2a6fbb"
+ROBUST = "#d1580f"
+MUTED = "#6b7280"
 STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -25,8 +31,6 @@ STYLE: dict[Any, Any] = {
 @contextmanager
 def figure(width: float, height: float) -> Iterator[Any]:
     """A matplotlib figure in the reports' style, which touches neither pyplot nor the user's settings."""
-    import warnings
-
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -35,13 +39,13 @@ def figure(width: float, height: float) -> Iterator[Any]:
         yield Figure(figsize=(width, height), layout="constrained")
 
 
-def png_of(drawn: Any) -> str:
+def png_of(drawn: "Figure") -> str:
     buffer = io.BytesIO()
     drawn.savefig(buffer, format="png", dpi=160, metadata={"Software": None})
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def svg_of(drawn: Any) -> str:
+def svg_of(drawn: "Figure") -> str:
     """Its text stays text, so the browser finds a font for it."""
     buffer = io.BytesIO()
     drawn.savefig(buffer, format="svg", dpi=160, metadata={"Creator": None, "Date": None})

@@ -1,11 +1,22 @@
 """The figure that a reader should decide on, and the sentence that gives it."""
 
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from sparring.evaluation.result import budget_words, wilson_interval
 from sparring.storage.folder import Run, shell_line
 
 RARE = 0.35  # With fewer positives than this, accuracy mostly counts the other class.
+ATTACK_MEANINGS = {
+    "fgsm": "is one step along the gradient, which papers quote",
+    "pgd": "is the plain gradient attack that papers quote",
+    "auto": "is Sparring's thorough search",
+    "autoattack": "is the thorough reference attack of Croce and Hein",
+    "exact": "leaves nothing untried where it finishes",
+    "exhaustive": "leaves nothing untried where it finishes",
+}
 
 
 def budget_of(metrics: dict[str, Any]) -> str:
@@ -27,61 +38,81 @@ def detection_of(metrics: dict[str, Any]) -> dict[str, Any] | None:
     return counts if rare or attacked_class(metrics) is not None or counts["threshold"] != 0.5 else None
 
 
-def share_of(count: int, total: int) -> dict[str, Any]:
-    return {"count": count, "total": total, "share": count / total, "interval": wilson_interval(count / total, total)}
+@dataclass(frozen=True)
+class Share:
+    """So many examples of a total."""
+
+    count: int
+    total: int
+
+    @property
+    def share(self) -> float:
+        return self.count / self.total
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson_interval(self.share, self.total)
 
 
 def short_percent(share: float) -> str:
     """With enough digits for a rate of false alarms."""
-    return f"{share:.1%}" if share >= 0.01 or share == 0 else f"{100 * share:.2g}%"
+    return percent(share) if share >= 0.01 or share == 0 else f"{100 * share:.2g}%"
+
+
+def percent(share: float) -> str:
+    """To one decimal, or to more where that would show some as none, or nearly all as all."""
+    distance = min(share, 1 - share)
+    if 1e-12 < distance < 0.0005:
+        return f"{share:.{-2 - math.floor(math.log10(distance))}%}"
+    return f"{share:.1%}"
+
+
+def short_threshold(value: float) -> str:
+    """With four digits of its distance from 0 or from 1, so that 0.99999 is not shown as 1."""
+    if 0.9 < value < 1:
+        return f"{value:.{3 - math.floor(math.log10(1 - value))}f}".rstrip("0")
+    return f"{value:.4g}"
+
+
+def attack_meanings(attacks: Iterable[str]) -> str:
+    """A sentence on what these attacks are."""
+    meanings = [f"{name} {ATTACK_MEANINGS[name]}" for name in attacks if name in ATTACK_MEANINGS]
+    return f"Here {'; '.join(meanings)}." if meanings else ""
 
 
 def detection_sentence(metrics: dict[str, Any]) -> str | None:
     if (counts := detection_of(metrics)) is None:
         return None
-    name, disguised = metrics["positive_class"], counts["caught"] - counts["still_caught"]
-    examples = (
-        f"examples of class {name}"
-        if name.lstrip("-").isdecimal() or name in ("True", "False")
-        else f"“{name}” examples"
-    )
-    alarms = (
-        f", at {short_percent(counts['false_positives'] / counts['negatives'])} false alarms"
-        if counts["negatives"]
-        else ""
-    )
-    settled = counts["proved"] == counts["still_caught"]
-    some = (
-        f"{disguised:,} of those can be disguised"
-        if settled
-        else f"at least {disguised:,} of those can be disguised"
-        if disguised
-        else "no disguise was found for those"
-    )
+    name = metrics["positive_class"]
+    is_code = name.lstrip("-").isdecimal() or name in ("True", "False")
+    examples = f"examples of class {name}" if is_code else f"“{name}” examples"
+    disguised = counts["caught"] - counts["still_caught"]
+    if counts["proved"] == counts["still_caught"]:
+        some = f"{disguised:,} of those can be disguised"
+    elif disguised:
+        some = f"at least {disguised:,} of those can be disguised"
+    else:
+        some = "no disguise was found for those"
+    alarms = ""
+    if counts["negatives"]:
+        alarms = f", at {short_percent(counts['false_positives'] / counts['negatives'])} false alarms"
     return f"Of {counts['positives']:,} {examples}, the model catches {counts['caught']:,}, and {some}{alarms}."
 
 
 def headline(metrics: dict[str, Any]) -> str:
-    count, proved = metrics["examples"], metrics["certified_accuracy"]
-    right, robust = (round(count * metrics[key]) for key in ("clean_accuracy", "robust_accuracy"))
-    if proved is None:
+    return detection_sentence(metrics) or _accuracy_sentence(metrics)
+
+
+def _accuracy_sentence(metrics: dict[str, Any]) -> str:
+    count = metrics["examples"]
+    right = round(count * metrics["clean_accuracy"])
+    robust = round(count * metrics["robust_accuracy"])
+    if metrics["certified_accuracy"] is None:
         left = f"at most {robust:,}"
     else:
-        left = (
-            f"exactly {robust:,}"
-            if round(count * proved) == robust
-            else f"between {round(count * proved):,} and {robust:,}"
-        )
-    plain = f"Of {count:,} test examples, the model gets {right:,} right, and {left} of those withstand the attacker."
-    return detection_sentence(metrics) or plain
-
-
-def gated_figure(metrics: dict[str, Any]) -> tuple[str, float]:
-    """What --fail-under judges: recall under attack where one class is attacked, and otherwise robust accuracy."""
-    if (name := attacked_class(metrics)) is None:
-        return "Robust accuracy", metrics["robust_accuracy"]
-    recall = next((each["robust_accuracy"] for each in metrics["per_class"] if each["name"] == name), 0.0)
-    return f"Recall of {name!r} under attack", recall
+        proved = round(count * metrics["certified_accuracy"])
+        left = f"exactly {robust:,}" if proved == robust else f"between {proved:,} and {robust:,}"
+    return f"Of {count:,} test examples, the model gets {right:,} right, and {left} of those withstand the attacker."
 
 
 def real_text_command(run: Run) -> str | None:

@@ -1,6 +1,7 @@
 """The report pages. Everything is escaped, so a user's text stays text."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -12,21 +13,22 @@ from sparring.core.errors import require
 from sparring.reports import charts, comparison, headline, tables
 from sparring.reports.figures import svg_of
 from sparring.storage.folder import Run
-from sparring.storage.ownership import check_page, is_run
+from sparring.storage.ownership import check_page, is_run, sealed
 from sparring.storage.writing import write_text
 
 MAX_CURVES = 12
-WIDE, NARROW = 9, 4.2  # Inches. A chart is drawn twice, so that its text is legible on a phone too.
+WIDTHS = (9, 4.2)  # Inches. A chart is drawn twice, so that its text is legible on a phone too.
 
 
 def runs_in(folders: Sequence[str | PathLike[str]]) -> list[Run]:
     """Each folder's run or audit; or for a sweep's or a study's folder, the finished ones inside."""
     found = []
     for folder in map(Path, folders):
-        inside = (
-            [] if Run(folder).started else sorted([*folder.glob("*/metrics.json"), *folder.glob("*/*/metrics.json")])
-        )
-        found += [path.parent for path in inside if is_run(path.parent)] or [folder]
+        inside = []
+        if not Run(folder).started:
+            figures = sorted([*folder.glob("*/metrics.json"), *folder.glob("*/*/metrics.json")])
+            inside = [path.parent for path in figures if is_run(path.parent)]
+        found += inside or [folder]
     return list({path.resolve(): Run(path) for path in found}.values())
 
 
@@ -40,17 +42,15 @@ def write_report(runs: Sequence[str | PathLike[str]], out: str | PathLike[str] |
     """
     opened = runs_in(runs)
     require(opened, "Name at least one run folder.")
-    path = Path(
-        out
-        or (
-            opened[0].folder / "report.html"
-            if len(opened) == 1
-            else Path(runs[0], "report.html")
-            if len(runs) == 1
-            else "comparison.html"
-        )
-    )
-    if path.suffix.lower() in tables.SUFFIXES:
+    if out:
+        path = Path(out)
+    elif len(opened) == 1:
+        path = opened[0].folder / "report.html"
+    elif len(runs) == 1:
+        path = Path(runs[0], "report.html")
+    else:
+        path = Path("comparison.html")
+    if path.suffix.lower() in tables.FORMATS:
         tables.write_table(path, *comparison.summary_table(opened), comparison.mismatches(opened))
         return path
     require(
@@ -66,19 +66,21 @@ def render(template: str, **values: Any) -> str:
     loader = jinja2.PackageLoader("sparring.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
-        "percent": lambda share: f"{share:.1%}",
+        "percent": headline.percent,
         "rate": headline.short_percent,
+        "attack_meanings": headline.attack_meanings,
+        "threshold": headline.short_threshold,
         "count": lambda number: f"{number:,}",
         "budget": headline.budget_of,
         "detection": headline.detection_of,
         "headline": headline.headline,
-        "of": headline.share_of,
+        "of": headline.Share,
     }
-    return environment.get_template(template).render(values)
+    return sealed(environment.get_template(template).render(values))
 
 
 def _in_two_widths(chart: Callable[..., str], *arguments: Any) -> list[str]:
-    return [chart(*arguments, width=width) for width in (WIDE, NARROW)]
+    return [chart(*arguments, width=width) for width in WIDTHS]
 
 
 def _charts(figures: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -99,8 +101,11 @@ def _short(name: str) -> str:
 
 
 def _one(run: Run) -> dict[str, Any]:
-    metrics, history, own = run.metrics, run.history, run.own_metrics
-    path, settings = run.folder.resolve(), run.config["settings"]
+    metrics = run.metrics
+    history = run.history
+    own = run.own_metrics
+    path = run.folder.resolve()
+    settings = run.config["settings"]
     return _charts({"": metrics}) | {
         "name": f"{path.parent.name}/{path.name}" if path.name.startswith("seed") else path.name,
         "config": run.config,
@@ -116,25 +121,44 @@ def _one(run: Run) -> dict[str, Any]:
     }
 
 
+@dataclass(frozen=True)
+class _ComparedRun:
+    name: str
+    metrics: dict[str, Any]
+    method: str
+    command: str
+    is_own: bool
+    """False if its figures are those of a later evaluation."""
+    level: comparison.Recalls | None
+    """At the number of false positives that all are compared at."""
+
+    def recall_under_attack(self) -> float:
+        if self.level is not None:
+            return self.level.still_caught.share
+        counts = self.metrics["detection"]
+        return counts["still_caught"] / counts["positives"]
+
+
 def _several(runs: list[Run]) -> dict[str, Any]:
     groups = {name: [run.metrics for run in members] for name, members in comparison.seed_groups(runs).items()}
     points = {
         name: [(each["clean_accuracy"], each["robust_accuracy"]) for each in group] for name, group in groups.items()
     }
-    equal, detectors = comparison.equal_false_positives(runs), all(headline.detection_of(run.metrics) for run in runs)
-    rows: list[dict[str, Any]] = [
-        {
-            "name": name,
-            "metrics": run.metrics,
-            "method": comparison.method_of(run),
-            "command": run.command,
-            "is_own": run.own_metrics == run.metrics,
-            "level": None if equal is None else comparison.at_false_positives(run.metrics, equal),
-        }
+    equal = comparison.equal_false_positives(runs)
+    detectors = all(headline.detection_of(run.metrics) for run in runs)
+    rows = [
+        _ComparedRun(
+            name=name,
+            metrics=run.metrics,
+            method=comparison.method_of(run),
+            command=run.command,
+            is_own=run.own_metrics == run.metrics,
+            level=None if equal is None else comparison.at_false_positives(run.metrics, equal),
+        )
         for name, run in zip(comparison.names_of(runs), runs, strict=True)
     ]
     if detectors:
-        rows.sort(key=_recall_under_attack, reverse=True)
+        rows.sort(key=_ComparedRun.recall_under_attack, reverse=True)
     return _charts({name: group[0] for name, group in groups.items()}) | {
         "runs": rows,
         "data": " and ".join(dict.fromkeys(run.metrics["test_set"]["source"] for run in runs)),
@@ -144,8 +168,3 @@ def _several(runs: list[Run]) -> dict[str, Any]:
         "summary": comparison.summary_table(runs) if len(groups) < len(runs) else None,
         "tradeoff_chart": not detectors and _in_two_widths(partial(charts.tradeoff_chart, encode=svg_of), points),
     }
-
-
-def _recall_under_attack(row: dict[str, Any]) -> float:
-    counts = headline.detection_of(row["metrics"]) or {}
-    return row["level"]["still_caught"]["share"] if row["level"] else counts["still_caught"] / counts["positives"]

@@ -16,8 +16,7 @@ from sparring.runs.onnx_models import Export
 from sparring.runtime.onnx import OnnxModel
 from sparring.storage.decision import load_decision
 from sparring.storage.folder import Run
-from sparring.storage.ownership import PRODUCER, check_replaceable, is_export
-from sparring.storage.writing import write_bytes
+from sparring.storage.ownership import EXPORT, PRODUCER, write_export
 
 TOLERANCE = 1e-4
 MAX_BYTES = 2**31 - 1
@@ -38,7 +37,7 @@ def export(
     opened, path = Run(Path(run)), Path(out)
     require(path.suffix.lower() == ".onnx", f"The model is written as ONNX, so --out {path} should end in .onnx.")
     folder = opened.model_folder(checkpoint)
-    check_replaceable(path, is_export(path), "an earlier export")
+    EXPORT.check(path)
     optional("onnx", "Exporting"), optional("onnxruntime", "Checking an export")
     exported: Export = opened.settings.task_kind().exported(folder, model)
     graph, (threshold, positive) = exported.graph, load_decision(folder)
@@ -67,19 +66,7 @@ def export(
         (companions := Path(scratch, "beside")).mkdir()
         if exported.beside:
             exported.beside(companions)
-        _write_beside(path, {file.name: file.read_bytes() for file in companions.iterdir() if file.is_file()})
-    write_bytes(path, content)
+        beside = {file.name: file.read_bytes() for file in companions.iterdir() if file.is_file()}
+    write_export(path, content, beside)
     console.say(f"Wrote {path}. Under ONNX Runtime it matches the model's probabilities to {max(worst, 1e-9):.0e}.")
     return path
-
-
-def _write_beside(path: Path, files: dict[str, bytes]) -> None:
-    """Files of the same name that differ are replaced only with the one export that they belong to."""
-    ours = [*path.parent.glob("*.onnx")] == [path]
-    for name, content in files.items():
-        target = path.with_name(name)
-        check_replaceable(
-            target, ours or (target.is_file() and target.read_bytes() == content), "this model's tokenizer"
-        )
-    for name, content in files.items():
-        write_bytes(path.with_name(name), content)

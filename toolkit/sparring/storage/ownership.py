@@ -1,12 +1,21 @@
-"""What Sparring may replace on disk: only a file that it can tell it wrote, by its content or by its place in a run."""
+"""What Sparring may replace on disk: only a file that it wrote, and that has not been changed since.
+
+A page holds its own checksum. Any other output has a receipt: its checksum, in the hidden folder `.sparring` beside it.
+A run's own files are known by their place in the run.
+"""
 
 import csv
+import hashlib
 import json
+import re
 import shutil
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from sparring.core.errors import UsageError
+from sparring.storage.writing import write_bytes, write_text
 
 MODEL_FILES = (
     "model.safetensors", "model.json", "sparring.json", "config.json", "generation_config.json", "tokenizer.json",
@@ -23,8 +32,9 @@ RUN_FILES = (
     "config.json",
 )  # fmt: skip
 PRODUCER = "sparring"
-TEX_MARK = "% A table from Sparring"
+RECEIPTS = ".sparring"
 PAGE_MARK = " · Sparring</title>\n<style>"
+PAGE_CHECKSUM = re.compile(r'(?<=<meta name="sparring-checksum" content=")[0-9a-f]*')
 
 
 def is_run(folder: Path) -> bool:
@@ -40,40 +50,119 @@ def is_run(folder: Path) -> bool:
     return isinstance(config, dict) and keys <= config.keys() and isinstance(config["format_version"], int)
 
 
+def sealed(page: str) -> str:
+    """The page, with the checksum of all the rest of it in the place that the template leaves."""
+    page = page.encode(errors="backslashreplace").decode()
+    rest = PAGE_CHECKSUM.sub("", page, count=1).replace("\r", "")  # Git may change the line endings.
+    return PAGE_CHECKSUM.sub(_checksum(rest.encode()), page, count=1)
+
+
 def is_page(path: Path) -> bool:
-    return PAGE_MARK in _start_of(path, 1 << 14).replace("\r", "")
+    """One of Sparring's, with no change that its checksum would show. The pages of format 1 have none."""
+    if PAGE_MARK not in _start_of(path, 1 << 14).replace("\r", ""):
+        return False
+    page = path.read_bytes().decode(errors="replace")
+    return sealed(page) == page
 
 
-def is_predictions(path: Path) -> bool:
-    """With no column that the user has added since."""
-    names = next(csv.reader(_start_of(path, 1 << 17).splitlines()), [])
-    first, *rest = names[1:] if names[:1] == ["file"] and len(names) > 1 else names or [""]
-    return first == "prediction" and bool(rest) and all(name.startswith("probability_") for name in rest)
+def check_page(path: Path) -> None:
+    _check_replaceable(path, is_page(path), "an earlier report")
 
 
-def is_export(path: Path) -> bool:
+def _looks_like_predictions(path: Path) -> bool:
+    """With the columns that `predict` writes, and probabilities in each row."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        rows = csv.reader(file)
+        try:
+            names = next(rows, [])
+            first_probability = 2 if names[:1] == ["file"] else 1
+            classes = names[first_probability:]
+            if not classes or names[first_probability - 1] != "prediction":
+                return False
+            if not all(name.startswith("probability_") for name in classes):
+                return False
+            return all(len(row) == len(names) and _add_up_to_one(row[first_probability:]) for row in rows)
+        except (csv.Error, ValueError):
+            return False
+
+
+def _add_up_to_one(cells: list[str]) -> bool:
+    return abs(sum(map(float, cells)) - 1) < 0.01
+
+
+def _looks_like_export(path: Path) -> bool:
     """An ONNX file names its producer right after its version."""
     return f"\x12\x08{PRODUCER}" in _start_of(path, 16)
 
 
-def is_table(path: Path) -> bool:
-    """A comparison's table, with nothing that the user has written around it."""
-    lines = _start_of(path, 1 << 22).splitlines() or [""]
-    if path.suffix.lower() == ".md":
-        return lines[0].startswith("| Run | Method |") and all(line.startswith(("|", "> ")) for line in lines if line)
-    if path.suffix.lower() == ".tex":
-        return lines[0] == TEX_MARK and lines[-1] == r"\end{tabular}"
-    return lines[0].startswith("Run,Method,") and lines[0].endswith(",Warnings")
+@dataclass(frozen=True)
+class OutputKind:
+    """A kind of file that a command writes outside a run.
+
+    Args:
+        words: what such a file holds, for a message.
+        has_form: recognises one that has no receipt, as after it was moved. Kinds that people edit have no such test.
+    """
+
+    words: str
+    has_form: Callable[[Path], bool] | None = None
+
+    def check(self, path: Path, content: bytes | None = None) -> None:
+        """Refuse unless nothing would be lost by writing there. `content` is what would be written, if known yet."""
+        _check_replaceable(path, path.is_file() and self._is_unchanged(path, content), self.words)
+
+    def write(self, files: Mapping[Path, bytes]) -> None:
+        """Write these files with their receipts; or none, if any may not be replaced."""
+        for path, content in files.items():
+            self.check(path, content)
+        for path, content in files.items():
+            # The receipt comes first and lists both, so that it fits the file wherever the process dies.
+            earlier = [_checksum(path.read_bytes())] if path.is_file() else []
+            write_text(_receipt_of(path), "\n".join([_checksum(content), *earlier]) + "\n")
+            write_bytes(path, content)
+
+    def _is_unchanged(self, path: Path, content: bytes | None) -> bool:
+        present = path.read_bytes()
+        if present == content:
+            return True
+        if (receipt := _receipt_of(path)).is_file():
+            return _checksum(present) in receipt.read_text(errors="replace").split()
+        return self.has_form is not None and self.has_form(path)
 
 
-def check_replaceable(path: Path, ours: bool, kind: str) -> None:
-    """`ours` says whether what is at `path`, if anything, is an earlier one of that `kind`."""
-    if path.is_dir() or (path.is_file() and path.stat().st_size > 0 and not ours):
-        raise UsageError(f"{path} exists, and does not hold {kind}. Choose another --out, or move it away.")
+PREDICTIONS = OutputKind("earlier predictions", _looks_like_predictions)
+EXPORT = OutputKind("an earlier export", _looks_like_export)
+TABLE = OutputKind("an earlier table")
+RESULT = OutputKind("an earlier result")
+DEMO_DATA = OutputKind("the demo's own data")
+COMPANION = OutputKind("a file of this export")
 
 
-def check_page(path: Path) -> None:
-    check_replaceable(path, is_page(path), "an earlier report")
+def write_export(path: Path, content: bytes, companions: Mapping[str, bytes]) -> None:
+    """An ONNX file, and the files that it needs beside it. Those are not changed while another export may use them."""
+    EXPORT.check(path, content)
+    files = {path.with_name(name): companion for name, companion in companions.items()}
+    if any(other != path for other in path.parent.glob("*.onnx")):
+        for target, companion in files.items():
+            _check_replaceable(target, target.is_file() and target.read_bytes() == companion, COMPANION.words)
+    COMPANION.write(files)
+    EXPORT.write({path: content})
+
+
+def _check_replaceable(path: Path, ours: bool, words: str) -> None:
+    holds_something = path.is_file() and path.stat().st_size > 0
+    if path.is_dir() or (holds_something and not ours):
+        raise UsageError(
+            f"{path} exists, and does not hold {words} as Sparring left it. Choose another --out, or move it away."
+        )
+
+
+def _receipt_of(path: Path) -> Path:
+    return path.parent / RECEIPTS / f"{path.name}.sha256"
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def run_files(folder: Path) -> list[Path]:

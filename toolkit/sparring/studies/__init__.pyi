@@ -1,0 +1,9 @@
+from .cells import best_and_last as best_and_last
+from .cells import figures as figures
+from .cells import spread as spread
+from .cells import warnings_of as warnings_of
+from .command import as_command as as_command
+from .command import recipe as recipe
+from .results import Results as Results
+from .splits import stratified_split as stratified_split
+from .study import Study as Study
