@@ -30,7 +30,7 @@ from sparring.runtime.seeds import seeded
 from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
 from sparring.training.selection import Selection
-from sparring_tabular.attacks.subjects import network_subject
+from sparring_tabular.attacks.networks import network_subject
 from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained
 from sparring_tabular.models.own import NetworkModel
 from sparring_tabular.network.adapter import Rows, build_network
@@ -49,7 +49,7 @@ from sparring_tabular.preparation import (
 )
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import NETWORKS, TableSettings
-from sparring_tabular.threat import COLUMN_LISTS, ThreatModel
+from sparring_tabular.threat import COLUMN_LISTS, SEEN, Range, ThreatModel
 
 LEAST_VALIDATION = 100  # Fewer rows than this choose an epoch by chance, so the last one is kept and all rows train.
 # The parameters that a run's settings also have.
@@ -58,7 +58,7 @@ SHARED = (
     "rwp", "threshold", "false_positive_rate",
 )  # fmt: skip
 THREAT_PARTS = (*COLUMN_LISTS, "budgets", "ranges", "category_changes", "relations", "attacked_class")
-FURTHER_PARTS = ("new_categories", "derived", "tied", "values", "decimals")
+FURTHER_PARTS = ("new_categories", "derived", "tied", "values", "decimals", "fill_blanks")
 
 
 class AdversarialClassifier(ClassifierMixin, BaseEstimator):
@@ -74,8 +74,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         class_weight: None, "balanced", or a weight for each label.
         categorical: columns to read as categories, though they hold numbers or look like identifiers.
         threat: a `ThreatModel`, or the path of a TOML file with one. The arguments from `immutable` to
-            `attacked_class`, and `new_categories`, `derived`, `tied`, `values` and `decimals`, are those
-            of `ThreatModel`, and add to it.
+            `attacked_class`, and `new_categories`, `derived`, `tied`, `values`, `decimals` and `fill_blanks`, are
+            those of `ThreatModel`, and add to it.
         validation_fraction: the share of rows held out to choose the best epoch, if that makes 100 rows or more.
         threshold: with two classes, `predict` gives the positive class when its probability is above this. That class
             is the attacked one; or else the second, unless the first is clearly rarer.
@@ -110,7 +110,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         immutable: Sequence[Any] | None = None,
         mutable: Sequence[Any] | None = None,
         budgets: Mapping[Any, float] | None = None,
-        ranges: Mapping[Any, Sequence[float | None]] | None = None,
+        ranges: Mapping[Any, Range] | None = None,
         integers: Sequence[Any] | None = None,
         increase_only: Sequence[Any] | None = None,
         decrease_only: Sequence[Any] | None = None,
@@ -128,6 +128,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         tied: Sequence[Sequence[Any]] | None = None,
         values: Mapping[Any, Sequence[float]] | None = None,
         decimals: Mapping[Any, int] | None = None,
+        fill_blanks: bool | None = None,
     ) -> None:
         self.method, self.eps, self.norm, self.steps, self.step_size = method, eps, norm, steps, step_size
         self.epochs, self.warmup_epochs, self.batch_size, self.lr = epochs, warmup_epochs, batch_size, lr
@@ -138,6 +139,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         self.relations, self.attacked_class, self.new_categories = relations, attacked_class, new_categories
         self.rwp, self.threshold, self.false_positive_rate = rwp, threshold, false_positive_rate
         self.derived, self.tied, self.values, self.decimals = derived, tied, values, decimals
+        self.fill_blanks = fill_blanks
         self.validation_fraction, self.device, self.random_state = validation_fraction, device, random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -146,6 +148,17 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         super().__setstate__(defaults | state)
         if "network_" in state:
             self.threshold_ = state.get("threshold_")
+            if "fill_blanks" not in state:
+                self._state_its_threat()
+
+    def _state_its_threat(self) -> None:
+        """Before `fill_blanks`, the parameters meant blanks held still, and budgets that keep to the ranges seen."""
+        unchanged = self._attacker() == self._fitted_attacker
+        seen = {name: SEEN for name, ends in self.threat_.ranges.items() if ends == SEEN}
+        self.ranges = (seen | dict(self.ranges or {})) or self.ranges
+        self.fill_blanks = False
+        if unchanged:
+            self._fitted_attacker = self._attacker()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -188,7 +201,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         with seeded(processes.device, settings.seed, "initial weights"), autograd_on():
             self._set_up(schema, classes, names, threat, positive_class(attacked, labels))
             adapter = row_adapter(self.network_, schema, threat, names, self.eps).to(processes.device)
-            if self.eps > 0 and (held_still := adapter.rules.limits.held_still(self.eps)):
+            if self.eps > 0 and (held_still := adapter.rules.held_still(self.eps)):
                 warn(f"These whole numbers have a budget below 1, and are not attacked: {', '.join(held_still[:12])}.")
             weights = torch.tensor(compute_class_weight(self.class_weight, classes=classes, y=classes[numbers]))
             loop = Loop(

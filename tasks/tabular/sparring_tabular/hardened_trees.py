@@ -22,7 +22,7 @@ from sparring.evaluation.detection import allowed_false_positives
 from sparring.evaluation.result import Evaluation
 from sparring.evaluation.subject import check_operating_point
 from sparring.runtime.seeds import seeded
-from sparring_tabular.attacks.subjects import RowThreat
+from sparring_tabular.attacks.threat import RowThreat
 from sparring_tabular.data.frames import as_frame, has_names
 from sparring_tabular.models.base import TableModel, TreeModel
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
@@ -131,19 +131,19 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         table.under(threat, self.eps, self.categorical or ())
         classifier, attacked = (
             FrameClassifier(table.foreign, table.writer.of),
-            table.limits.threat.attacked_among(names),
+            table.rules.threat.attacked_among(names),
         )
         classifier.classes, self._positive = names, 1 if attacked is None else attacked
         self.directions_: dict[str, Any] = {}
         if self.method != "standard":
-            row_threat = RowThreat(limits=table.limits, attacked=attacked, eps=self.eps, norm=self.norm)
+            row_threat = RowThreat(rules=table.rules, attacked=attacked, eps=self.eps, norm=self.norm)
             with seeded(torch.device("cpu"), seed, "hardening"):
                 hardening = Hardening(
                     classifier, row_threat, Batch(table.writer.cells, labels[kept]), fit, np.random.default_rng(seed)
                 )
                 last, self.directions_ = hardening.run(self.method)
         self.estimator_, self.classes_, self.n_features_in_ = _with_last(pilot, last), classes, frame.shape[1]
-        self._schema, self._threat = table.limits.schema, table.limits.threat
+        self._schema, self._threat = table.rules.schema, table.rules.threat
         self._columns: NativeColumns | None = None  # For a run's trees, which take the table as the run read it.
         self._budget_eps, self.threshold_ = self.eps, self.threshold
         self.__dict__.pop("feature_names_in_", None)

@@ -21,10 +21,10 @@ from sparring.evaluation.subject import Subject
 from sparring.files.labels import label_names
 from sparring.files.reading import Note
 from sparring.runtime.processes import Processes
-from sparring_tabular.attacks.subjects import RowNetwork, network_subject
+from sparring_tabular.attacks.networks import RowNetwork, network_subject
+from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.data.frames import FrameWriter, single_precision
 from sparring_tabular.network.adapter import RowAdapter, Rows
-from sparring_tabular.network.encoding import Rules
 from sparring_tabular.schema import Schema
 from sparring_tabular.threat import ThreatModel
 
@@ -55,7 +55,7 @@ def row_adapter(
 ) -> RowAdapter:
     """`eps` is where the budgets hold. The attacked rows of a `frame` will fit its dtypes."""
     single = frozenset() if frame is None else single_precision(frame, schema)
-    return RowAdapter(network, Rules(schema, threat, eps, single), threat, classes)
+    return RowAdapter(network, RowRules(schema, threat, eps, single), classes)
 
 
 def network_on_frame(adapter: RowAdapter, writer: FrameWriter, eps: float, norm: Any) -> Subject:

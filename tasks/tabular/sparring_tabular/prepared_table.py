@@ -16,7 +16,7 @@ from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import ENOUGH_EXAMPLES, Caveat
 from sparring.files.names import find_column
 from sparring.files.reading import Note
-from sparring_tabular.constraints.limits import Limits
+from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained, single_precision
 from sparring_tabular.data.served_schema import served_schema
@@ -89,19 +89,19 @@ class PreparedTable:
         decided: bool = False,
     ) -> Subject:
         """With the model's own decision, unless `threshold` replaces it, or is `decided` later by a rate."""
-        threat = self.limits.threat
+        threat = self.rules.threat
         decision = self._own_decision().about(threat.attacked_among(self.classes)).at(threshold)
         if decided:
             decision.require_two_classes()
             decision = replace(decision, by_predict=False)
         if isinstance(self.model, NetworkModel):
             network = copy.deepcopy(self.model.network)
-            adapter = row_adapter(network, self.limits.schema, threat, self.classes, self.budget_eps, self.frame)
+            adapter = row_adapter(network, self.rules.schema, threat, self.classes, self.budget_eps, self.frame)
             subject = network_on_frame(adapter, self.writer, eps, norm)
         else:
             classifier = FrameClassifier(self.foreign, self.writer.of, self.writer)
             classifier.decision = decision
-            subject = foreign_subject(classifier, self.limits, Batch(self.writer.cells, labels), eps, norm, seconds)
+            subject = foreign_subject(classifier, self.rules, Batch(self.writer.cells, labels), eps, norm, seconds)
         return replace(subject, caveats=[*subject.caveats, *self._narrow_reference(labels)]).decided_by(decision)
 
     def _as_read(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -140,7 +140,9 @@ class PreparedTable:
     def _adopt(self, schema: Schema, threat: ThreatModel, eps: float) -> None:
         self.budget_eps = eps
         self.writer = FrameWriter(self.frame, schema, lambda text: None, self.given, self.reference)
-        self.limits = Limits(schema, threat, eps, single_precision(self.frame, schema))
+        seen_in = "the audited rows" if self.is_own_reference else "the reference rows"
+        seen_in = seen_in if self.has_reference else "the training rows"
+        self.rules = RowRules(schema, threat, eps, single_precision(self.frame, schema), seen_in)
 
     def _narrow_reference(self, labels: torch.Tensor) -> list[Caveat]:
         one_class = self.is_own_reference and len(labels.unique()) == 1

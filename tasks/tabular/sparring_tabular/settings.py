@@ -56,7 +56,8 @@ class TableSettings(FileLayout, Settings):
     """Budgets in a column's own units, in place of --eps, as COLUMN=AMOUNT: amount=50. They hold at the final
     attack's eps, and scale with any other."""
     ranges: tuple[str, ...] = ()
-    """Valid ranges, in place of those seen in training, as COLUMN=LOW:HIGH: age=18:100, or amount=0: for no top."""
+    """Valid ranges, in place of those seen in training, as COLUMN=LOW:HIGH: age=18:100, or amount=0: for no top.
+    A column under --budgets may leave the range seen, unless this says amount=seen."""
     integers: tuple[str, ...] = ()
     """Further columns that move by whole steps."""
     increase_only: tuple[str, ...] = ()
@@ -67,6 +68,9 @@ class TableSettings(FileLayout, Settings):
     """How many categorical cells of a row the attacker can change. None means 0, or what --threat says."""
     new_categories: bool = False
     """A category change may also type a category that training never saw, blank a cell, or fill a blank one."""
+    fill_blanks: bool | None = None
+    """False holds blank cells still. Otherwise a blank can be filled in a column that --mutable or --budgets names,
+    and blank is one more category where the training rows have it. None means what --threat says, or true."""
     relations: tuple[str, ...] = ()
     """Rules that every row keeps, each in quotes: "paid <= billed", "a + b == c" or "cards > 0 => limit > 0"."""
     derived: tuple[str, ...] = ()
@@ -88,7 +92,7 @@ class TableSettings(FileLayout, Settings):
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "label", "ignore", "categorical", "threat", "immutable", "mutable",
         "budgets", "ranges", "integers", "increase_only", "decrease_only", "category_changes", "new_categories",
-        "relations", "derived", "tied", "values", "decimals", "attacked_class",
+        "fill_blanks", "relations", "derived", "tied", "values", "decimals", "attacked_class",
     )  # fmt: skip
     audited_models: ClassVar = (
         "A joblib, pickle or skops file of anything with predict_proba; XGBoost's or LightGBM's own file; an ONNX "

@@ -3,12 +3,12 @@
 import math
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,28 @@ from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
 from sparring_tabular.formulas import derived_columns, parse_relation
-from sparring_tabular.schema import Schema
+from sparring_tabular.schema import Numeric, Schema
 
 COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_only")
 TABLES = ("budgets", "ranges", "derived", "values", "decimals")
+SWITCHES = ("move_one_hot", "new_categories", "fill_blanks")
+SEEN: Literal["seen"] = "seen"
+MOST_DECIMALS = 9
+DEFAULT_EPS = 0.2
+
+ColumnName = str | int
+"""A column's name, or its position."""
+Range = Sequence[float | None] | Literal["seen"]
+
+
+class Ends(NamedTuple):
+    low: float
+    high: float
+
+
+def enforced_by(rule: str) -> dict[str, str]:
+    """The metadata of a key that a `Rule` keeps, which is given as "module:Class"."""
+    return {"rule": rule}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,18 +46,22 @@ class ThreatModel:
     """What an attacker can do to a row.
 
     By default every numeric column moves by ε standard deviations, within the range seen in training; integer
-    columns stay whole, and categories and missing cells stay as they are.
+    columns stay whole, and categories and blank cells stay as they are.
 
     Args:
         immutable: columns that cannot change.
         mutable: if given, the only columns that can.
-        budgets: how far a column can move, in its own units. Evaluating at another ε scales these in proportion.
-        ranges: a column's valid (low, high); None is no limit. A cell already outside may stay, or move towards it.
+        budgets: how far a column can move, in its own units, and beyond the range seen too; but one that was never
+            negative stays so. Evaluating at another ε scales these in proportion.
+        ranges: a column's valid (low, high), where None is no limit; or "seen", for that of the training or reference
+            rows. A cell already outside may stay, or move towards it.
         integers: further columns that move by whole steps.
         increase_only: columns that can only rise.
         decrease_only: columns that can only fall.
-        category_changes: how many categorical cells of a row can change, each to any category seen in training.
+        category_changes: how many categorical cells of a row can change, each to any category that is known.
         new_categories: such a change may also type a category that training never saw, blank a cell, or fill one.
+        fill_blanks: a blank in a column that `mutable` or `budgets` names can be filled, with any value in its range;
+            and where the training or reference rows have blank categories, blank is one more category.
         relations: such as "paid <= billed", "a + b == c" or "cards > 0 => limit > 0". Backticks quote a column's
             name. A row that already breaks one may not break it by more.
         derived: a formula for each column that is computed from others, such as {"load": "loan / income"}.
@@ -53,72 +75,82 @@ class ThreatModel:
     immutable: Sequence[Any] = ()
     mutable: Sequence[Any] = ()
     budgets: Mapping[Any, float] = field(default_factory=dict)
-    ranges: Mapping[Any, Sequence[float | None]] = field(default_factory=dict)
+    ranges: Mapping[Any, Range] = field(default_factory=dict)
     integers: Sequence[Any] = ()
     increase_only: Sequence[Any] = ()
     decrease_only: Sequence[Any] = ()
-    category_changes: int = 0
-    relations: Sequence[str] = ()
+    category_changes: int = field(
+        default=0, metadata=enforced_by("sparring_tabular.constraints.category_changes:CategoryChanges")
+    )
+    relations: Sequence[str] = field(
+        default=(), metadata=enforced_by("sparring_tabular.constraints.relations:Relation")
+    )
     attacked_class: Any = None
     move_one_hot: bool = False
     new_categories: bool = field(default=False, repr=False)
-    derived: Mapping[Any, str] = field(default_factory=dict, repr=False)
-    tied: Sequence[Sequence[Any]] = field(default=(), repr=False)
+    derived: Mapping[Any, str] = field(
+        default_factory=dict, repr=False, metadata=enforced_by("sparring_tabular.constraints.derived:DerivedColumns")
+    )
+    tied: Sequence[Sequence[Any]] = field(
+        default=(), repr=False, metadata=enforced_by("sparring_tabular.constraints.ties:Tie")
+    )
     values: Mapping[Any, Sequence[float]] = field(default_factory=dict, repr=False)
     decimals: Mapping[Any, int] = field(default_factory=dict, repr=False)
+    fill_blanks: bool = field(default=True, repr=False)
 
     def __repr__(self) -> str:
-        """The last five rules show only when set. Pickled estimators know their attacker by this text."""
-        shown = [each.name for each in fields(self) if each.repr or getattr(self, each.name)]
+        """The later keys show only when set. Pickled estimators know their attacker by this text."""
+        stated = self.to_dict()
+        shown = [each.name for each in fields(self) if each.repr or each.name in stated]
         return f"ThreatModel({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(ThreatModel()) | state)
+        """One that was pickled before `fill_blanks` held blanks still, and kept its budgets to the ranges seen."""
+        if "fill_blanks" not in state:
+            budgeted = [name for name, amount in state["budgets"].items() if amount]
+            state = state | {"fill_blanks": False, "ranges": dict.fromkeys(budgeted, SEEN) | dict(state["ranges"])}
+        vars(self).update(vars(type(self)()) | state)
 
     def __post_init__(self) -> None:
         for name in (*COLUMN_LISTS, "relations"):
             value = getattr(self, name)
             object.__setattr__(self, name, [value] if isinstance(value, str | int) else list(value))
+        object.__setattr__(self, "tied", _groups(self.tied))
         for name in TABLES:
             require(isinstance(getattr(self, name), Mapping), f"{name} must give a value for each of some columns.")
-        for column, amount in self.budgets.items():
-            if not (isinstance(amount, Real) and 0 <= amount < math.inf):
-                _refuse_a_rule(column, "budgets")
-                raise UsageError(f"The budget of {column!r} must be a number, 0 or more, not {amount!r}.")
+        self._check_entries("budgets", _is_budget, "The budget of {!r} must be a number, 0 or more")
+        self._check_entries("ranges", _is_range, 'The range of {!r} must be [low, high] or "seen"')
+        self._check_entries("derived", _is_text, "Under derived, {!r} must be a formula in quotes")
+        self._check_entries("decimals", _is_places, f"Under decimals, {{!r}} must be from 0 to {MOST_DECIMALS}")
+        self._check_entries("values", _are_numbers, "Under values, {!r} must be a list of numbers")
         for column, ends in self.ranges.items():
-            pair = isinstance(ends, tuple | list) and len(ends) == 2
-            if not (pair and all(isinstance(end, Real | None) for end in ends)):
-                _refuse_a_rule(column, "ranges")
-                raise UsageError(f"The range of {column!r} must be [low, high], not {ends!r}.")
-            low, high = ends_of(ends)
-            require(low <= high, f"The range of {column!r} is empty: {low:g} is above {high:g}.")
-        self._check_further_rules()
-        for name in ("move_one_hot", "new_categories"):
+            if not isinstance(ends, str):
+                low, high = _ends(ends)
+                require(low <= high, f"The range of {column!r} is empty: {low:g} is above {high:g}.")
+        for name in SWITCHES:
             require(getattr(self, name) in (True, False), f"{name} is true or false, not {getattr(self, name)!r}.")
         changes = self.category_changes
         require(
             isinstance(changes, Integral) and changes >= 0, f"category_changes must be a whole number, not {changes!r}."
         )
 
-    def _check_further_rules(self) -> None:
-        groups = [self.tied] if self.tied and isinstance(next(iter(self.tied)), str | int) else self.tied
-        require(
-            all(isinstance(group, tuple | list) and len(group) > 1 for group in groups),
-            f'tied takes groups of two columns or more, such as [["city", "zip"]]; not {self.tied!r}.',
-        )
-        object.__setattr__(self, "tied", [list(group) for group in groups])
-        for table, valid, form in (
-            ("derived", lambda text: isinstance(text, str), "a formula in quotes"),
-            ("decimals", lambda places: isinstance(places, Integral) and 0 <= int(places) <= 9, "from 0 to 9"),
-            ("values", _are_numbers, "a list of numbers"),
-        ):
-            for column, value in getattr(self, table).items():
-                if not valid(value):
-                    _refuse_a_rule(column, table)
-                    raise UsageError(f"Under {table}, {column!r} must be {form}, not {value!r}.")
+    def _check_entries(self, table: str, is_valid: Callable[[object], bool], must: str) -> None:
+        for column, value in getattr(self, table).items():
+            if not is_valid(value):
+                _refuse_a_key(column, table)
+                raise UsageError(f"{must.format(column)}, not {value!r}.")
 
     @classmethod
-    def read(cls, path: str | PathLike[str]) -> "ThreatModel":
+    def key_names(cls) -> list[str]:
+        return [each.name for each in fields(cls)]
+
+    @classmethod
+    def kinds_of_rule(cls) -> list[str]:
+        """The classes that keep its keys, each as "module:Class"."""
+        return [each.metadata["rule"] for each in fields(cls) if "rule" in each.metadata]
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> Self:
         """From a TOML file whose keys are this class's arguments."""
         require(Path(path).is_file(), f"There is no threat model file {path}. Check the path.")
         try:
@@ -126,16 +158,16 @@ class ThreatModel:
         except (tomllib.TOMLDecodeError, UnicodeError) as error:
             raise UsageError(f"{path} is not valid TOML in UTF-8: {first_line(error)}.") from error
         require(values, f"{path} has no rules. Write some, or leave it out for the default threat model.")
-        known = [option.name for option in fields(cls)]
         for key in values:
-            if key.replace("-", "_") not in known:
-                raise unknown(f"key in {path}", key, known)
+            if key.replace("-", "_") not in cls.key_names():
+                raise unknown(f"key in {path}", key, cls.key_names())
         return cls(**{key.replace("-", "_"): value for key, value in values.items()})
 
-    def plus(self, **more: Any) -> "ThreatModel":
+    def plus(self, **more: Any) -> Self:
         """With further rules. Lists and tables are extended, and None adds nothing."""
-        given = ThreatModel(**{name: value for name, value in more.items() if value is not None})
-        changes = {name: getattr(given, name) for name, value in more.items() if value is not None}
+        stated = {name: value for name, value in more.items() if value is not None}
+        given = type(self)(**stated)
+        changes = {name: getattr(given, name) for name in stated}
         for name, value in changes.items():
             if isinstance(value, list):
                 changes[name] = [*getattr(self, name), *value]
@@ -144,64 +176,24 @@ class ThreatModel:
         return replace(self, **changes)
 
     def to_dict(self) -> dict[str, Any]:
-        """The rules that differ from the default."""
-        plain = ThreatModel()
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != getattr(plain, f.name)}
+        """The keys that differ from the default."""
+        plain = type(self)()
+        return {key: getattr(self, key) for key in self.key_names() if getattr(self, key) != getattr(plain, key)}
 
     @staticmethod
     def pair_in(relation: str, columns: Sequence[str] | None = None) -> tuple[str, str] | None:
         """(smaller, larger), if the relation only compares two of these columns. Their names then need no quotes."""
         parts = [part.strip() for part in re.split(r"(<=|>=)", str(relation))]
-        if len(parts) != 3 or not (columns is None or {*map(simplified, parts[::2])} <= {*map(simplified, columns)}):
+        if len(parts) != 3:
             return None
-        return (parts[0], parts[2]) if parts[1] == "<=" else (parts[2], parts[0])
+        left, operator, right = parts
+        if columns is not None and not {simplified(left), simplified(right)} <= {*map(simplified, columns)}:
+            return None
+        return (left, right) if operator == "<=" else (right, left)
 
     def pairs(self, columns: Sequence[str] | None = None) -> list[tuple[str, str]]:
         """Each relation that only compares two columns, as (smaller, larger)."""
         return [pair for relation in self.relations if (pair := self.pair_in(relation, columns))]
-
-    def resolved(self, schema: Schema, classes: Sequence[str], eps: float) -> "ThreatModel":
-        """With names as the table has them. An unknown name or a contradiction is an error that names it."""
-        numeric = {column.name: column for column in schema.numeric}
-
-        def column(name: Any, role: str) -> str:
-            if isinstance(name, Integral) and str(name) not in schema.columns and 0 <= int(name) < len(schema.columns):
-                name = schema.columns[int(name)]
-            if role in TABLES and simplified(str(name)) not in map(simplified, schema.columns):
-                _refuse_a_rule(name, role)
-            found = find_column(str(name), schema.columns, f"column in {role}")
-            require(
-                role in ("immutable", "mutable") or found in (schema.used if role == "tied" else numeric),
-                f"{role} names {found!r}, which is not a {'numeric ' * (role != 'tied')}column that the model uses.",
-            )
-            return found
-
-        def relation_of(text: str) -> str:
-            if pair := self.pair_in(text, schema.columns):
-                return " <= ".join(column(name, "relations") for name in pair)
-            parse_relation(text, schema)
-            return text.strip()
-
-        lists = {role: sorted({column(name, role) for name in getattr(self, role)}) for role in COLUMN_LISTS}
-        threat = ThreatModel(
-            **lists,
-            budgets={column(name, "budgets"): float(amount) for name, amount in self.budgets.items()},
-            ranges={
-                column(name, "ranges"): [end if math.isfinite(end) else None for end in ends_of(ends)]
-                for name, ends in self.ranges.items()
-            },
-            category_changes=int(self.category_changes),
-            relations=[relation_of(str(relation)) for relation in self.relations],
-            derived={column(name, "derived"): text.strip() for name, text in self.derived.items()},
-            tied=[[column(name, "tied") for name in group] for group in self.tied],
-            values={column(name, "values"): sorted(map(float, each)) for name, each in self.values.items()},
-            decimals={column(name, "decimals"): int(places) for name, places in self.decimals.items()},
-            attacked_class=None if self.attacked_class is None else _class_named(self.attacked_class, classes),
-            move_one_hot=self.move_one_hot,
-            new_categories=self.new_categories,
-        )
-        threat._check(schema, eps)
-        return threat
 
     def attacked_among(self, classes: Sequence[str]) -> int | None:
         """The number of the attacked class, if there is one."""
@@ -212,76 +204,181 @@ class ThreatModel:
         allowed = name not in self.immutable and (not self.mutable or name in self.mutable)
         return allowed and self.budgets.get(name) != 0 and name not in self.derived
 
-    def _check(self, schema: Schema, eps: float) -> None:
+    def keeps_to_seen(self, name: str) -> bool:
+        """Whether a column's range is that of the training or reference rows."""
+        return isinstance(self.ranges[name], str) if name in self.ranges else not self.budgets.get(name)
+
+    def range_of(self, column: Numeric) -> Ends:
+        """The ends that it may not pass. A stated budget holds in full, but makes nothing negative that never was."""
+        if self.keeps_to_seen(column.name):
+            return Ends(column.low, column.high)
+        if column.name in self.ranges:
+            return _ends(self.ranges[column.name])
+        return Ends(0.0 if column.low >= 0 else -math.inf, math.inf)
+
+    def resolved(self, schema: Schema, classes: Sequence[str], eps: float) -> Self:
+        """With names as the table has them. An unknown name or a contradiction is an error that names it."""
+
+        def column(name: ColumnName, key: str) -> str:
+            return _column_named(name, key, schema)
+
+        def relation(text: str) -> str:
+            if pair := self.pair_in(text, schema.columns):
+                return " <= ".join(column(name, "relations") for name in pair)
+            parse_relation(text, schema)
+            return text.strip()
+
+        lists: dict[str, Any] = {
+            key: sorted({column(name, key) for name in getattr(self, key)}) for key in COLUMN_LISTS
+        }
+        threat = replace(
+            self,
+            **lists,
+            budgets={column(name, "budgets"): float(amount) for name, amount in self.budgets.items()},
+            ranges={column(name, "ranges"): _as_stored(ends) for name, ends in self.ranges.items()},
+            category_changes=int(self.category_changes),
+            relations=[relation(str(text)) for text in self.relations],
+            derived={column(name, "derived"): text.strip() for name, text in self.derived.items()},
+            tied=[[column(name, "tied") for name in group] for group in self.tied],
+            values={column(name, "values"): sorted(map(float, each)) for name, each in self.values.items()},
+            decimals={column(name, "decimals"): int(places) for name, places in self.decimals.items()},
+            attacked_class=None if self.attacked_class is None else _class_named(self.attacked_class, classes),
+        )
+        threat._check_derived(schema)
+        threat._check_numbers(schema)
+        threat._check_categories(schema)
+        require(
+            eps > 0 or not (any(threat.budgets.values()) or threat.category_changes),
+            "eps=0 switches the attacker off, budgets and category changes too. To hold the other columns still, list "
+            "those that can change as mutable.",
+        )
+        return threat
+
+    def _check_derived(self, schema: Schema) -> None:
         derived_columns(self.derived, schema)
-        own_rules = [*self.immutable, *self.mutable, *self.budgets, *self.values, *self.decimals]
-        for name in sorted({*self.derived} & {*own_rules, *(name for group in self.tied for name in group)}):
-            raise UsageError(f"{name!r} is derived, so it follows its sources. Give it no other rule but a range.")
-        budgeted = [name for name, amount in self.budgets.items() if amount]
-        for role, names in (
-            ("is mutable", self.mutable), ("has a budget", budgeted),
-            ("may only rise", self.increase_only), ("may only fall", self.decrease_only),
-        ):  # fmt: skip
+        ruled = {*self.immutable, *self.mutable, *self.budgets, *self.values, *self.decimals}.union(*self.tied)
+        if both := ruled & {*self.derived}:
+            raise UsageError(f"{min(both)!r} is derived, so it follows its sources. Give it no other rule but a range.")
+
+    def _check_numbers(self, schema: Schema) -> None:
+        moving = {
+            "is mutable": self.mutable,
+            "has a budget": [name for name, amount in self.budgets.items() if amount],
+            "may only rise": self.increase_only,
+            "may only fall": self.decrease_only,
+        }
+        for role, names in moving.items():
             for name in names:
                 require(self.can_move(name), f"The threat model contradicts itself: {name!r} {role}, but is immutable.")
-        for name in sorted({*self.increase_only} & {*self.decrease_only}):
-            raise UsageError(f"The threat model contradicts itself: {name!r} may only rise, and may only fall.")
-        spans = {column.name: (column.low, column.high) for column in schema.numeric}
-        for name, ends in self.ranges.items():
-            (low, high), (least, most) = ends_of(ends), spans[name]
+        if both := {*self.increase_only} & {*self.decrease_only}:
+            raise UsageError(f"The threat model contradicts itself: {min(both)!r} may only rise, and may only fall.")
+        seen = {column.name: column for column in schema.numeric}
+        for column in (seen[name] for name in self.ranges):
+            stated = self.range_of(column)
             require(
-                low <= most and least <= high,
-                f"The range of {name!r} holds no training row: they span {least:g} to {most:g}.",
+                stated.low <= column.high and column.low <= stated.high,
+                f"The range of {column.name!r} holds no training row: they span {column.low:g} to {column.high:g}.",
             )
-        for small, large in self.pairs(list(spans)):
+        for small, large in self.pairs(list(seen)):
             require(small != large, f"The relation {small} <= {large} names one column twice.")
             require(
-                spans[small][0] <= spans[large][1],
+                seen[small].low <= seen[large].high,
                 f"No training row has {small} <= {large}. Is it the wrong way round?",
             )
+
+    def _check_categories(self, schema: Schema) -> None:
+        names = [column.name for column in schema.categorical]
         require(
-            not self.category_changes or any(self.can_move(column.name) for column in schema.categorical),
+            not self.category_changes or any(map(self.can_move, names)),
             "The threat model contradicts itself: category_changes is set, but no categorical column can change.",
         )
         require(
             self.category_changes or not self.new_categories,
             "The threat model contradicts itself: new_categories is set, but category_changes is 0.",
         )
-        for name in sorted({*self.mutable} & {column.name for column in schema.categorical}):
-            require(
-                self.category_changes or self.move_one_hot,
-                f"The threat model contradicts itself: {name!r} is mutable and categorical, but category_changes is 0.",
+        if (named := {*self.mutable} & {*names}) and not (self.category_changes or self.move_one_hot):
+            raise UsageError(
+                f"The threat model contradicts itself: {min(named)!r} is mutable and categorical, but category_changes "
+                "is 0."
             )
-        require(
-            eps > 0 or not (budgeted or self.category_changes),
-            "eps=0 switches the attacker off, budgets and category changes too. To hold the other columns still, list "
-            "those that can change as mutable.",
-        )
         if self.move_one_hot:
-            clash = sorted({*self.to_dict()} - {"move_one_hot", "immutable", "mutable", "attacked_class"})
+            clash = sorted(
+                {*self.to_dict()} - {"move_one_hot", "immutable", "mutable", "attacked_class", "fill_blanks"}
+            )
             require(not clash, f"move_one_hot ignores what makes a row valid, so it contradicts {', '.join(clash)}.")
 
 
-def _refuse_a_rule(name: Any, table: str) -> None:
-    """For an entry that cannot be a column's. TOML puts every later line of a file into the table above it."""
-    require(
-        str(name).replace("-", "_") not in [option.name for option in fields(ThreatModel)],
-        f"{name} is a rule, but stands among the columns of {table}. In a TOML file, move it above [{table}].",
-    )
+def _column_named(name: ColumnName, key: str, schema: Schema) -> str:
+    """The table's own name for a column that stands under that key."""
+    is_position = isinstance(name, Integral) and str(name) not in schema.columns
+    if is_position and 0 <= int(name) < len(schema.columns):
+        name = schema.columns[int(name)]
+    if key in TABLES and simplified(str(name)) not in map(simplified, schema.columns):
+        _refuse_a_key(name, key)
+    found = find_column(str(name), schema.columns, f"column in {key}")
+    if key == "tied":
+        require(found in schema.used, f"tied names {found!r}, which is not a column that the model uses.")
+    elif key not in ("immutable", "mutable"):
+        is_numeric = any(column.name == found for column in schema.numeric)
+        require(is_numeric, f"{key} names {found!r}, which is not a numeric column that the model uses.")
+    return found
 
 
-def _are_numbers(values: Any) -> bool:
-    listed = isinstance(values, tuple | list | range | np.ndarray) and len(values) > 0
-    return listed and all(isinstance(value, Real) and math.isfinite(value) for value in values)
-
-
-def ends_of(ends: Sequence[float | None]) -> tuple[float, float]:
-    return -math.inf if ends[0] is None else float(ends[0]), math.inf if ends[1] is None else float(ends[1])
-
-
-def _class_named(wanted: Any, classes: Sequence[str]) -> str:
+def _class_named(wanted: object, classes: Sequence[str]) -> str:
     name = label_names(pd.Series([wanted])).iloc[0]
     matches = [each for each in classes if each == name] or [each for each in classes if folded(each) == folded(name)]
     if not matches:
         raise unknown("attacked_class", wanted, classes)
     return matches[0]
+
+
+def _refuse_a_key(name: ColumnName, table: str) -> None:
+    """For an entry that cannot be a column's. TOML puts every later line of a file into the table above it."""
+    require(
+        str(name).replace("-", "_") not in ThreatModel.key_names(),
+        f"{name} is a rule, but stands among the columns of {table}. In a TOML file, move it above [{table}].",
+    )
+
+
+def _groups(tied: Sequence[Any]) -> list[list[ColumnName]]:
+    """A plain list of columns is one group."""
+    groups = [tied] if tied and isinstance(next(iter(tied)), str | int) else tied
+    require(
+        all(isinstance(group, tuple | list) and len(group) > 1 for group in groups),
+        f'tied takes groups of two columns or more, such as [["city", "zip"]]; not {tied!r}.',
+    )
+    return [list(group) for group in groups]
+
+
+def _is_budget(amount: object) -> bool:
+    return isinstance(amount, Real) and 0 <= float(amount) < math.inf
+
+
+def _is_range(ends: object) -> bool:
+    if isinstance(ends, str):
+        return ends == SEEN
+    return isinstance(ends, tuple | list) and len(ends) == 2 and all(isinstance(end, Real | None) for end in ends)
+
+
+def _is_text(text: object) -> bool:
+    return isinstance(text, str)
+
+
+def _is_places(places: object) -> bool:
+    return isinstance(places, Integral) and 0 <= int(places) <= MOST_DECIMALS
+
+
+def _are_numbers(values: object) -> bool:
+    if not isinstance(values, tuple | list | range | np.ndarray):
+        return False
+    return len(values) > 0 and all(isinstance(value, Real) and math.isfinite(value) for value in values)
+
+
+def _ends(stated: Range) -> Ends:
+    low, high = stated
+    return Ends(-math.inf if low is None else float(low), math.inf if high is None else float(high))
+
+
+def _as_stored(stated: Range) -> Range:
+    """JSON has no infinity."""
+    return SEEN if isinstance(stated, str) else [end if math.isfinite(end) else None for end in _ends(stated)]

@@ -11,10 +11,12 @@ from sparring.adversary import Domain
 from sparring.adversary.adapter import Adapter
 from sparring.core.batches import Batch
 from sparring.core.examples import TensorExamples, checksum, digests_of
+from sparring_tabular.constraints.row_rules import RowRules
+from sparring_tabular.constraints.rows import Cells
 from sparring_tabular.network.domain import RowDomain
-from sparring_tabular.network.encoding import Encoder, Rules
+from sparring_tabular.network.encoding import Encoder
+from sparring_tabular.network.tensor_rules import TensorRules
 from sparring_tabular.schema import MISSING, Schema
-from sparring_tabular.threat import ThreatModel
 
 ENCODED_BYTES = 1 << 28  # Up to this size the encoded table is kept; beyond it, each batch is encoded as it is drawn.
 
@@ -32,7 +34,8 @@ class Rows(TensorExamples):
 
     def __init__(self, schema: Schema, cells: dict[str, Tensor], labels: Tensor, *, encoded: bool = True) -> None:
         super().__init__(dict(cells), labels)
-        self.encode, self.encoded = Encoder(schema), encoded
+        self.encode = Encoder(schema)
+        self.encoded = encoded
         self._digests: np.ndarray | None = None
         if encoded and 4 * len(labels) * schema.width <= ENCODED_BYTES:
             parts = zip(cells["numbers"].split(10_000), cells["codes"].split(10_000), strict=True)
@@ -40,11 +43,9 @@ class Rows(TensorExamples):
 
     def inputs(self, rows: Tensor) -> dict[str, Tensor]:
         picked = super().inputs(rows)
-        return (
-            picked
-            if "x" in picked or not self.encoded
-            else picked | {"x": self.encode(picked["numbers"], picked["codes"])}
-        )
+        if "x" in picked or not self.encoded:
+            return picked
+        return picked | {"x": self.encode(picked["numbers"], picked["codes"])}
 
     def hold_on(self, device: torch.device) -> None:
         if "x" in self.tensors:
@@ -69,46 +70,63 @@ class Rows(TensorExamples):
 class RowAdapter(Adapter):
     static = True
 
-    def __init__(self, model: nn.Module, rules: Rules, threat: ThreatModel, classes: Sequence[str]) -> None:
+    def __init__(self, model: nn.Module, rules: RowRules, classes: Sequence[str]) -> None:
         super().__init__(model)
-        self.rules, self.threat = rules, threat
-        self.attacked = threat.attacked_among(classes)
+        self.rules = rules
+        self.tensors = TensorRules(rules)
+        self.threat = rules.threat
+        self.attacked = rules.threat.attacked_among(classes)
+
+    def attacked_rows(self, batch: Batch) -> Tensor:
+        labels = batch.labels
+        return torch.ones_like(labels, dtype=torch.bool) if self.attacked is None else labels == self.attacked
+
+    def _fillable(self, batch: Batch) -> Tensor | None:
+        """The blank numbers that may be filled, if there are any."""
+        if not self.tensors.blanks.possible:
+            return None
+        fillable = batch.inputs["numbers"].isnan() & self.tensors.blanks.columns & self.attacked_rows(batch)[:, None]
+        return fillable if fillable.any() else None
 
     def domain(self, batch: Batch) -> Domain:
-        rules, threat, x, numbers = self.rules, self.threat, batch.inputs["x"], batch.inputs["numbers"]
-        mask = rules.mask * nn.functional.pad(numbers == numbers, (0, x.shape[1] - rules.count), value=True)
-        chosen = None if self.attacked is None else (batch.labels == self.attacked)[:, None]
-        mask = mask if chosen is None else mask * chosen
-        if threat.move_one_hot:
-            return Domain(x, mask=mask)
-        lower = torch.where(rules.rises_only, x, rules.lower) if threat.increase_only else rules.lower
-        upper = torch.where(rules.falls_only, x, rules.upper) if threat.decrease_only else rules.upper
-        scale = rules.scale if rules.scaled else None
-        if not rules.discrete:
+        tensors = self.tensors
+        x = batch.inputs["x"]
+        numbers = batch.inputs["numbers"]
+        attacked = self.attacked_rows(batch)
+        mask = tensors.mask * tensors.widened(~numbers.isnan() & attacked[:, None], rest=1)
+        if self.threat.move_one_hot:
+            return Domain(x, mask=mask * attacked[:, None])
+        lower = torch.where(tensors.rises_only, x, tensors.lower) if self.threat.increase_only else tensors.lower
+        upper = torch.where(tensors.falls_only, x, tensors.upper) if self.threat.decrease_only else tensors.upper
+        scale = tensors.scale if tensors.scaled else None
+        fillable = self._fillable(batch)
+        if not tensors.discrete and fillable is None:
             return Domain(x, mask=mask, lower=lower, upper=upper, scale=scale)
-        all_codes = batch.inputs["codes"]
-        codes = all_codes[:, rules.blocks if rules.changes else slice(0)]
-        free = (codes != MISSING) | threat.new_categories
-        free = free if chosen is None else free & chosen
+        changeable = slice(None if tensors.changes else 0)
+        codes = batch.inputs["codes"][:, tensors.blocks[changeable]]
         return RowDomain(
             x,
             mask=mask,
             lower=lower,
             upper=upper,
             scale=scale,
-            rules=rules,
+            tensors=tensors,
             numbers=numbers,
             codes=codes,
-            free=free,
-            all_codes=all_codes,
-            attacked=torch.ones_like(batch.labels, dtype=torch.bool) if chosen is None else chosen[:, 0],
+            free=((codes != MISSING) | tensors.leaves_blank[changeable]) & attacked[:, None],
+            all_codes=batch.inputs["codes"],
+            attacked=attacked,
+            fillable=fillable,
         )
 
     def forward(self, batch: Batch, delta: Tensor | None = None) -> Tensor:
         x = batch.inputs["x"]
         return self.model(x if delta is None else x + delta).float()
 
-    def decoded(self, batch: Batch, delta: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-        """The attacked rows' numbers and category codes, on the CPU."""
-        numbers = self.rules.moved_numbers(batch.inputs["numbers"], delta, eps)
-        return numbers.cpu(), self.rules.moved_codes(batch.inputs["codes"], batch.inputs["x"], delta).cpu()
+    def decoded(self, batch: Batch, delta: Tensor, eps: float) -> Cells:
+        """The rows that δ stands for, which `rules` has yet to repair."""
+        numbers = self.tensors.moved_numbers(batch.inputs["numbers"], delta, eps)
+        if (fillable := self._fillable(batch)) is not None:
+            numbers = self.tensors.blanks.numbers(numbers, delta, fillable)
+        codes = self.tensors.moved_codes(batch.inputs["codes"], batch.inputs["x"], delta)
+        return Cells(numbers.cpu().numpy(), codes.cpu().numpy())

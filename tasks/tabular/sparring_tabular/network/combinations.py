@@ -1,18 +1,20 @@
 """Every combination of whole-number moves and category changes that a threat model allows some rows."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from sparring_tabular.network.encoding import Rules
+from sparring_tabular.constraints import tolerances
+from sparring_tabular.network.tensor_rules import TensorRules
 
 
 @dataclass(frozen=True)
-class Options:
+class DiscreteMoves:
     """What each cell of some rows may do on its own."""
 
-    rules: Rules
+    tensors: TensorRules
     numbers: Tensor
     down: Tensor  # The least move of each number, in whole steps.
     up: Tensor
@@ -21,7 +23,7 @@ class Options:
     moving: Tensor  # The numeric columns that move in any of these rows.
     radius: float | None  # Of the L2 ball that a row's moves share, if they do.
 
-    def first_row(self) -> "Options":
+    def first_row(self) -> "DiscreteMoves":
         return replace(self, **{name: getattr(self, name)[:1] for name in ("numbers", "down", "up", "codes", "free")})
 
 
@@ -38,53 +40,79 @@ class Combinations:
         return Combinations(self.owners[entries], self.moves[entries], self.codes[entries], self.spent[entries])
 
 
-def combinations(options: Options, listed: Tensor, limit: int) -> Combinations | None:
+class _Branches(NamedTuple):
+    entries: Combinations
+    copy: Tensor  # Which copy of its parent each entry is, from 0.
+
+
+def combinations(cells: DiscreteMoves, listed: Tensor, limit: int) -> Combinations | None:
     """Over the `listed` numeric columns and all categories, a column at a time. None if there are over `limit`."""
-    rules, numbers = options.rules, options.numbers
-    columns, owners = listed.nonzero()[:, 0].tolist(), torch.arange(len(numbers), device=numbers.device)
-    found = Combinations(
-        owners, numbers.new_zeros(len(owners), len(columns)), options.codes, numbers.new_zeros(len(owners))
+    columns = listed.nonzero()[:, 0].tolist()
+    rows = len(cells.numbers)
+    found: Combinations | None = Combinations(
+        owners=torch.arange(rows, device=cells.numbers.device),
+        moves=cells.numbers.new_zeros(rows, len(columns)),
+        codes=cells.codes,
+        spent=cells.numbers.new_zeros(rows),
     )
+    for place in range(len(columns)):
+        found = found and _with_number(found, cells, columns, place, limit)
+    for block in range(cells.codes.shape[1]):
+        found = found and _with_category(found, cells, block, limit)
+    return found
 
-    def branched(counts: Tensor) -> tuple[Combinations, Tensor] | None:
-        """Each entry so many times, and each copy's number."""
-        if counts.sum() > limit:
-            return None
-        counts = counts.long()
-        parents = torch.repeat_interleave(counts)
-        return found.at(parents), torch.arange(len(parents), device=parents.device) - (counts.cumsum(0) - counts)[
-            parents
-        ]
 
-    def move_of(column: int) -> Tensor | float:
-        return found.moves[:, columns.index(column)] if column in columns else 0.0
+def _branched(found: Combinations, counts: Tensor, limit: int) -> _Branches | None:
+    """Each entry so many times."""
+    if counts.sum() > limit:
+        return None
+    counts = counts.long()
+    parents = torch.repeat_interleave(counts)
+    firsts = counts.cumsum(0) - counts
+    return _Branches(found.at(parents), torch.arange(len(parents), device=parents.device) - firsts[parents])
 
-    settled = {column for column, moves in enumerate(options.moving.tolist()) if not moves}
-    for place, column in enumerate(columns):
-        down, up, unit = options.down[found.owners, column], options.up[found.owners, column], rules.units[column]
-        if options.radius is not None:
-            reach = ((options.radius**2 * (1 + 1e-9) - found.spent).clamp(min=0).sqrt() * unit).floor()
-            down, up = down.maximum(-reach), up.minimum(reach)
-        if (branches := branched(up - down + 1)) is None:
-            return None
-        found, copy = branches
-        found.moves[:, place] = down.repeat_interleave((up - down + 1).long()) + copy
-        found.spent.add_((found.moves[:, place] / unit).square())
-        settled.add(column)
-        for small, large in rules.relations:
-            if column in (small, large) and {small, large} <= settled:
-                room = (numbers[:, large] - numbers[:, small]).clamp(min=0).nan_to_num(torch.inf)[found.owners]
-                found = found.at((move_of(small) - move_of(large) <= room).nonzero()[:, 0])
 
-    for block, size in enumerate(rules.real_slots.sum(1).tolist() if rules.changes else ()):
-        changes, present = (found.codes != options.codes[found.owners]).sum(1), found.codes[:, block]
-        others = torch.where(present >= 0, size - 1 + rules.new_categories, size)
-        if (branches := branched(1 + others * (options.free[found.owners, block] & (changes < rules.changes)))) is None:
-            return None
-        found, copy = branches
-        # Counting on from the present category, in a circle that has a place for "none" where that is a choice.
-        present = found.codes[:, block]
-        circle = size + ((present < 0) | rules.new_categories).long()
-        chosen = (torch.where(present >= 0, present, size) + copy) % circle
-        found.codes[:, block] = torch.where(copy == 0, present, chosen.masked_fill(chosen == size, -1))
+def _with_number(
+    found: Combinations, cells: DiscreteMoves, columns: list[int], place: int, limit: int
+) -> Combinations | None:
+    column = columns[place]
+    down = cells.down[found.owners, column]
+    up = cells.up[found.owners, column]
+    unit = cells.tensors.units[column]
+    if cells.radius is not None:
+        left = (cells.radius**2 * (1 + tolerances.BUDGET) - found.spent).clamp(min=0).sqrt()
+        down = down.maximum(-(left * unit).floor())
+        up = up.minimum((left * unit).floor())
+    if (branches := _branched(found, up - down + 1, limit)) is None:
+        return None
+    found = branches.entries
+    found.moves[:, place] = down.repeat_interleave((up - down + 1).long()) + branches.copy
+    found.spent.add_((found.moves[:, place] / unit).square())
+
+    # Dropping what breaks a pair, once both its sides are known, leaves room for the columns that follow.
+    for pair in cells.tensors.pairs:
+        settled = all(at in columns[: place + 1] or not cells.moving[at] for at in pair)
+        if column in pair and settled:
+            smaller, larger = (found.moves[:, columns.index(at)] if at in columns else 0.0 for at in pair)
+            room = (cells.numbers[:, pair.larger] - cells.numbers[:, pair.smaller]).clamp(min=0).nan_to_num(torch.inf)
+            found = found.at((smaller - larger <= room[found.owners]).nonzero()[:, 0])
+    return found
+
+
+def _with_category(found: Combinations, cells: DiscreteMoves, block: int, limit: int) -> Combinations | None:
+    """Counting on from the present category, in a circle that has a place for "none" where that is a choice."""
+    tensors = cells.tensors
+    size = int(tensors.real_slots[block].sum())
+
+    def circle(present: Tensor) -> Tensor:
+        return size + ((present < 0) | tensors.takes_none[block]).long()
+
+    changes = (found.codes != cells.codes[found.owners]).sum(1)
+    may_change = cells.free[found.owners, block] & (changes < tensors.changes)
+    if (branches := _branched(found, torch.where(may_change, circle(found.codes[:, block]), 1), limit)) is None:
+        return None
+    found = branches.entries
+    present = found.codes[:, block]
+    chosen = (torch.where(present >= 0, present, size) + branches.copy) % circle(present)
+    found.codes[:, block] = torch.where(branches.copy == 0, present, chosen.masked_fill(chosen == size, -1))
     return found

@@ -1,4 +1,4 @@
-"""The domain of table rows with whole numbers, categories and relations. The adversary is the same as for pixels."""
+"""The domain of table rows with whole numbers, categories and rules. The adversary is the same as for pixels."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,98 +6,119 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sparring.adversary.balls import Ball, L2Ball, Norm
+from sparring.adversary.balls import Ball, L2Ball, Norm, per_example
 from sparring.adversary.domain import Choices, Domain
-from sparring_tabular.constraints.repair import repaired
-from sparring_tabular.network.combinations import Options, combinations
-from sparring_tabular.network.encoding import Rules
+from sparring_tabular.constraints import tolerances
+from sparring_tabular.network.combinations import Combinations, DiscreteMoves, combinations
+from sparring_tabular.network.tensor_rules import TensorRules
 
 NO_CATEGORY_SCORE = 0.5  # Between a one-hot value's 0 and 1, so that projecting a valid row changes nothing.
-PER_ROW, NARROW = 30_000, 25  # With more combinations in a row, only columns of at most so many values are listed.
+PER_ROW = 30_000  # Combinations.
+NARROW = 25  # With more than those in a row, only columns of at most so many values are listed.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowDomain(Domain):
-    """`mask` covers the numbers only. Categories have a budget of their own, which is a count."""
+    """`mask` covers the numbers that are there. Categories have a budget of their own, and blanks need none."""
 
-    rules: Rules
+    tensors: TensorRules
     numbers: Tensor
     codes: Tensor  # Of the changeable categorical columns; negative where a cell has no known category.
     free: Tensor  # Whether each of those cells may change.
     all_codes: Tensor
     attacked: Tensor  # Whether each row is of the attacked class.
+    fillable: Tensor | None  # The blank numbers that may be filled, if there are any.
 
     @property
     def continuous(self) -> bool:
         return False
 
     def ball(self, eps: Tensor | float, norm: Norm) -> Ball:
-        numeric, rules = super().ball(eps, norm), self.rules
-        if norm == "l2" and rules.rounds:  # A step that could never be taken must not use up the shared budget.
-            down, up = (rules.widened(steps / rules.stds) for steps in rules.whole_steps(self.numbers, numeric.eps))
-            least, most = torch.where(rules.whole, down, numeric.least), torch.where(rules.whole, up, numeric.most)
+        numeric = super().ball(eps, norm)
+        tensors = self.tensors
+        if norm == "l2" and tensors.rounds:  # A step that could never be taken must not use up the shared budget.
+            steps = tensors.whole_steps(self.numbers, numeric.eps)
+            least = torch.where(tensors.whole, tensors.widened(steps.down / tensors.stds), numeric.least)
+            most = torch.where(tensors.whole, tensors.widened(steps.up / tensors.stds), numeric.most)
             numeric = L2Ball(numeric.origin, eps, least, most, numeric.mask, numeric.scale)
-        return _RowBall(self, numeric)
+        return _RowBall(self, numeric) if self.fillable is None else _FillingBall(self, numeric, self.fillable)
 
     def select(self, rows: Tensor) -> Self:
         parts = {name: getattr(self, name)[rows] for name in ("numbers", "codes", "free", "all_codes", "attacked")}
-        return replace(super().select(rows), **parts)
+        return replace(super().select(rows), **parts, fillable=None if self.fillable is None else self.fillable[rows])
 
     def movable(self, eps: float) -> Tensor:
-        return (self._numbers_free() & ~self.rules.held_still(eps)).any(1) | self.free.any(1)
-
-    def _numbers_free(self) -> Tensor:
-        assert self.mask is not None
-        return self.mask[:, : self.rules.count] != 0
+        rules = self.tensors.rules
+        numbers, codes, attacked = (part.cpu().numpy() for part in (self.numbers, self.all_codes, self.attacked))
+        return torch.from_numpy(rules.reach(numbers, codes, attacked, eps, "linf").movable).to(self.origin.device)
 
     def choices(self, eps: float, norm: Norm, best: Tensor, gradient: Tensor) -> Choices | None:
-        rules, free = self.rules, self._numbers_free()
-        down, up = (torch.where(free & rules.integers, steps, 0) for steps in rules.whole_steps(self.numbers, eps))
-        moves = (free & ~rules.integers).any(0) | (up > down).any(0)
-        options = Options(rules, self.numbers, down, up, self.codes, self.free, moves, eps if norm == "l2" else None)
-        listed = moves & rules.integers
-        if combinations(options.first_row(), listed, PER_ROW) is None:
-            listed = listed & ((up - down).amax(0) < NARROW)
-        room = max(PER_ROW, min(200_000, 4_000_000 // max(1, int(listed.sum()) + self.codes.shape[1])))
-        found = combinations(options, listed, min(room, PER_ROW * len(free))) if listed.any() or rules.changes else None
-        if found is None:
+        tensors = self.tensors
+        cells = self._discrete_moves(eps, norm)
+        listed = cells.moving & tensors.integers
+        if combinations(cells.first_row(), listed, PER_ROW) is None:
+            listed = listed & ((cells.up - cells.down).amax(0) < NARROW)
+        if not (listed.any() or tensors.changes):
             return None
-        others = moves & ~listed
+        room = max(PER_ROW, min(200_000, 4_000_000 // max(1, int(listed.sum()) + self.codes.shape[1])))
+        if (found := combinations(cells, listed, min(room, PER_ROW * len(self.numbers)))) is None:
+            return None
+        others = cells.moving & ~listed
+        complete = not (others.any() or tensors.needs_repair or (self.fillable is not None and self.fillable.any()))
 
-        def perturbations(part: Tensor) -> tuple[Tensor, Tensor]:
-            owners = found.owners[part]
-            domain, delta = self.select(owners), best[owners]
-            if norm == "l2" and others.any():  # What the listed moves leave of the budget goes up the gradient.
-                left = (eps**2 - found.spent[part]).clamp(min=0).sqrt().float()
-                rest = Domain.ball(replace(domain, mask=domain.mask * rules.widened(others)), left, norm)  # type: ignore[operator]
-                delta = rest.project(rest.ascend(rest.zeros(), gradient[owners], 100 * left))
-            delta[:, listed.nonzero()[:, 0]] = (found.moves[part] / rules.stds[listed]).float()
-            delta[:, rules.count :] = rules.category_moves(domain.codes, found.codes[part])[:, rules.count :]
-            return owners, domain.ball(eps, norm).snap(delta) if others.any() or rules.further else delta
+        def perturbations(entries: Tensor) -> tuple[Tensor, Tensor]:
+            some = found.at(entries)
+            domain = self.select(some.owners)
+            delta = best[some.owners]
+            if norm == "l2" and others.any():
+                delta = domain._rest_of_the_budget(some, others, eps, gradient[some.owners])
+            delta[:, listed.nonzero()[:, 0]] = (some.moves / tensors.stds[listed]).float()
+            delta[:, tensors.count :] = tensors.category_moves(domain.codes, some.codes)[:, tensors.count :]
+            if domain.fillable is not None:
+                delta = tensors.blanks.copied(delta, best[some.owners], domain.fillable)
+            return some.owners, delta if complete else domain.ball(eps, norm).snap(delta)
 
-        parts = torch.arange(len(found.owners), device=best.device).split(max(64, min(4096, 2**22 // best.shape[1])))
-        return Choices(
-            lambda: map(perturbations, parts), len(found.owners), room, complete=not (others.any() or rules.further)
-        )
+        at_once = max(64, min(4096, 2**22 // best.shape[1]))
+        parts = torch.arange(len(found.owners), device=best.device).split(at_once)
+        return Choices(lambda: map(perturbations, parts), len(found.owners), room, complete=complete)
+
+    def _discrete_moves(self, eps: float, norm: Norm) -> DiscreteMoves:
+        tensors = self.tensors
+        assert self.mask is not None
+        free = self.mask[:, : tensors.count] != 0
+        down, up = (torch.where(free & tensors.integers, steps, 0) for steps in tensors.whole_steps(self.numbers, eps))
+        moving = (free & ~tensors.integers).any(0) | (up > down).any(0)
+        radius = eps if norm == "l2" else None
+        return DiscreteMoves(tensors, self.numbers, down, up, self.codes, self.free, moving, radius)
+
+    def _rest_of_the_budget(self, listed: Combinations, others: Tensor, eps: float, gradient: Tensor) -> Tensor:
+        """What the listed moves leave of an L2 budget goes up the gradient, in the `others` columns."""
+        assert self.mask is not None
+        left = (eps**2 - listed.spent).clamp(min=0).sqrt().float()
+        ball = Domain.ball(replace(self, mask=self.mask * self.tensors.widened(others)), left, "l2")
+        return ball.project(ball.ascend(ball.zeros(), gradient, 100 * left))
 
 
 class _RowBall(Ball):
     """Numbers move in the norm's own ball. The one-hot part of δ scores each category; projection picks the best."""
 
     def __init__(self, domain: RowDomain, numeric: Ball) -> None:
-        self.domain, self.rules, self.numeric = domain, domain.rules, numeric
-        self.origin, self.eps = numeric.origin, numeric.eps
+        self.domain = domain
+        self.tensors = domain.tensors
+        self.numeric = numeric
+        self.origin = numeric.origin
+        self.eps = numeric.eps
 
     def gaussian(self, sigma: Tensor | float) -> Tensor:
         return self.numeric.gaussian(sigma)
 
     def uniform(self) -> Tensor:
         noise = self.numeric.uniform()
-        return self._with_scores(noise, 2 * torch.rand_like(noise)) if self.rules.changes else noise
+        return self._with_scores(noise, 2 * torch.rand_like(noise)) if self.tensors.changes else noise
 
     def ascend(self, delta: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
         moved = self._related(self.numeric.ascend(delta, gradient, size), gradient)
-        if not self.rules.changes:
+        if not self.tensors.changes:
             return moved
         # Scores this large outweigh the present categories, so projection takes the best changes to first order.
         slope = gradient.nan_to_num(0, 0, 0)
@@ -106,86 +127,137 @@ class _RowBall(Ball):
     def propose(self, delta: Tensor, window: Tensor, signs: Tensor) -> Tensor:
         # The best whole number need not be at the end of its range.
         signs = torch.where(torch.rand_like(signs) < 0.5, signs, signs * 1.2 * torch.rand_like(signs))
-        pull = window * signs.sign() * torch.rand_like(signs) * self.rules.spread
+        pull = window * signs.sign() * torch.rand_like(signs) * self.tensors.spread
         tried = self._related(self.numeric.propose(delta, window, signs), pull)
-        return self._with_scores(tried, delta + window * (2 + torch.rand_like(signs))) if self.rules.changes else tried
+        if not self.tensors.changes:
+            return tried
+        return self._with_scores(tried, delta + window * (2 + torch.rand_like(signs)))
 
     def project(self, delta: Tensor) -> Tensor:
-        projected, rules, codes = self.numeric.project(delta), self.rules, self.domain.codes
-        if not rules.changes:
+        projected = self.numeric.project(delta)
+        tensors = self.tensors
+        if not tensors.changes:
             return projected
-        scores = (self.origin + delta)[:, rules.slots].masked_fill(~rules.real_slots, -torch.inf)
+        codes = self.domain.codes
+        scores = (self.origin + delta)[:, tensors.slots].masked_fill(~tensors.real_slots, -torch.inf)
         present = torch.where(codes >= 0, scores.gather(2, codes.clamp(min=0)[:, :, None])[:, :, 0], NO_CATEGORY_SCORE)
         best, wanted = scores.max(2)
-        if rules.new_categories:
-            best, wanted = best.clamp(min=NO_CATEGORY_SCORE), wanted.masked_fill(best < NO_CATEGORY_SCORE, -1)
-        top = ((best - present) * (self.domain.free & (self.eps > 0))).topk(min(rules.changes, codes.shape[1]))
+        none_is_best = tensors.takes_none & (best < NO_CATEGORY_SCORE)
+        gains = (best.masked_fill(none_is_best, NO_CATEGORY_SCORE) - present) * (self.domain.free & (self.eps > 0))
+        top = gains.topk(min(tensors.changes, codes.shape[1]))
         changed = torch.zeros_like(self.domain.free).scatter_(1, top.indices, top.values > 0)
-        return projected + rules.category_moves(codes, torch.where(changed, wanted, codes))
+        after = torch.where(changed, wanted.masked_fill(none_is_best, -1), codes)
+        return projected + tensors.category_moves(codes, after)
 
     def snap(self, delta: Tensor) -> Tensor:
-        rules = self.rules
-        if rules.rounds:  # Towards zero, which stays within any norm's budget; the factor undoes float32's rounding.
-            rounded = torch.where(rules.whole, (delta * rules.spread).mul_(1 + 1e-6).trunc_() / rules.spread, delta)
+        delta = self._snapped_numbers(delta)
+        return self._repaired(delta) if self.tensors.needs_repair else delta
+
+    def _snapped_numbers(self, delta: Tensor) -> Tensor:
+        tensors = self.tensors
+        if tensors.rounds:  # Towards zero, which stays within any norm's budget; the factor undoes float32's rounding.
+            steps = (delta * tensors.spread).mul_(1 + tolerances.SINGLE_BUDGET).trunc_()
+            rounded = torch.where(tensors.whole, steps / tensors.spread, delta)
             delta = self._respent(delta, rounded) if isinstance(self.numeric, L2Ball) else rounded
-        if rules.relations:
+        if tensors.pairs:
             numbers = self.domain.numbers
-            moves = (rules.moved_numbers(numbers, delta, self.eps * (1 + 1e-6)) - numbers).nan_to_num(0) / rules.stds
-            delta = torch.cat([moves.float(), delta[:, rules.count :]], dim=1)
-        return self._repaired(delta) if rules.further else delta
+            moved = tensors.moved_numbers(numbers, delta, self.eps * (1 + tolerances.SINGLE_BUDGET))
+            moves = (moved - numbers).nan_to_num(0) / tensors.stds
+            delta = torch.cat([moves.float(), delta[:, tensors.count :]], dim=1)
+        return delta
+
+    def _moved_numbers(self, delta: Tensor) -> Tensor:
+        return self.tensors.moved_numbers(self.domain.numbers, delta, self.eps)
 
     def _repaired(self, delta: Tensor) -> Tensor:
-        """The δ of the nearest row that also keeps the further rules, with its derived columns."""
-        domain, rules, eps = self.domain, self.rules, float(torch.as_tensor(self.eps).max())
-        moved = (
-            rules.moved_numbers(domain.numbers, delta, self.eps),
-            rules.moved_codes(domain.all_codes, self.origin, delta),
-        )
+        """The δ of the nearest row that keeps every rule, with its derived columns."""
+        domain = self.domain
+        rules = self.tensors.rules
+        norm = "l2" if isinstance(self.numeric, L2Ball) else "linf"
         numbers, codes, attacked = (part.cpu().numpy() for part in (domain.numbers, domain.all_codes, domain.attacked))
-        reach = rules.limits.reach(numbers, codes, attacked, eps, "l2" if isinstance(self.numeric, L2Ball) else "linf")
-        cells = repaired(rules.limits, reach, *(part.detach().cpu().numpy() for part in moved))
-        return rules.encode(*map(torch.from_numpy, cells)).to(delta.device) - self.origin
+        reach = rules.reach(numbers, codes, attacked, float(torch.as_tensor(self.eps).max()), norm)
+        moved_numbers = self._moved_numbers(delta).detach().cpu().numpy()
+        moved_codes = self.tensors.moved_codes(domain.all_codes, self.origin, delta).cpu().numpy()
+        cells = rules.repaired(reach, moved_numbers, moved_codes)
+        return self.tensors.encode(*map(torch.from_numpy, cells)).to(delta.device) - self.origin
 
     def _respent(self, delta: Tensor, rounded: Tensor) -> Tensor:
         """Spend the L2 length that rounding freed: on whole steps, best value first, and the rest on real numbers."""
-        rules, ball = self.rules, self.numeric
-        assert ball.mask is not None
+        tensors = self.tensors
+        ball = self.numeric
+        mask = ball.mask
+        assert mask is not None
 
         def squared_length(values: Tensor) -> Tensor:
-            return (values * ball.mask / rules.scale).square().sum(1, keepdim=True)  # type: ignore[operator]
+            return (values * mask / tensors.scale).square().sum(1, keepdim=True)
 
-        budget, wanted = squared_length(delta).clamp(max=self.eps**2), (delta * rules.spread).abs()
+        budget = squared_length(delta).clamp(max=self.eps**2)
+        wanted = (delta * tensors.spread).abs()
         for _ in range(2):  # The second round fills the gap that a step too long for the first one left.
-            taken = (rounded * rules.spread).abs().round()
-            left, cost = (
-                budget * (1 + 2e-6) - squared_length(rounded),
-                (2 * taken + 1) / (rules.spread * rules.scale) ** 2,
-            )
-            possible = rules.whole & (wanted - taken > 1e-3) & (cost <= left)
+            taken = (rounded * tensors.spread).abs().round()
+            left = budget * (1 + tolerances.RADIUS) - squared_length(rounded)
+            cost = (2 * taken + 1) / (tensors.spread * tensors.scale) ** 2
+            possible = tensors.whole & (wanted - taken > 1e-3) & (cost <= left)
             order = (wanted / (2 * taken + 1) * possible).argsort(dim=1, descending=True, stable=True)
             affordable = (cost * possible).gather(1, order).cumsum(1) <= left
-            rounded = rounded + delta.sign() / rules.spread * (possible & affordable.gather(1, order.argsort(1)))
-        real = rounded * ball.mask * ~rules.whole
+            rounded = rounded + delta.sign() / tensors.spread * (possible & affordable.gather(1, order.argsort(1)))
+        real = rounded * mask * ~tensors.whole
         growth = (1 + (budget - squared_length(rounded)).clamp(min=0) / squared_length(real).clamp(min=1e-20)).sqrt()
         return torch.where(real != 0, (real * growth).clamp(min=ball.least).clamp(max=ball.most), rounded)
 
     def _with_scores(self, delta: Tensor, scores: Tensor) -> Tensor:
-        count = self.rules.count
+        count = self.tensors.count
         return torch.cat([delta[:, :count], scores[:, count:]], dim=1)
 
     def _related(self, delta: Tensor, pull: Tensor) -> Tensor:
-        """Where a step breaks a relation, its two sides join, and go on together the way that they pull on balance."""
-        rules = self.rules
-        if not rules.relations:
+        """Where a step breaks a pair, its two sides join, and go on together the way that they pull on balance."""
+        tensors = self.tensors
+        if not tensors.pairs:
             return delta
-        numbers, spread = self.domain.numbers, rules.spread[: rules.count]
-        moves, pull = delta[:, : rules.count] * spread, pull[:, : rules.count].nan_to_num(0, 0, 0) / spread
-        groups = torch.arange(rules.count, device=delta.device).expand_as(moves)
-        for small, large in rules.relations * rules.chain_length:
+        numbers = self.domain.numbers
+        spread = tensors.spread[: tensors.count]
+        moves = delta[:, : tensors.count] * spread
+        pull = pull[:, : tensors.count].nan_to_num(0, 0, 0) / spread
+        groups = torch.arange(tensors.count, device=delta.device).expand_as(moves)
+        for small, large in tensors.pairs * tensors.chain_length:
             room = (numbers[:, large, None] - numbers[:, small, None]).clamp(min=0).nan_to_num(torch.inf).float()
             excess = (moves[:, small, None] - moves[:, large, None] - room).clamp(min=0)
-            below, above = groups == groups[:, small, None], groups == groups[:, large, None]
+            below = groups == groups[:, small, None]
+            above = groups == groups[:, large, None]
             rises = (pull * (below | above)).sum(1, keepdim=True) > 0
             moves = moves + excess * torch.where(rises, above * 1.0, below * -1.0)
             groups = torch.where((excess > 0) & above, groups[:, small, None], groups)
-        return torch.cat([moves / spread, delta[:, rules.count :]], dim=1)
+        return torch.cat([moves / spread, delta[:, tensors.count :]], dim=1)
+
+
+class _FillingBall(_RowBall):
+    """The same, for rows with blanks that can be filled. Each operation leaves those to `BlankFills`."""
+
+    def __init__(self, domain: RowDomain, numeric: Ball, fillable: Tensor) -> None:
+        super().__init__(domain, numeric)
+        self.blanks = domain.tensors.blanks
+        self.fillable = fillable & (self.eps > 0)
+
+    def uniform(self) -> Tensor:
+        return self.blanks.drawn(super().uniform(), self.fillable)
+
+    def ascend(self, delta: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
+        share = per_example(size, delta) / torch.as_tensor(self.eps).clamp(min=1e-30)
+        return self.blanks.ascended(super().ascend(delta, gradient, size), delta, gradient, share, self.fillable)
+
+    def propose(self, delta: Tensor, window: Tensor, signs: Tensor) -> Tensor:
+        source = torch.where(window, self.blanks.drawn(delta, self.fillable), delta)
+        return self.blanks.copied(super().propose(delta, window, signs), source, self.fillable)
+
+    def project(self, delta: Tensor) -> Tensor:
+        return self.blanks.copied(super().project(delta), delta, self.fillable)
+
+    def snap(self, delta: Tensor) -> Tensor:
+        """A filled cell may need rounding, and takes part in relations that its blank did not."""
+        numbers = self._snapped_numbers(self.blanks.cleared(delta, self.fillable))
+        delta = self.blanks.copied(numbers, delta, self.fillable)
+        tensors = self.tensors
+        return self._repaired(delta) if tensors.needs_repair or tensors.pairs or tensors.rounds else delta
+
+    def _moved_numbers(self, delta: Tensor) -> Tensor:
+        return self.blanks.numbers(super()._moved_numbers(delta), delta, self.fillable)

@@ -48,12 +48,12 @@ class TableAudit(TableUnderTest, Audit[TableSettings]):
             threat = replace(threat, attacked_class=self.classes[attacked])
         self.table.classes, labels = self.classes, torch.tensor(outputs)[torch.from_numpy(codes.copy())]
         self.table.under(threat, settings.eps, settings.categorical)
-        self.limits = self.table.limits
+        self.rules = self.table.rules
         decided = settings.false_positive_rate is not None
         self._subject = self.table.subject(labels, settings.eps, settings.norm, settings.threshold, decided=decided)
         self._decision = self._subject.classifier.decision
         self.positive, self.threshold = self._subject.classifier.positive, self._subject.classifier.threshold
-        self.tests = {"test": Rows(self.limits.schema, self.table.writer.cells, labels, encoded=self.table.is_network)}
+        self.tests = {"test": Rows(self.rules.schema, self.table.writer.cells, labels, encoded=self.table.is_network)}
 
     def subject(self) -> Subject:
         is_own = self.threshold == self._decision.stated_threshold

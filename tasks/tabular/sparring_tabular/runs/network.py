@@ -35,7 +35,7 @@ class TableTask(TableRun):
             self.schema.width, settings.hidden if settings.model == "mlp" else (), len(self.classes)
         )
         self.adapter = row_adapter(network, self.schema, self.threat_model, self.classes, self.budget_eps)
-        self.limits = self.adapter.rules.limits
+        self.rules = self.adapter.rules
         if saved is not None:
             self.restore(saved)
 

@@ -1,41 +1,63 @@
 """The threat model that a command line describes."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from sparring.core.errors import UsageError
 from sparring_tabular.settings import TableSettings
-from sparring_tabular.threat import COLUMN_LISTS, ThreatModel
+from sparring_tabular.threat import SEEN, Range, ThreatModel
 
 
-def _range(text: str) -> list[float | None]:
+class _Form(NamedTuple):
+    """How a flag writes a value for each of some columns."""
+
+    parse: Callable[[str], object]
+    example: str
+
+
+def _range(text: str) -> Range:
+    if text.strip() == SEEN:
+        return SEEN
     low, high = text.split(":")
     return [float(end) if end.strip() else None for end in (low, high)]
 
 
-FORMS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "budgets": (float, "COLUMN=AMOUNT, such as amount=50"),
-    "ranges": (_range, "COLUMN=LOW:HIGH, such as age=18:100"),
-    "derived": (str, 'COLUMN=FORMULA, such as "load=loan / income"'),
-    "values": (lambda text: [float(value) for value in text.split(",")], "COLUMN=VALUE,VALUE, such as term=36,60"),
-    "decimals": (int, "COLUMN=PLACES, such as amount=2"),
+def _values(text: str) -> list[float]:
+    return [float(value) for value in text.split(",")]
+
+
+FORMS = {
+    "budgets": _Form(float, "COLUMN=AMOUNT, such as amount=50"),
+    "ranges": _Form(_range, "COLUMN=LOW:HIGH, such as age=18:100, or COLUMN=seen"),
+    "derived": _Form(str, 'COLUMN=FORMULA, such as "load=loan / income"'),
+    "values": _Form(_values, "COLUMN=VALUE,VALUE, such as term=36,60"),
+    "decimals": _Form(int, "COLUMN=PLACES, such as amount=2"),
 }
 
 
 def threat_of(settings: TableSettings) -> ThreatModel:
-    rules: dict[str, Any] = {name: {} for name in FORMS}
-    for name, (parse, form) in FORMS.items():
-        for word in getattr(settings, name):
-            try:
-                column, value = word.rsplit("=", 1)
-                rules[name][column.strip()] = parse(value)
-            except ValueError:
-                raise UsageError(f"--{name} takes {form}; not {word!r}.") from None
-    rules["tied"] = [[name.strip() for name in group.split(",")] for group in settings.tied]
-    if all(len(group) == 1 for group in rules["tied"]):  # With no comma, the words are one group.
-        rules["tied"] = [group[0] for group in rules["tied"]]
-    rules |= {
-        name: getattr(settings, name) for name in (*COLUMN_LISTS, "relations", "category_changes", "attacked_class")
-    }
-    rules |= {name: getattr(settings, name) or None for name in ("move_one_hot", "new_categories")}
-    return (ThreatModel() if settings.threat is None else ThreatModel.read(settings.threat)).plus(**rules)
+    """The file's, plus each flag that has the name of a key and is not at its default."""
+    flags = [key for key in ThreatModel.key_names() if hasattr(TableSettings, key)]
+    given = {key: getattr(settings, key) for key in flags if getattr(settings, key) != getattr(TableSettings, key)}
+    for key in given.keys() & FORMS.keys():
+        given[key] = _table(key, given[key])
+    if "tied" in given:
+        given["tied"] = _groups(settings.tied)
+    return (ThreatModel() if settings.threat is None else ThreatModel.read(settings.threat)).plus(**given)
+
+
+def _table(key: str, words: Sequence[str]) -> dict[str, object]:
+    table = {}
+    for word in words:
+        try:
+            column, value = word.rsplit("=", 1)
+            table[column.strip()] = FORMS[key].parse(value)
+        except ValueError:
+            raise UsageError(f"--{key} takes {FORMS[key].example}; not {word!r}.") from None
+    return table
+
+
+def _groups(words: Sequence[str]) -> list[list[str]] | list[str]:
+    """With no comma, the words are one group."""
+    groups = [[name.strip() for name in word.split(",")] for word in words]
+    return [group[0] for group in groups] if all(len(group) == 1 for group in groups) else groups

@@ -19,8 +19,8 @@ from sparring.files.predictions import prediction_table
 from sparring.storage.decision import load_decision
 from sparring.storage.writing import damaged, write_json
 from sparring_tabular.attacks.cell_search import search
-from sparring_tabular.attacks.subjects import RowThreat
-from sparring_tabular.constraints.limits import Limits
+from sparring_tabular.attacks.threat import RowThreat
+from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.hardened_trees import HardenedTrees
 from sparring_tabular.models.base import Boosting, TreeModel
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
@@ -47,11 +47,11 @@ class TreeTask(TableRun):
         boosting = Boosting(settings.trees, settings.depth, settings.shrinkage, settings.seed % 2**31)
         self.trees = (self.library.new(boosting) if saved is None else _opened(saved)).served
         super().__init__(settings, saved=saved)
-        self.limits, self.columns = Limits(self.schema, self.threat_model, self.budget_eps), NativeColumns(self.schema)
+        self.rules, self.columns = RowRules(self.schema, self.threat_model, self.budget_eps), NativeColumns(self.schema)
         self.fitted, self._subjects = saved is not None, dict[tuple[float, str], Subject]()
         most = self.library.most_categories
         require(
-            most is None or self.limits.sizes.max(initial=0) <= most,
+            most is None or self.rules.cells.sizes.max(initial=0) <= most,
             f"{settings.model} takes at most {most} categories in a column. Choose another --model.",
         )
 
@@ -62,7 +62,7 @@ class TreeTask(TableRun):
 
     def _threat(self) -> RowThreat:
         attacked = self.threat_model.attacked_among(self.classes)
-        return RowThreat(limits=self.limits, attacked=attacked, eps=self.settings.eps, norm=self.settings.norm)
+        return RowThreat(rules=self.rules, attacked=attacked, eps=self.settings.eps, norm=self.settings.norm)
 
     def fit(self) -> None:
         batch = self.train.batch(torch.arange(len(self.train)))
@@ -87,7 +87,7 @@ class TreeTask(TableRun):
             return Subject(classifier=unfitted, threat=self._threat(), attacks={"auto": search})
         if (key := (settings.eps, settings.norm)) not in self._subjects:
             batch = test.batch(torch.arange(len(test)))
-            self._subjects[key] = foreign_subject(self._classifier(batch), self.limits, batch, *key)
+            self._subjects[key] = foreign_subject(self._classifier(batch), self.rules, batch, *key)
         return self._subjects[key].deciding(self.classes, self.positive, self.threshold)
 
     def to(self, device: torch.device) -> None:

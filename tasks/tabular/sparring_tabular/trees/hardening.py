@@ -15,10 +15,9 @@ from sklearn.base import clone
 
 from sparring.core.batches import Batch
 from sparring.evaluation.state import AttackState
-from sparring_tabular.attacks.cell_search import RowSearch
-from sparring_tabular.attacks.subjects import RowThreat, cells_of
-from sparring_tabular.constraints.limits import Reach
-from sparring_tabular.constraints.repair import furthest, repaired
+from sparring_tabular.attacks.cell_search import worst_rows
+from sparring_tabular.attacks.threat import RowThreat, cells_of
+from sparring_tabular.constraints.rows import Reach
 from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.features import dense
 from sparring_tabular.models.foreign import FrameClassifier
@@ -50,7 +49,7 @@ class Hardening:
 
     def run(self, method: str) -> tuple[Any, dict[str, int]]:
         """The new last step, and each movable number's direction: 1 if it speaks for the second class, -1, or 0."""
-        limits, labels = self.threat.limits, self.batch.labels.numpy()
+        rules, labels = self.threat.rules, self.batch.labels.numpy()
         self.steps = self.pilot.model.model.steps
         trees = self.pilot.model.model.last
         assert isinstance(trees, TreeModel)
@@ -63,13 +62,13 @@ class Hardening:
         rows = with_cells(self.batch, attacked)
         aims = self.pilot.logits(rows).argmax(1).numpy() if method == "a3t" else labels[attacked]
         moving = np.flatnonzero((reach.low < reach.high).any(0))
-        shaped = np.union1d(moving, list(limits.derived)).astype(int)
+        shaped = np.union1d(moving, list(rules.derived)).astype(int)
         model, directions = self._monotone(trees, shaped)
         away = directions * np.where(aims == 1, -1, 1)[:, None]
         corner = np.where(away > 0, reach.high, np.where(away < 0, reach.low, reach.numbers))
         if reach.radius is not None:
-            corner = furthest(limits, reach, away * limits.units * reach.radius, 1.0)
-        copies = [repaired(limits, reach, corner, reach.codes)]
+            corner = rules.furthest(reach, away * rules.cells.units * reach.radius, 1.0)
+        copies = [rules.repaired(reach, corner, reach.codes)]
 
         def fitted() -> Any:
             order = np.concatenate([others, *[attacked] * len(copies)])
@@ -82,15 +81,13 @@ class Hardening:
             inputs = self._inputs(with_cells(self.batch, order[back], numbers[back], codes[back]))
             return self.fit(clone(model), inputs, order[back], shares[back] if len(copies) > 1 else None)
 
-        exact = directions[moving].all() and not (
-            reach.free.any() or limits.clauses or limits.ties or limits.derived or reach.radius
-        )
+        exact = directions[moving].all() and not (reach.free.any() or rules.joins_columns or reach.radius)
         for number in range(0 if exact else ROUNDS):
             rival = fitted() if number else last
             copies.append(
                 self._worst(rival, replace(rows, labels=torch.from_numpy(aims)), reach, copies[0], directions)
             )
-        return fitted(), {limits.schema.numeric[at].name: int(directions[at]) for at in moving}
+        return fitted(), {rules.schema.numeric[at].name: int(directions[at]) for at in moving}
 
     def _inputs(self, batch: Batch) -> Any:
         return transformed(self.steps, self.pilot.model.given(self.pilot.frame_of(batch)))
@@ -125,14 +122,9 @@ class Hardening:
         classifier = FrameClassifier(self.pilot.model.with_last(last), self.pilot.frame_of)
         classifier.classes, threat = self.pilot.classes, replace(self.threat, attacked=None)
         state = AttackState(classifier, threat, aimed, classifier.logits(aimed))
-        search = RowSearch(state, np.arange(len(aimed)), goal=np.inf)
         pinned = (directions != 0) & (reach.radius is None)
-        search.reach = replace(
-            reach, low=np.where(pinned, corner[0], reach.low), high=np.where(pinned, corner[0], reach.high)
-        )
-        search.best = corner[0].copy(), corner[1].copy(), np.full(len(aimed), -np.inf, np.float32)
-        search.climb(np.arange(len(aimed)), tuple(part.copy() for part in search.best), sweeps=1)  # type: ignore[arg-type]
-        return search.best[:2]
+        reach = replace(reach, low=np.where(pinned, corner[0], reach.low), high=np.where(pinned, corner[0], reach.high))
+        return worst_rows(state, reach, corner)
 
 
 def _levels(cells: np.ndarray, labels: np.ndarray) -> np.ndarray:

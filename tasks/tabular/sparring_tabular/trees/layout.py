@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from sparring.core.batches import Batch
-from sparring_tabular.constraints.limits import Limits, Reach, extent
+from sparring_tabular.constraints.row_rules import RowRules
+from sparring_tabular.constraints.rows import Reach
 from sparring_tabular.models.ensemble import NotExact
-from sparring_tabular.schema import MISSING, UNSEEN
 
 
 def with_cells(
@@ -43,13 +43,13 @@ class Layout:
     def __init__(
         self,
         features: Callable[[Batch], np.ndarray],
-        limits: Limits,
+        rules: RowRules,
         batch: Batch,
         reach: Reach,
         spellings: list[np.ndarray],
     ) -> None:
         self.features, self.batch, self.count = features, batch, reach.numbers.shape[1]
-        low, high = extent(limits, reach)
+        low, high = rules.extent(reach)
         self.moving = np.flatnonzero((low < high).any(0))
         self.low, self.high = np.fmin.reduce(low, initial=np.inf), np.fmax.reduce(high, initial=-np.inf)
         self.numbers, self.tables = reach.numbers, dict[int, tuple[np.ndarray, np.ndarray]]()
@@ -61,7 +61,7 @@ class Layout:
             for column, changed in zip(self.moving.tolist(), differ(lowest, highest), strict=True):
                 self._own(column, changed)
         for block in np.flatnonzero(reach.free.any(0)).tolist():
-            self._try_categories(block, limits, reach.codes, spellings[block])
+            self._try_categories(block, rules, reach.codes, spellings[block])
 
     def _own(self, column: int, changed: np.ndarray) -> None:
         if (changed & (self.owner >= 0) & (self.owner != column)).any():
@@ -75,8 +75,8 @@ class Layout:
         numbers[np.arange(len(rows)), self.moving] = values
         return self.features(with_cells(self.batch, rows, numbers))
 
-    def _try_categories(self, block: int, limits: Limits, own: np.ndarray, spellings: np.ndarray) -> None:
-        codes = np.append(np.arange(limits.sizes[block]), [MISSING, UNSEEN] * limits.threat.new_categories).astype(int)
+    def _try_categories(self, block: int, rules: RowRules, own: np.ndarray, spellings: np.ndarray) -> None:
+        codes = rules.cells.categories_of(block)
         hosts = (own[spellings, block] != codes[:, None]).argmax(1)  # A cell is rewritten only if its code changes.
         others = codes[(codes != own[spellings, block, None]).argmax(1)]
         rows, tried = np.append(spellings[hosts], spellings), own[np.append(spellings[hosts], spellings)]

@@ -9,10 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from sparring_tabular.constraints.limits import Limits, Reach, extent
+from sparring_tabular.constraints.programme import ColumnChoices
+from sparring_tabular.constraints.row_rules import RowRules
+from sparring_tabular.constraints.rows import Reach
 from sparring_tabular.models.ensemble import Ensemble
 from sparring_tabular.trees.layout import Layout
-from sparring_tabular.trees.options import Options, RuleWriter, number_options
 from sparring_tabular.trees.solver import LinearProgramme
 
 
@@ -72,9 +73,9 @@ class Solution:
 class Programme:
     """`reach` is that of one row, whose `features` are given."""
 
-    def __init__(self, splits: Splits, limits: Limits, reach: Reach, features: np.ndarray) -> None:
-        self.splits, self.limits, self.reach, self.features = splits, limits, reach, features
-        self.low, self.high = (ends[0] for ends in extent(limits, reach))
+    def __init__(self, splits: Splits, rules: RowRules, reach: Reach, features: np.ndarray) -> None:
+        self.splits, self.rules, self.reach, self.features = splits, rules, reach, features
+        self.low, self.high = (ends[0] for ends in rules.extent(reach))
         self.programme = LinearProgramme()
         forks, parents, children = self._walk()
         self.options = self._options(forks)
@@ -105,25 +106,21 @@ class Programme:
         self.leaves, self.flows = map(np.concatenate, zip(*ends, strict=True))
         return tuple(map(np.concatenate, zip(*forks, strict=True)))  # type: ignore[return-value]
 
-    def _options(self, forks: np.ndarray) -> dict[int, Options]:
-        splits, limits, reach, count, found = self.splits, self.limits, self.reach, len(self.low), {}
-        ruled = bool(limits.clauses or limits.ties or limits.derived)
+    def _options(self, forks: np.ndarray) -> dict[int, ColumnChoices]:
+        splits, rules, reach, count, found = self.splits, self.rules, self.reach, len(self.low), {}
+        ruled = rules.joins_columns
         for column in np.flatnonzero(self.low < self.high):
             nodes = forks[splits.column[forks] == column]
             if len(nodes) or ruled:
                 cuts = np.append(splits.boundary[nodes], splits.gap[splits.trees.feature[nodes]])
-                low, high = number_options(
-                    limits, int(column), reach.numbers[0, column], self.low[column], self.high[column], cuts
-                )
-                found[int(column)] = Options(low, high, self.programme.variables(len(low), whole=True))
+                low, high = rules.number_spans(reach, int(column), self.low[column], self.high[column], cuts)
+                found[int(column)] = ColumnChoices(low, high, self.programme.variables(len(low), whole=True))
         for block in np.flatnonzero(reach.free[0]).tolist():
             codes, own = splits.layout.tables[block][0], reach.codes[0, block]
             codes = np.append(own, codes[codes != own])
-            found[count + int(block)] = Options(codes, codes, self.programme.variables(len(codes), whole=True))
+            found[count + int(block)] = ColumnChoices(codes, codes, self.programme.variables(len(codes), whole=True))
         for options in found.values():
             self.programme.constraint(options.variables, 1, 1, 1)
-        kept = [options.variables[0] for column, options in found.items() if column >= count]
-        self.programme.constraint(kept, 1, len(kept) - limits.threat.category_changes)
         return found
 
     def _follow_options(self, forks: np.ndarray, children: np.ndarray) -> None:
@@ -143,7 +140,7 @@ class Programme:
             variables = np.append(children[:, side], goes_left[split[first]])
             programme.constraints(len(first), rows, variables, np.append(ones, np.full(len(first), sign)), high=side)
 
-    def _sides(self, column: int, nodes: np.ndarray, options: Options) -> np.ndarray:
+    def _sides(self, column: int, nodes: np.ndarray, options: ColumnChoices) -> np.ndarray:
         """Whether each option goes left at each node, [nodes, options]."""
         splits, block = self.splits, column - len(self.low)
         if block < 0:
@@ -172,7 +169,7 @@ class Programme:
             inside: keep a little within the rules, which finds a candidate, and proves nothing.
         """
         programme = self.programme.copy()
-        rules = RuleWriter(programme, self.limits, self.reach, self.options, inside)
+        rules = self.rules.written_into(programme, self.reach, self.options, inside=inside)
         costs = np.bincount(self.flows, self.splits.trees.value[self.leaves] @ weights)
         programme.constraint(np.arange(len(costs)), costs, high=limit)
         for leaves in excluded:

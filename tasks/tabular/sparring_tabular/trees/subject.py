@@ -8,8 +8,8 @@ from sparring.core.errors import first_line
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import NO_GRADIENTS, Caveat
 from sparring_tabular.attacks import cell_search as search
-from sparring_tabular.attacks.subjects import CELLS, RowThreat
-from sparring_tabular.constraints.limits import Limits
+from sparring_tabular.attacks.threat import CELLS, RowThreat
+from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.models.foreign import FrameClassifier
@@ -17,12 +17,10 @@ from sparring_tabular.trees.verifier import SECONDS, TreeVerifier
 
 
 def foreign_subject(
-    classifier: FrameClassifier, limits: Limits, batch: Batch, eps: float, norm: str, seconds: float = SECONDS
+    classifier: FrameClassifier, rules: RowRules, batch: Batch, eps: float, norm: str, seconds: float = SECONDS
 ) -> Subject:
     """`batch` has all the rows that will be evaluated."""
-    threat = RowThreat(
-        limits=limits, attacked=limits.threat.attacked_among(classifier.classes or ()), eps=eps, norm=norm
-    )
+    threat = RowThreat(rules=rules, attacked=rules.threat.attacked_among(classifier.classes or ()), eps=eps, norm=norm)
     verifier, caveats = None, [NO_GRADIENTS]
     model = classifier.model.model
     if isinstance(model.last, TreeModel) or model.hidden_trees:

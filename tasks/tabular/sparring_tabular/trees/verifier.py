@@ -11,9 +11,8 @@ from sparring.core.batches import Batch
 from sparring.evaluation.classifier import log_odds
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Verifier
-from sparring_tabular.attacks.subjects import RowThreat
-from sparring_tabular.constraints.limits import Reach, extent
-from sparring_tabular.constraints.repair import repaired
+from sparring_tabular.attacks.threat import RowThreat
+from sparring_tabular.constraints.rows import Reach
 from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.models.foreign import FrameClassifier
@@ -28,7 +27,7 @@ TIES = 20
 
 
 def spellings_of(classifier: FrameClassifier, batch: Batch, threat: RowThreat) -> list[np.ndarray]:
-    schema = threat.limits.schema
+    schema = threat.rules.schema
     if classifier.writer is None:
         return [np.unique(codes, return_index=True)[1] for codes in batch.inputs["codes"].numpy().T]
     frame = classifier.frame_of(batch)
@@ -46,9 +45,9 @@ class TreeVerifier(Verifier):
     attack = "exact"
 
     def __init__(self, classifier: FrameClassifier, threat: RowThreat, batch: Batch, seconds: float = SECONDS) -> None:
-        self.classifier, self.limits, self.seconds, self.widest = (
+        self.classifier, self.rules, self.seconds, self.widest = (
             classifier,
-            threat.limits,
+            threat.rules,
             seconds,
             WIDEST * threat.eps,
         )
@@ -57,8 +56,8 @@ class TreeVerifier(Verifier):
         assert isinstance(model, TreeModel)
         if threat.norm != "linf":
             raise NotExact("trees are solved exactly only under L∞")
-        reach, names = threat.at(self.widest).reach(batch), self.limits.schema.used
-        moving = (np.less(*extent(self.limits, reach))).any(0)
+        reach, names = threat.at(self.widest).reach(batch), self.rules.schema.used
+        moving = (np.less(*self.rules.extent(reach))).any(0)
         given = classifier.writer.names if classifier.writer else classifier.model.columns
         check_per_column(classifier.model, {given[at] for at in np.flatnonzero(moving)})
         sample = with_cells(batch, np.arange(0, len(batch), 1 + len(batch) // CHECKED_ROWS))
@@ -72,7 +71,7 @@ class TreeVerifier(Verifier):
         self.rounding = 1e-9 * largest + (
             1.2e-7 * largest * np.sqrt(len(trees.roots)) if model.single_precision_sums else 0
         )
-        self.layout = Layout(self._features, self.limits, batch, reach, spellings_of(classifier, batch, threat))
+        self.layout = Layout(self._features, self.rules, batch, reach, spellings_of(classifier, batch, threat))
         for feature in np.unique(trees.feature[trees.set_of >= 0]):
             if 0 <= self.layout.owner[feature] < self.layout.count:
                 raise NotExact(f"the number {names[self.layout.owner[feature]]!r} can move, and is read as categories")
@@ -129,7 +128,7 @@ class TreeVerifier(Verifier):
         """Whether each rival class may win, by the sum of each tree's worst reachable leaf; and the rows' features."""
         trees, layout, everyone = self.trees, self.layout, np.arange(len(batch))
         own = self._features(batch)
-        low, high = (self._features(with_cells(batch, everyone, ends)) for ends in extent(self.limits, reach))
+        low, high = (self._features(with_cells(batch, everyone, ends)) for ends in self.rules.extent(reach))
         blank = np.isnan(own) | ((low <= trees.missing) & (trees.missing <= high))
         for block, (_, table) in layout.tables.items():
             cells = np.ix_(reach.free[:, block], features := layout.owner == layout.count + block)
@@ -178,7 +177,7 @@ class TreeVerifier(Verifier):
         found = {}
 
         def programme_of(place: int) -> tuple[Programme, int, list[int], float]:
-            programme = Programme(self.splits, self.limits, reach[place : place + 1], features[place])
+            programme = Programme(self.splits, self.rules, reach[place : place + 1], features[place])
             rivals = np.flatnonzero(doubtful[place]).tolist()
             return programme, int(batch.labels[place]), rivals, time.monotonic() + self.seconds
 
@@ -190,7 +189,7 @@ class TreeVerifier(Verifier):
             if answer is True:
                 state.prove(rows[place : place + 1])
             elif isinstance(answer, Solution):
-                found[place] = repaired(self.limits, programme.reach, *answer.cells)
+                found[place] = self.rules.repaired(programme.reach, *answer.cells)
         if found:  # The model confirms nearly all of these, and answers for many rows as fast as for one.
             numbers, codes = map(np.concatenate, zip(*found.values(), strict=True))
             self._offer(state, rows[list(found)], (numbers, codes))
@@ -215,14 +214,14 @@ class TreeVerifier(Verifier):
             solution = programme.solve(weights, limit, excluded, deadline, optimal=attempt > 0)
             if solution is None or solution is True:
                 return solution is True
-            cells = repaired(self.limits, programme.reach, *solution.cells)
+            cells = self.rules.repaired(programme.reach, *solution.cells)
             self._offer(state, row, cells)
             if solution.holds(*cells):  # The model has answered for these leaves.
                 excluded.append(solution.leaves)
             elif attempt:  # The rules were met only within the solver's tolerance, or were relaxed.
                 inner = programme.solve(weights, limit, excluded, deadline, optimal=True, inside=True)
                 if inner not in (None, True):
-                    self._offer(state, row, repaired(self.limits, programme.reach, *inner.cells))
+                    self._offer(state, row, self.rules.repaired(programme.reach, *inner.cells))
                 break
         return False
 

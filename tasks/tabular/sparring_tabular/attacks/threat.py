@@ -1,0 +1,45 @@
+"""The threat to concrete rows, as the evaluator asks it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparring.core.batches import Batch
+from sparring.core.examples import Examples
+from sparring.evaluation.threat import Threat
+from sparring.evaluation.warnings import Caveat
+from sparring_tabular.constraints.caveats import threat_caveats
+from sparring_tabular.constraints.row_rules import RowRules
+from sparring_tabular.constraints.rows import Cells, Reach
+
+CELLS = Cells._fields
+"""The inputs of a batch that an attack changes."""
+
+
+def cells_of(batch: Batch) -> Cells:
+    return Cells(*(batch.inputs[name].cpu().numpy() for name in CELLS))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowThreat(Threat):
+    """`attacked` is the only class whose rows may change, if there is one."""
+
+    rules: RowRules
+    attacked: int | None
+
+    def reach(self, batch: Batch) -> Reach:
+        labels = batch.labels.cpu().numpy()
+        chosen = np.ones(len(labels), bool) if self.attacked is None else labels == self.attacked
+        return self.rules.reach(*cells_of(batch), chosen, self.eps, self.norm)
+
+    def touches(self, batch: Batch) -> Tensor:
+        return torch.from_numpy(self.reach(batch).movable).to(batch.labels.device)
+
+    def allows(self, before: Batch, after: Batch) -> Tensor:
+        allowed = torch.from_numpy(self.rules.allows(self.reach(before), *cells_of(after))).to(before.labels.device)
+        return allowed & (after.inputs["row"] == before.inputs["row"]) if "row" in before.inputs else allowed
+
+    def caveats(self, examples: Examples, robust: Tensor) -> list[Caveat]:
+        return threat_caveats(self.rules, self.attacked, self.eps, examples, robust)

@@ -1,0 +1,151 @@
+"""What each cell of a row may do on its own: its budget, range, direction, steps, categories and blanks."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from sparring_tabular.constraints import tolerances
+from sparring_tabular.constraints.derivations import Derivations
+from sparring_tabular.constraints.grid import Grid
+from sparring_tabular.constraints.rows import Cells, Reach
+from sparring_tabular.formulas import Span, derived_columns
+from sparring_tabular.schema import MISSING, UNSEEN, Categorical, Numeric, Schema
+from sparring_tabular.threat import ThreatModel
+
+
+class CellLimits:
+    """Arrays are per numeric column, in its own units, or per categorical column. `RowRules` has the arguments.
+
+    Attributes:
+        units: how far one unit of ε moves a number.
+        moves: whether the attacker changes a numeric column directly.
+        ranges: the ends that a number may not pass.
+        fills: the values that a blank number can be given; NaN where blanks are held still.
+        changeable: whether a categorical column can change.
+        leaves_blank: whether a blank cell in it can, too.
+    """
+
+    def __init__(self, schema: Schema, threat: ThreatModel, eps: float, single: Collection[str], seen_in: str) -> None:
+        self.schema = schema
+        self.threat = threat
+        self.budget_eps = eps
+        self.seen_in = seen_in
+        self.grid = Grid(schema, threat, single)
+        self.derived = Derivations(derived_columns(threat.derived, schema), self.grid.singles)
+
+        self.units = np.array([self._unit(column) for column in schema.numeric], float)
+        self.moves = self._among([column.name for column in schema.numeric if threat.can_move(column.name)])
+        self.rises_only = self._among(threat.increase_only)
+        self.falls_only = self._among(threat.decrease_only)
+        self.ranges = Span(*np.array([threat.range_of(column) for column in schema.numeric], float).reshape(-1, 2).T)
+        self.fills = self._fills()
+
+        self.sizes = np.array([len(column.categories) for column in schema.categorical], int)
+        self.changeable = np.array(
+            [threat.category_changes > 0 and threat.can_move(column.name) for column in schema.categorical], bool
+        )
+        self.leaves_blank = np.array([self._leaves_blank(column) for column in schema.categorical], bool)
+        self._takes_blank = np.array([self._blank_is_a_category(column) for column in schema.categorical], bool)
+
+    def _among(self, names: Collection[str]) -> np.ndarray:
+        chosen = {*names}
+        return np.array([column.name in chosen for column in self.schema.numeric], bool)
+
+    def _unit(self, column: Numeric) -> float:
+        budget = self.threat.budgets.get(column.name)
+        return budget / self.budget_eps if budget else column.spread or column.std
+
+    def _fills(self) -> Span:
+        """A stated range, or else the one seen. Where a stated one is open, as far as any row seen can be moved."""
+        threat = self.threat
+        columns = self.schema.numeric
+        seen = Span(np.array([each.low for each in columns]), np.array([each.high for each in columns]))
+        budgets = self.budget_eps * self.units
+        low = np.where(np.isfinite(self.ranges.low), self.ranges.low, seen.low - budgets)
+        high = np.where(np.isfinite(self.ranges.high), self.ranges.high, seen.high + budgets)
+        stated = self._among(threat.ranges)
+        fills = self.grid.within(Span(np.where(stated, low, seen.low), np.where(stated, high, seen.high)))
+        named = (
+            self._among([*threat.mutable, *threat.budgets])
+            & self.moves
+            & (threat.fill_blanks and not threat.move_one_hot)
+        )
+        return Span(*np.where(named, fills, np.nan))
+
+    def _blank_is_a_category(self, column: Categorical) -> bool:
+        return self.threat.new_categories or (self.threat.fill_blanks and column.gaps)
+
+    def _leaves_blank(self, column: Categorical) -> bool:
+        return self._blank_is_a_category(column) or (self.threat.fill_blanks and column.name in self.threat.mutable)
+
+    @property
+    def all_budgets_stated(self) -> bool:
+        """Some numbers move, and none of them by standard deviations."""
+        return bool(self.moves.any() and self._among(self.threat.budgets)[self.moves].all())
+
+    def categories_of(self, block: int) -> np.ndarray:
+        """Every code that a cell of that categorical column can be given: its categories, then any that are none."""
+        others = [MISSING] * bool(self._takes_blank[block]) + [UNSEEN] * self.threat.new_categories
+        return np.append(np.arange(self.sizes[block]), np.array(others, int))
+
+    def held_still(self, eps: float) -> np.ndarray:
+        """The numeric columns that may move, and cannot, as their budget is below one step."""
+        too_small = eps * self.units * (1 + tolerances.BUDGET) < self.grid.least_moves()
+        return self.moves & too_small & (not self.threat.move_one_hot)
+
+    def reach(self, cells: Cells, attacked: np.ndarray, eps: float, norm: str) -> Reach:
+        """`attacked` marks the rows that may change at all."""
+        attacked = attacked[:, None] & (eps > 0)
+        moves = attacked & self.moves
+        low = self._end(cells.numbers, moves & ~self.rises_only, self.ranges.low, eps, sign=-1)
+        high = self._end(cells.numbers, moves & ~self.falls_only, self.ranges.high, eps, sign=1)
+        blanks = attacked & np.isnan(cells.numbers)
+        return Reach(
+            numbers=cells.numbers,
+            codes=cells.codes,
+            low=np.where(blanks, self.fills.low, low),
+            high=np.where(blanks, self.fills.high, high),
+            free=attacked & self.changeable & ((cells.codes != MISSING) | self.leaves_blank),
+            radius=eps if norm == "l2" else None,
+        )
+
+    def _end(self, numbers: np.ndarray, moves: np.ndarray, limit: np.ndarray, eps: float, sign: int) -> np.ndarray:
+        """How far each number goes in one direction."""
+        budgets = eps * self.units
+        to_limit = sign * (limit - numbers)
+        room = np.where(moves, np.clip(to_limit, 0, budgets), 0)
+        end = np.where(to_limit == room, limit, numbers + sign * room)
+        end = np.where(np.abs(end - numbers) > budgets, np.nextafter(end, numbers), end)
+        return self.grid.last_before(numbers, end, sign)
+
+    def snapped(self, reach: Reach, numbers: np.ndarray) -> np.ndarray:
+        """The nearest value that each number may take on its own. Derived cells are put back as they were."""
+        return self.grid.nearest(reach, numbers, self.moves)
+
+    def allows(self, reach: Reach, cells: Cells) -> np.ndarray:
+        """Whether every cell of each row is one that it can reach. Derived cells have a rule of their own."""
+        numbers, codes = cells
+        valid = tolerances.same_numbers(self.snapped(reach, numbers), numbers, self.units)
+        valid |= np.isnan(reach.numbers) & np.isnan(numbers)
+        valid[:, list(self.derived)] = True
+        known = (codes >= 0) & (codes < self.sizes)
+        none = ((codes == MISSING) & self._takes_blank) | ((codes == UNSEEN) & self.threat.new_categories)
+        return valid.all(1) & ((codes == reach.codes) | (reach.free & (known | none))).all(1)
+
+    def spans(self, reach: Reach, at: int, low: float, high: float, cuts: np.ndarray) -> Span:
+        """For one row's number, which goes from `low` to `high`: its least and greatest value between each two cuts.
+
+        A cut is the last value of the span below it. A blank's first span is NaN, in which it stays blank.
+        """
+        own = reach.numbers[0, at]
+        if at in self.grid.values:
+            listed = self.grid.listed(at)
+            values = np.unique(np.append(listed[(listed >= low) & (listed <= high)], reach.anchor[0, at]))
+            spans = Span(values, values)
+        else:
+            origin = None if at in self.derived.formulas else reach.anchor[0, at]
+            below, above = self.grid.around(at, np.unique(cuts[(cuts >= low) & (cuts < high)]), origin)
+            lows = np.append(low, above)
+            highs = np.append(below, high)
+            spans = Span(lows[lows <= highs], highs[lows <= highs])
+        return Span(*(np.append(np.nan, ends) for ends in spans)) if np.isnan(own) else spans

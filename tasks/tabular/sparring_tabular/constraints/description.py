@@ -1,0 +1,190 @@
+"""A table's threat model in words and in its own units, and what tells it from another."""
+
+from typing import Any
+
+import numpy as np
+
+from sparring_tabular.constraints import tolerances
+from sparring_tabular.constraints.cells import CellLimits
+from sparring_tabular.constraints.row_rules import RowRules
+from sparring_tabular.formulas import Span
+
+MOST_LISTED = 12
+NAMED_BUDGETS = 4
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(names[:MOST_LISTED]) + more
+
+
+def describe(rules: RowRules, eps: float) -> list[str]:
+    """A few sentences, for a terminal."""
+    threat = rules.threat
+    limits = rules.cells
+    fixed = [name for name in rules.schema.used if not threat.can_move(name) and name not in threat.derived]
+    if threat.move_one_hot:
+        opening = "The attacker moves every encoded value by ε, one-hot values too, so the results are not valid rows."
+        return [opening, *_sentences({"Immutable": fixed}), *rules.words()]
+    names = [column.name for column in rules.schema.numeric]
+    moving = {names[at]: at for at in np.flatnonzero(limits.moves).tolist()}
+    by_eps = [name for name in moving if name not in threat.budgets]
+    budgeted = [name for name in threat.budgets if name in moving]
+    seen = [name for name in (*budgeted, *by_eps) if threat.keeps_to_seen(name)]
+    stated = [name for name in moving if name in threat.ranges and name not in seen]
+    unstated = [name for name in budgeted if name not in threat.ranges]
+
+    def spans(chosen: list[str], ends: Span) -> list[str]:
+        return [f"{name} from {ends.low[moving[name]]:g} to {ends.high[moving[name]]:g}" for name in chosen]
+
+    lists = {
+        "Budgets of their own": [f"{name} by {eps * limits.units[moving[name]]:.6g}" for name in budgeted],
+        "Immutable": fixed,
+        "Whole numbers": [name for name, at in moving.items() if limits.grid.integers[at]],
+        "Held still by a budget below 1 step": rules.held_still(eps),
+        "Stated ranges": spans(stated, limits.ranges),
+        f"Ranges taken from {limits.seen_in}": spans(seen, limits.ranges),
+        f"Never negative, as in {limits.seen_in}": [name for name in unstated if limits.ranges.low[moving[name]] == 0],
+        "A blank may be filled": spans([names[at] for at in _fillable(limits)], limits.fills),
+        "May only rise": list(threat.increase_only),
+        "May only fall": list(threat.decrease_only),
+    }
+    lines = [*_sentences(lists), *rules.words()]
+    if by_eps:
+        lines.insert(
+            0, f"The attacker moves {len(by_eps)} numeric column(s) by ε standard deviations, within their ranges."
+        )
+    return lines
+
+
+def threat_details(rules: RowRules, eps: float, norm: str) -> dict[str, Any]:
+    """For a report: a summary, a row for each column that can change, and the other rules."""
+    if rules.threat.move_one_hot:
+        return {}
+    limits = rules.cells
+    schema = rules.schema
+    held = rules.held_still(eps)
+    moving = _moving(limits, eps)
+    rows = [
+        [schema.numeric[at].name, _change(limits, at, eps), _within(limits, at), _values(limits, at)] for at in moving
+    ]
+    for block in np.flatnonzero(limits.changeable).tolist():
+        rows.append([schema.categorical[block].name, "another category", f"{limits.sizes[block]:,} categories", ""])
+    changing = {*(row[0] for row in rows), *rules.threat.derived, *held}
+    sentences = rules.words()
+    if norm == "l2":
+        sentences.insert(0, "The numbers share one budget (L2): a column moves that far only if no other moves.")
+    lists = {
+        "A blank may be filled": [
+            f"{schema.numeric[at].name} with {_span(limits.fills, at)}" for at in _fillable(limits)
+        ],
+        "Cannot change, as the budget is below one step": held,
+        "Cannot change": [name for name in schema.columns if name not in changing],
+    }
+    sentences += [f"{title}: {', '.join(items)}." for title, items in lists.items() if items]
+    return {
+        "summary": _summary(limits, moving, eps) + (" (L2)" if norm == "l2" else ""),
+        "table": {"columns": ["Column", "Can change by", "Within", "Values"], "rows": rows},
+        "rules": sentences,
+    }
+
+
+def resolved_threat(rules: RowRules, eps: float, norm: str, has_blanks: np.ndarray) -> dict[str, Any]:
+    """What the attacker can do, however it was stated. Two threats are the same if this is.
+
+    Args:
+        has_blanks: for each numeric column, whether any test row is blank there.
+    """
+    limits = rules.cells
+    threat = rules.threat
+    names = [column.name for column in rules.schema.numeric]
+    if threat.move_one_hot:
+        units = {names[at]: _rounded(limits.units[at]) for at in np.flatnonzero(limits.moves)}
+        return {"eps": eps, "norm": norm, "units": units, **threat.to_dict()}
+    numbers = {
+        names[at]: {
+            "budget": _rounded(_budget(limits, at, eps) if norm == "linf" else eps * limits.units[at]),
+            "direction": int(limits.rises_only[at]) - int(limits.falls_only[at]),
+            "range": [_rounded(ends[at]) for ends in limits.ranges],
+            "values": _values(limits, at),
+        }
+        for at in _moving(limits, eps)
+    }
+    fills = {names[at]: [_rounded(ends[at]) for ends in limits.fills] for at in _fillable(limits) if has_blanks[at]}
+    return {
+        "norm": norm,
+        "numbers": numbers,
+        "fills": fills if eps else {},
+        "rules": sorted(part for rule in rules.stated for part in rule.identity()) if eps else [],
+        "attacked_class": threat.attacked_class,
+    }
+
+
+def _sentences(lists: dict[str, list[str]]) -> list[str]:
+    return [f"{title}: {listed(items)}." for title, items in lists.items() if items]
+
+
+def _moving(limits: CellLimits, eps: float) -> list[int]:
+    return np.flatnonzero(limits.moves & ~limits.held_still(eps)).tolist() if eps else []
+
+
+def _fillable(limits: CellLimits) -> list[int]:
+    return np.flatnonzero(~np.isnan(limits.fills.low)).tolist()
+
+
+def _rounded(value: float) -> float | None:
+    """The same rows in another order give a standard deviation that differs in its last digits."""
+    return float(f"{value:.9g}") if np.isfinite(value) else None
+
+
+def _amount(value: float) -> str:
+    return (f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.6g}").replace("inf", "∞")
+
+
+def _span(ends: Span, at: int) -> str:
+    return f"{_amount(ends.low[at])} to {_amount(ends.high[at])}"
+
+
+def _budget(limits: CellLimits, at: int, eps: float) -> float:
+    """As far as whole steps go."""
+    budget = eps * limits.units[at]
+    density = limits.grid.density[at]
+    return budget if np.isnan(density) else np.floor(budget * density * (1 + tolerances.BUDGET)) / density
+
+
+def _change(limits: CellLimits, at: int, eps: float) -> str:
+    budget = _budget(limits, at, eps)
+    if not (limits.grid.has_steps[at] or limits.schema.numeric[at].name in limits.threat.budgets):
+        budget = float(f"{budget:.4g}")
+    sign = "+" if limits.rises_only[at] else "−" if limits.falls_only[at] else "±"
+    return sign + _amount(budget)
+
+
+def _within(limits: CellLimits, at: int) -> str:
+    as_seen = limits.threat.keeps_to_seen(limits.schema.numeric[at].name)
+    return _span(limits.ranges, at) + (" (as seen)" if as_seen else "")
+
+
+def _values(limits: CellLimits, at: int) -> str:
+    grid = limits.grid
+    if at in grid.values:
+        return ", ".join(map(_amount, grid.values[at]))
+    if not grid.has_steps[at]:
+        return "any"
+    return "whole numbers" if grid.density[at] == 1 else f"steps of {1 / grid.density[at]:g}"
+
+
+def _summary(limits: CellLimits, moving: list[int], eps: float) -> str:
+    threat = limits.threat
+    names = [column.name for column in limits.schema.numeric]
+    own = [f"{names[at]} {_change(limits, at, eps)}" for at in moving if names[at] in threat.budgets]
+    parts = own.copy() if len(own) <= NAMED_BUDGETS else [f"{len(own)} columns by budgets of their own"]
+    if by_eps := len(moving) - len(own):
+        parts.append(f"{_counted(by_eps, 'other column' if own else 'column')} by {eps:.4g} standard deviations")
+    if threat.category_changes:
+        parts.append(_counted(threat.category_changes, "category change"))
+    return ", ".join(parts) or "no change"
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'s' if count > 1 else ''}"
