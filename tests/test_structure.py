@@ -73,8 +73,17 @@ def test_the_installed_packages_agree():
 
 @pytest.mark.parametrize("words", ["", "train vision", "train nlp", "sweep tabular", "evaluate", "predict"])
 def test_help_does_not_import_torch(words):
-    command = [sys.executable, "-X", "importtime", "-m", "sparring", *words.split(), "--help"]
+    assert "torch" not in imported_for_help("-m", "sparring", *words.split())
+
+
+def test_a_recipes_help_does_not_import_torch():
+    assert "torch" not in imported_for_help(ROOT / "recipes/cifar10_a3t.py")
+
+
+def imported_for_help(*words):
+    command = [sys.executable, "-X", "importtime", *words, "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert (
-        "usage" in done.stdout and "| torch\n" not in done.stderr.replace("  ", "") and " torch._C" not in done.stderr
-    )
+    assert "usage" in done.stdout
+    modules = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "tyro" in modules
+    return modules

@@ -1,5 +1,6 @@
 """A batch of examples, in any modality."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,15 +28,18 @@ class Batch:
         return len(self.labels)
 
     def select(self, rows: Tensor | slice) -> "Batch":
-        index, mixture = (None if part is None else part[rows] for part in (self.index, self.mixture))
-        return Batch({name: part[rows] for name, part in self.inputs.items()}, self.labels[rows], index, mixture)
+        return self._mapped(lambda part: part[rows])
 
     def to(self, device: torch.device) -> "Batch":
-        def move(part: Tensor) -> Tensor:
-            return part.to(device, non_blocking=device.type == "cuda")
+        return self._mapped(lambda part: part.to(device, non_blocking=device.type == "cuda"))
 
-        index, mixture = (None if part is None else move(part) for part in (self.index, self.mixture))
-        return Batch({name: move(part) for name, part in self.inputs.items()}, move(self.labels), index, mixture)
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch(
+            inputs={name: change(part) for name, part in self.inputs.items()},
+            labels=change(self.labels),
+            index=None if self.index is None else change(self.index),
+            mixture=None if self.mixture is None else change(self.mixture),
+        )
 
 
 class Strings(list[Any]):
@@ -44,7 +48,8 @@ class Strings(list[Any]):
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, Tensor):
             return Strings(map(super().__getitem__, rows.tolist()))
-        return Strings(super().__getitem__(rows)) if isinstance(rows, slice) else super().__getitem__(rows)
+        picked = super().__getitem__(rows)
+        return Strings(picked) if isinstance(rows, slice) else picked
 
     def __setitem__(self, rows: Any, texts: Any) -> None:
         for row, text in zip(rows.tolist(), texts, strict=True):

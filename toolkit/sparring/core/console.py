@@ -49,15 +49,23 @@ def progress(title: str, total: int | None, *, done: int = 0, quiet: bool = Fals
             task = bar.add_task(title, total=total, completed=done)
             yield lambda count: bar.advance(task, count)
     else:
-        spoke, told = time.monotonic(), done
+        last_line_time = time.monotonic()
+        last_line_count = done
 
         def advance(count: int) -> None:
-            nonlocal done, spoke, told
+            nonlocal done, last_line_time, last_line_count
             done += count
-            if done > told and (elapsed := time.monotonic() - spoke) >= SECONDS_BETWEEN_LINES:
-                # At the pace since the last line: the clean steps of a warm-up say nothing about adversarial ones.
-                left = timedelta(seconds=round(elapsed / (done - told) * ((total or 0) - done)))
-                say(f"{title}: {done:,} of {total:,}, {left} left" if total else f"{title}: {done:,}")
-                spoke, told = time.monotonic(), done
+            elapsed = time.monotonic() - last_line_time
+            if done <= last_line_count or elapsed < SECONDS_BETWEEN_LINES:
+                return
+            # At the pace since the last line: the clean steps of a warm-up say nothing about adversarial ones.
+            seconds_each = elapsed / (done - last_line_count)
+            if total:
+                left = timedelta(seconds=round(seconds_each * (total - done)))
+                say(f"{title}: {done:,} of {total:,}, {left} left")
+            else:
+                say(f"{title}: {done:,}")
+            last_line_time = time.monotonic()
+            last_line_count = done
 
         yield advance

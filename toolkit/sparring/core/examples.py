@@ -14,6 +14,7 @@ from sparring.core.batches import Batch
 
 # Data up to this size is held on the GPU, which spares each step a copy.
 DEVICE_BYTES = 2 << 30
+DIGESTED_BYTES = 1 << 24  # At once.
 
 
 class Examples(ABC):
@@ -35,7 +36,8 @@ class Examples(ABC):
 
     def digests(self) -> np.ndarray:
         """A number for each example's input, which equal inputs share. Runs store those of their training data."""
-        size = max(1, 2**24 // sum(part.nbytes for part in self.inputs(torch.arange(1)).values()))
+        bytes_each = sum(part.nbytes for part in self.inputs(torch.arange(1)).values())
+        size = max(1, DIGESTED_BYTES // bytes_each)
         return np.concatenate([digests_of(self.inputs(rows)) for rows in torch.arange(len(self)).split(size)])
 
     def hold_on(self, device: torch.device) -> None:  # noqa: B027
@@ -52,7 +54,8 @@ class TensorExamples(Examples):
     """Examples held in memory as named tensors. uint8 tensors are pixels, and come out as floats in [0, 1]."""
 
     def __init__(self, tensors: dict[str, Tensor], labels: Tensor) -> None:
-        self.tensors, self.labels = tensors, labels
+        self.tensors = tensors
+        self.labels = labels
 
     def inputs(self, rows: Tensor) -> dict[str, Tensor]:
         picked = {
@@ -71,7 +74,9 @@ class TensorExamples(Examples):
 
 class _Subset(Examples):
     def __init__(self, whole: Examples, rows: Tensor) -> None:
-        self.whole, self.rows, self.labels = whole, rows, whole.labels[rows]
+        self.whole = whole
+        self.rows = rows
+        self.labels = whole.labels[rows]
         self.lengths = None if whole.lengths is None else whole.lengths[rows]
 
     def inputs(self, rows: Tensor) -> dict[str, Tensor]:
@@ -116,7 +121,8 @@ def stratified_split(labels: Tensor, size: int, seed: int, *, spare: bool = Fals
 
     Unlike scikit-learn's, this copes with a class of one. With `spare`, every class keeps a row among the others.
     """
-    generator, classes = np.random.default_rng(seed), labels.numpy()
+    generator = np.random.default_rng(seed)
+    classes = labels.numpy()
     position = np.empty(len(classes))
     for value in np.unique(classes):
         members = generator.permutation(np.flatnonzero(classes == value))
@@ -130,8 +136,10 @@ def stratified_split(labels: Tensor, size: int, seed: int, *, spare: bool = Fals
 
 def rows_at_most(examples: Examples, size: int | None, seed: int) -> Tensor:
     """The rows of a stratified subset of that size, or all."""
-    whole = size is None or size >= len(examples)
-    return torch.arange(len(examples)) if whole else stratified_split(examples.labels, size or 0, seed)[0]
+    if size is None or size >= len(examples):
+        return torch.arange(len(examples))
+    chosen, _ = stratified_split(examples.labels, size, seed)
+    return chosen
 
 
 def at_most(examples: Examples, size: int | None, seed: int) -> Examples:

@@ -90,9 +90,10 @@ def classes_in(names: pd.Series, note: Note, *, least: int = 2) -> list[str]:
     spellings: dict[str, str] = {}
     counts = names.value_counts()
     numbers = pd.to_numeric(counts.index.str.replace(",", "."), errors="coerce")
-    fractional = not numbers.isna().any() and (numbers % 1 != 0).any() and len(counts) > 10
+    are_numbers = not numbers.isna().any()
+    is_regression = are_numbers and (numbers % 1 != 0).any() and len(counts) > 10
     require(
-        not fractional,
+        not is_regression,
         f"The label {names.name!r} holds numbers such as {counts.index[0]}, as in regression. Only classification is "
         "supported: name a column of classes with --label.",
     )
@@ -110,7 +111,7 @@ def classes_in(names: pd.Series, note: Note, *, least: int = 2) -> list[str]:
         f"The label {names.name!r} is always {classes[0]!r}. A classifier needs two classes. Rows with an empty label "
         "are left out: if those are the other class, write its name in them.",
     )
-    if numbers.isna().any():
+    if not are_numbers:
         return sorted(classes, key=folded)
     return sorted(classes, key=lambda name: float(name.replace(",", ".")))
 

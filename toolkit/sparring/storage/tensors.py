@@ -39,7 +39,8 @@ def load_state(path: Path) -> dict[str, Any]:
     require(path.is_file(), f"{path} is missing.")
     try:
         with safetensors.safe_open(path, "pt") as file:
-            metadata, names = file.metadata() or {}, file.keys()
+            metadata = file.metadata() or {}
+            names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
         version = int(metadata.get("format_version", FORMAT_VERSION))
     except (safetensors.SafetensorError, ValueError) as error:
