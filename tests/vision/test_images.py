@@ -13,7 +13,7 @@ from torch import nn
 
 import sparring
 from sparring import UsageError
-from sparring_vision import VisionSettings, build_model, folders, networks
+from sparring_vision import VisionSettings, build_model, decoding, folders, networks
 from sparring_vision.data import open_data
 
 QUICK = "--model small-cnn --epochs 1 --steps 1 --attack fgsm --no-curve"
@@ -119,8 +119,8 @@ def test_every_way_of_saving_an_image_gives_the_same_pixels(tmp_path):
         each.save(tmp_path / name)
     image.rotate(90, expand=True).save(tmp_path / "turned.jpeg", exif=sideways)
     paths = folders.image_files(tmp_path, [])
-    assert len(paths) == 6 and folders.common_size(paths) == (32, 48)
-    assert np.abs(folders.read_images(paths, (3, 32, 48)).numpy().astype(int) - grey).max() <= 3
+    assert len(paths) == 6 and decoding.common_size(paths) == (32, 48)
+    assert np.abs(decoding.read_images(paths, (3, 32, 48)).numpy().astype(int) - grey).max() <= 3
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def photos(tmp_path):
 def test_a_folder_from_training_to_prediction_in_memory_or_streamed(photos, command, tmp_path, monkeypatch):
     line = f"train vision {QUICK} --epochs 6 --batch-size 8 --lr 0.01 --image-size 12 --data {photos} --out"
     assert "Left out 2 file(s)" in command(line, tmp_path / "held")
-    monkeypatch.setattr(folders, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(decoding, "MEMORY_BYTES", 0)
     command(line, tmp_path / "streamed")
     held, streamed = (sparring.load(tmp_path / name, checkpoint="last") for name in ("held", "streamed"))
     torch.testing.assert_close(held.state_dict(), streamed.state_dict())
@@ -158,7 +158,7 @@ def test_split_folders_and_bad_files(photos, tmp_path, monkeypatch):
     (tmp_path / "split/Train/train/3.png").write_bytes((photos / "train/3.png").read_bytes()[:200])
     with pytest.raises(UsageError, match=r"3\.png cannot be read"):
         settings.task_class()(settings)
-    monkeypatch.setattr(folders, "MAX_PIXELS", 100)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 100)
     with pytest.raises(UsageError, match="limit"):
         settings.task_class()(settings)
 

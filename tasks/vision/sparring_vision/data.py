@@ -5,27 +5,41 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
-from sparring.core.errors import UsageError, unknown
+from sparring.core.errors import UsageError, require, unknown
 from sparring.core.examples import Examples, TensorExamples
+from sparring.evaluation.multi_label import refuse_multi_label
 from sparring.files.reading import Note, Readings
 from sparring.files.sources import downloading, hub_split, local_copy
 from sparring.runs.task import own_test_rows
-from sparring_vision import folders
+from sparring_vision.decoding import check_images, common_size, file_examples, fitted
+from sparring_vision.folders import ClassFiles, class_files, split_folders
 from sparring_vision.models import is_timm, timm_side
 from sparring_vision.settings import VisionSettings
+from sparring_vision.shapes import first_shape_taken
 
 DIGITS = [str(digit) for digit in range(10)]
 CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
-HUB = {  # Repository, configuration, image column, classes.
-    "cifar10": ("uoft-cs/cifar10", None, "img", CIFAR10),
-    "svhn": ("ufldl-stanford/svhn", "cropped_digits", "image", DIGITS),
+
+
+class HubImages(NamedTuple):
+    repository: str
+    configuration: str | None
+    column: str
+    classes: list[str]
+
+
+HUB = {
+    "cifar10": HubImages("uoft-cs/cifar10", None, "img", CIFAR10),
+    "svhn": HubImages("ufldl-stanford/svhn", "cropped_digits", "image", DIGITS),
 }
 IMAGENETTE_IMAGES = 9469 + 3925
 IMAGENETTE = {
@@ -37,6 +51,8 @@ IMAGENETTE = {
 
 @dataclass(frozen=True)
 class Source:
+    """Labels, and the function that reads the images of some rows."""
+
     labels: Tensor
     read: Callable[[Tensor], Examples]
 
@@ -55,42 +71,80 @@ class ImageData:
     shape: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class _Found:
+    """A data set as it comes, which may have no test split."""
+
+    train: Source
+    test: Source | None
+    classes: list[str]
+    shape: tuple[int, ...]
+
+
+def is_built_in(data: str) -> bool:
+    """Whether it names a data set of one image size, which is not kept as a folder."""
+    return data in (*HUB, "digits")
+
+
 def open_data(
     settings: VisionSettings, note: Note, shape: Sequence[int] | None = None, readings: Readings | None = None
 ) -> ImageData:
     """`shape` is that of a model that already exists."""
-    test: Source | None = None
     readings = readings or Readings()
+    data = _built_in(settings) if is_built_in(settings.data) else _from_folders(settings, note, shape, readings)
 
-    def class_files(folder: Path, classes: Sequence[str] | None = None) -> tuple[list[Path], Tensor, list[str]]:
-        found = folders.class_files(folder, note, classes)
-        folders.check_images(found[0], note, lenient=readings.lenient)
-        return found
-
-    if settings.data in (*HUB, "digits"):
-        if settings.image_size is not None:
-            raise UsageError(f"{settings.data} has one size, and --image-size is for folders of images. Drop it.")
-        train, test, classes, shape = _digits() if settings.data == "digits" else _from_hub(settings.data)
-    else:
-        train_folder, test_folder = folders.split_folders(root_of(settings.data), note)
-        paths, labels, classes = class_files(train_folder)
-        shape = shape or _shape_for(paths, settings, note, readings)
-        train = _from_files(paths, labels, shape)
-        if test_folder is not None and settings.test_data is None:
-            test = _from_files(*class_files(test_folder, classes)[:2], shape)
+    train = data.train
+    test = data.test
     if settings.test_data is not None:
-        test = _from_files(*class_files(Path(settings.test_data), classes)[:2], shape)
+        files = checked_files(Path(settings.test_data), note, data.classes, lenient=readings.lenient)
+        test = _from_files(files, data.shape)
     elif test is None:
-        train, test = map(train.only, own_test_rows(train.labels, settings))
-    return ImageData(train, test, [IMAGENETTE.get(name, name) for name in classes], tuple(shape))
+        train_rows, test_rows = own_test_rows(train.labels, settings)
+        test = train.only(test_rows)
+        train = train.only(train_rows)
+    return ImageData(train, test, [IMAGENETTE.get(name, name) for name in data.classes], data.shape)
+
+
+def for_own_network(data: ImageData, network: nn.Module, settings: VisionSettings, readings: Readings) -> ImageData:
+    """The data to train a user's network on: a folder is read in grey if the network takes only one channel."""
+    refuse_multi_label(getattr(network, "config", None), "This", "Train a model that gives one class for each image.")
+    if is_built_in(settings.data):
+        return data
+    shape = first_shape_taken(network, [data.shape, (1, *data.shape[1:])])
+    return data if shape == data.shape else open_data(settings, lambda text: None, shape, readings)
+
+
+def _built_in(settings: VisionSettings) -> _Found:
+    require(
+        settings.image_size is None,
+        f"{settings.data} has one size, and --image-size is for folders of images. Drop it.",
+    )
+    return _digits() if settings.data == "digits" else _from_hub(settings.data)
+
+
+def _from_folders(settings: VisionSettings, note: Note, shape: Sequence[int] | None, readings: Readings) -> _Found:
+    splits = split_folders(root_of(settings.data), note)
+    files = checked_files(splits.train, note, lenient=readings.lenient)
+    shape = tuple(shape or _shape_for(files.paths, settings, note, readings))
+    test = None
+    if splits.test is not None and settings.test_data is None:
+        test = _from_files(checked_files(splits.test, note, files.classes, lenient=readings.lenient), shape)
+    return _Found(_from_files(files, shape), test, files.classes, shape)
 
 
 def open_test(folder: Path, classes: Sequence[str], shape: Sequence[int], note: Note, lenient: bool) -> Source:
     """A folder of test images, numbered by the classes of a model that already exists."""
     codes = {name: code for code, name in IMAGENETTE.items() if (folder / code).is_dir()}
-    paths, labels, _ = folders.class_files(folder, note, [codes.get(name, name) for name in classes])
-    folders.check_images(paths, note, lenient=lenient)
-    return _from_files(paths, labels, shape)
+    files = checked_files(folder, note, [codes.get(name, name) for name in classes], lenient=lenient)
+    return _from_files(files, shape)
+
+
+def checked_files(
+    folder: Path, note: Note, classes: Sequence[str] | None = None, *, lenient: bool = False, fewest: int = 2
+) -> ClassFiles:
+    files = class_files(folder, note, classes, fewest=fewest)
+    check_images(files.paths, note, lenient=lenient)
+    return files
 
 
 def root_of(data: str) -> Path:
@@ -123,41 +177,45 @@ def _shape_for(paths: list[Path], settings: VisionSettings, note: Note, readings
     if readings.image_side is None:
         own = timm_side(settings.model) if is_timm(settings.model) else 224
         readings.image_side = max(224, own)
-    if settings.image_size is None and (size := folders.common_size(paths)) and max(size) <= readings.image_side:
+    size = common_size(paths) if settings.image_size is None else None
+    if size and max(size) <= readings.image_side:
         return 3, *size
     side = settings.image_size or (readings.image_side if is_timm(settings.model) else 64)
     note(f"Images are scaled and centre-cropped to {side} × {side} pixels; see --image-size.")
     return 3, side, side
 
 
-def _from_files(paths: list[Path], labels: Tensor, shape: Sequence[int]) -> Source:
-    return Source(
-        labels, lambda rows: folders.folder_examples([paths[row] for row in rows.tolist()], labels[rows], shape)
-    )
+def _from_files(files: ClassFiles, shape: Sequence[int]) -> Source:
+    def read(rows: Tensor) -> Examples:
+        paths = [files.paths[row] for row in rows.tolist()]
+        return file_examples(paths, files.labels[rows], partial(fitted, shape=shape))
+
+    return Source(files.labels, read)
 
 
-def _digits() -> tuple[Source, None, list[str], tuple[int, ...]]:
+def _digits() -> _Found:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     pixels = torch.from_numpy(digits.images * (255 / 16)).round().to(torch.uint8)[:, None]
     labels = torch.from_numpy(digits.target).long()
-    return Source(labels, lambda rows: TensorExamples({"x": pixels[rows]}, labels[rows])), None, DIGITS, (1, 8, 8)
+    images = Source(labels, lambda rows: TensorExamples({"x": pixels[rows]}, labels[rows]))
+    return _Found(images, None, DIGITS, (1, 8, 8))
 
 
-def _from_hub(name: str) -> tuple[Source, Source, list[str], tuple[int, ...]]:
-    repository, config, column, classes = HUB[name]
+def _from_hub(name: str) -> _Found:
+    images = HUB[name]
 
     def source(split: str) -> Source:
-        table = hub_split(repository, config, split, name, alone=name == "svhn")
+        table = hub_split(images.repository, images.configuration, split, name, alone=name == "svhn")
         labels = torch.tensor(table["label"].to_numpy()).long()
 
         def read(rows: Tensor) -> Examples:
             pixels = np.empty((len(rows), 32, 32, 3), np.uint8)
-            for position, cell in enumerate(table[column].take(rows.numpy())):
+            for position, cell in enumerate(table[images.column].take(rows.numpy())):
                 pixels[position] = np.asarray(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB"))
             return TensorExamples({"x": torch.from_numpy(pixels).permute(0, 3, 1, 2)}, labels[rows])
 
         return Source(labels, read)
 
-    return source("train"), source("test"), classes, (3, 32, 32)
+    return _Found(source("train"), source("test"), images.classes, (3, 32, 32))

@@ -1,45 +1,37 @@
-"""Images as people keep them: class folders, mixed sizes, formats and colour modes, and stray files."""
+"""Images as people keep them: a folder for each class, perhaps one for each split above those, and stray files."""
 
 import os
 import re
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
-from sparring.core import console
-from sparring.core.errors import UsageError, first_line, require
-from sparring.core.examples import Examples, TensorExamples, checksum, digests_of
+from sparring.core.errors import require
 from sparring.files.names import folded
 from sparring.files.reading import Note
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
-MAX_PIXELS = 150_000_000
-MAX_DECODED_PIXELS = 50_000_000  # For formats that, unlike JPEG, cannot be decoded at a fraction of their size.
-LARGE_PIXELS = 12_000_000  # Larger images are decoded one at a time, which bounds the memory.
-MEMORY_BYTES = 1 << 30  # Decoded images beyond this stream from disk.
-CHUNK = 256
 SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?=(set|data)?(?![a-z]))")
-_one_at_a_time = threading.Lock()
+TRAINING_NAMES = ("train", "training")
+TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # The first that there is.
 
 
-class Sizing(tuple[int, ...]):
-    """(channels, height, width), with the way in which a model's own preprocessing scales an image to that."""
+class SplitFolders(NamedTuple):
+    train: Path
+    test: Path | None
 
-    stretch, resample = False, Image.Resampling.BICUBIC
 
-    @classmethod
-    def of(cls, shape: Sequence[int], stretch: bool = False, resample: int = Image.Resampling.BICUBIC) -> "Sizing":
-        sizing = cls(shape)
-        sizing.stretch, sizing.resample = stretch, Image.Resampling(resample)
-        return sizing
+@dataclass(frozen=True)
+class ClassFiles:
+    """The images of a folder. Each label is a position in `classes`."""
+
+    paths: list[Path]
+    labels: Tensor
+    classes: list[str]
 
 
 def _visible(path: Path) -> bool:
@@ -48,17 +40,21 @@ def _visible(path: Path) -> bool:
 
 def _natural(path: Path) -> list[str | int]:
     """Sorts 2.png before 10.png."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path).casefold()))]
+    parts = re.split(r"(\d+)", str(path).casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def subfolders(folder: Path) -> list[Path]:
     found = sorted((path for path in folder.iterdir() if path.is_dir() and _visible(path)), key=_natural)
-    for link in (path for path in found if path.is_symlink()):
-        require(
-            not any(above.resolve().is_relative_to(link.resolve()) for above in link.absolute().parents),
-            f"{link} is a link to a folder above it, which makes a loop. Remove the link.",
-        )
+    for path in found:
+        require(not _is_loop(path), f"{path} is a link to a folder above it, which makes a loop. Remove the link.")
     return found
+
+
+def _is_loop(folder: Path) -> bool:
+    if not folder.is_symlink():
+        return False
+    return any(above.resolve().is_relative_to(folder.resolve()) for above in folder.absolute().parents)
 
 
 def readable_name(name: str) -> str:
@@ -70,8 +66,10 @@ def image_files(folder: Path, strays: list[Path]) -> list[Path]:
     """The images in a folder and below it. Other files are added to `strays`."""
     files = sorted((path for path in folder.iterdir() if not path.is_dir() and _visible(path)), key=_natural)
     strays += [path for path in files if path.suffix.lower() not in SUFFIXES]
-    found = [path for path in files if path.suffix.lower() in SUFFIXES]
-    return found + [path for below in subfolders(folder) for path in image_files(below, strays)]
+    images = [path for path in files if path.suffix.lower() in SUFFIXES]
+    for below in subfolders(folder):
+        images += image_files(below, strays)
+    return images
 
 
 def note_strays(strays: list[Path], note: Note) -> None:
@@ -80,182 +78,74 @@ def note_strays(strays: list[Path], note: Note) -> None:
         note(f"Left out {len(strays):,} file(s) that are not images in a known format, or in no class: {names}.")
 
 
-def _shared_subfolders(folders: list[Path]) -> list[str]:
+def split_folders(root: Path, note: Note) -> SplitFolders:
+    """The folder to train on, and the one to test on if there is one."""
+    by_role = _by_role(subfolders(root), note)
+    train = next((by_role[name] for name in TRAINING_NAMES if name in by_role), None)
+    if train is None or not subfolders(train):  # Among vehicles, "train" is a class.
+        return SplitFolders(root, None)
+    test = next((by_role[name] for name in TEST_NAMES if name in by_role and subfolders(by_role[name])), None)
+    unused = [path.name for path in by_role.values() if path not in (train, test)]
+    if unused:
+        note(f"Not used: {', '.join(unused)}. The validation split is cut from {train.name}.")
+    return SplitFolders(train, test)
+
+
+def _by_role(folders: list[Path], note: Note) -> dict[str, Path]:
+    """By their names in lower case. Where they hold the same subfolders, seg_train counts as train, and so on."""
+    by_name = {path.name.casefold(): path for path in folders}
+    shared = _shared_subfolders(by_name.values())
+    if not shared:
+        return by_name
+    by_word = {match[0]: path for name, path in by_name.items() if (match := SPLIT_WORD.search(name))}
+    if len(by_word) > 1 and any(name in by_word for name in TRAINING_NAMES):
+        return by_word | {name: path for name, path in by_name.items() if path not in by_word.values()}
+    if not any(name in by_name for name in TRAINING_NAMES):
+        note(
+            f"The classes are {', '.join(path.name for path in by_name.values())}, though they hold the same "
+            f"folders ({', '.join(shared[:5])}). If those are the classes, name the folder above them with --data, "
+            "and the test set's with --test-data."
+        )
+    return by_name
+
+
+def _shared_subfolders(folders: Iterable[Path]) -> list[str]:
     """The names that several folders all have below them, if there are two or more."""
-    below = [names for folder in folders if (names := {path.name for path in subfolders(folder)})]
-    shared = sorted(set.intersection(*below)) if len(below) > 1 else []
+    names_below = [{path.name for path in subfolders(folder)} for folder in folders]
+    names_below = [names for names in names_below if names]
+    if len(names_below) < 2:
+        return []
+    shared = sorted(set.intersection(*names_below))
     return shared if len(shared) > 1 else []
 
 
-def split_folders(root: Path, note: Note) -> tuple[Path, Path | None]:
-    """The folder to train on, and the one to test on if there is one."""
-    found = {path.name.casefold(): path for path in subfolders(root)}
-    if inner := _shared_subfolders(list(found.values())):  # Names such as seg_train and "Test set" count only then.
-        roles = {match[0]: path for name, path in found.items() if (match := SPLIT_WORD.search(name))}
-        if len(roles) > 1 and {"train", "training"} & {*roles}:
-            found = roles | {name: path for name, path in found.items() if path not in roles.values()}
-        elif not {"train", "training"} & {*found}:
-            note(
-                f"The classes are {', '.join(path.name for path in found.values())}, though they hold the same "
-                f"folders ({', '.join(inner[:5])}). If those are the classes, name the folder above them with --data, "
-                "and the test set's with --test-data."
-            )
-    train = found.get("train") or found.get("training")
-    if train is None or not subfolders(train):  # Among vehicles, "train" is a class.
-        return root, None
-    test = next(
-        (
-            found[name]
-            for name in ("test", "testing", "val", "valid", "validation")
-            if name in found and subfolders(found[name])
-        ),
-        None,
-    )
-    if unused := [path.name for path in found.values() if path not in (train, test)]:
-        note(f"Not used: {', '.join(unused)}. The validation split is cut from {train.name}.")
-    return train, test
+def class_files(folder: Path, note: Note, classes: Sequence[str] | None = None, *, fewest: int = 2) -> ClassFiles:
+    """The images in each subfolder.
 
-
-def class_files(folder: Path, note: Note, classes: Sequence[str] | None = None) -> tuple[list[Path], Tensor, list[str]]:
-    """The images, their class numbers, and the class names: the subfolders', unless `classes` fixes them."""
+    Args:
+        classes: those of a model, of which the folder may have only some. None takes the subfolders' names.
+        fewest: how many subfolders must hold images, where they give the classes.
+    """
     require(folder.is_dir(), f"There is no folder {folder}. Give one with a subfolder of images for each class.")
     strays = [path for path in folder.iterdir() if path.is_file() and _visible(path)]
     found = {readable_name(below.name): image_files(below, strays) for below in subfolders(folder)}
-    if empty := [name for name, files in found.items() if not files]:
+    empty = [name for name, files in found.items() if not files]
+    if empty:
         note(f"Left out folder(s) with no images: {', '.join(empty)}.")
     found = {name: files for name, files in found.items() if files}
     require(
-        len(found) >= (2 if classes is None else 1),
+        len(found) >= (fewest if classes is None else 1),
         f"{folder} needs a subfolder of images for each class, such as cats/ and dogs/; it has {len(found)}.",
     )
     note_strays(strays, note)
+
     names = list(found if classes is None else classes)
     numbers = {folded(name): number for number, name in enumerate(names)}
     require(len(numbers) == len(names), f"Two class folders in {folder} differ only in case or spacing. Merge them.")
-    for name in found:
+    paths: list[Path] = []
+    labels: list[int] = []
+    for name, files in found.items():
         require(folded(name) in numbers, f"{folder / name} is none of the training classes: {', '.join(names[:20])}.")
-    labels = torch.tensor([numbers[folded(name)] for name, files in found.items() for _ in files])
-    return [path for files in found.values() for path in files], labels, names
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = UsageError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit. Scale it down.")
-    try:
-        with closing(Image.open(path)) as image:  # Its own `with` fails in Pillow 11.0 if the image was closed early.
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            yield image
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError) as error:
-        raise UsageError(f"{path} cannot be read as an image ({first_line(error)}). Replace or remove it.") from error
-
-
-def check_images(paths: Sequence[Path], note: Note, *, lenient: bool = False) -> None:
-    """From the files' headers, refuse what would be slow to decode. Note 16-bit images that will come out dark."""
-    deep = []
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        for path in paths:
-            with _opened(path) as image:
-                if (
-                    image.width * image.height > MAX_DECODED_PIXELS
-                    and image.format not in ("JPEG", "MPO")
-                    and not lenient
-                ):
-                    raise UsageError(
-                        f"{path} has {image.width * image.height:,} pixels; the limit is {MAX_DECODED_PIXELS:,}, or "
-                        f"{MAX_PIXELS:,} for JPEG. Scale it down."
-                    )
-                raw = str([tile[3] for tile in getattr(image, "tile", None) or ()])
-                if image.mode.startswith("I") or ";16" in raw:
-                    deep.append(path)
-    if deep and (peak := int(read_images(deep[:: max(1, len(deep) // 32)], (3, 64, 64)).max())) <= 64:
-        note(
-            f"{len(deep):,} image(s), such as {readable_name(deep[0].name)}, have 16 bits and use few of them, as "
-            f"12-bit data does: they peak near {peak}/255. That makes ε large for them. Stretch them to the full range."
-        )
-
-
-def common_size(paths: Sequence[Path]) -> tuple[int, int] | None:
-    """The (height, width) that all the images have, if there is one."""
-    sizes = set()
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        for path in paths:
-            with _opened(path) as image:
-                turned = image.getexif().get(0x0112, 1) > 4 if image.format != "PNG" else False
-                sizes.add(image.size if turned else image.size[::-1])
-            if len(sizes) > 1:
-                return None
-    return sizes.pop()
-
-
-def read_image(path: Path, shape: Sequence[int]) -> np.ndarray:
-    """uint8 pixels of that (channels, height, width): upright, on white if transparent, scaled to cover, centred."""
-    with _opened(path) as opened:
-        opened.draft(None, (2 * max(shape[1:]),) * 2)  # A JPEG can be decoded at a fraction of its size.
-        with _one_at_a_time if opened.width * opened.height > LARGE_PIXELS else nullcontext():
-            pixels = _pixels(opened, shape if isinstance(shape, Sizing) else Sizing(shape))
-            opened.close()
-        return pixels
-
-
-def _pixels(image: Image.Image, sizing: Sizing) -> np.ndarray:
-    channels, height, width = sizing
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):  # Converting 16 bits would clip them, not scale them.
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    elif image.mode == "F":
-        values = np.asarray(image)
-        image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != (mode := "L" if channels == 1 else "RGB"):
-        image = image.convert(mode)
-    if image.size != (width, height):
-        image = (Image.Image.resize if sizing.stretch else ImageOps.fit)(image, (width, height), sizing.resample)
-    return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
-
-
-def read_images(paths: Sequence[Path], shape: Sequence[int]) -> Tensor:
-    with (
-        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-        ThreadPoolExecutor(8) as pool,
-    ):
-        return torch.from_numpy(np.stack(list(pool.map(lambda path: read_image(path, shape), paths))))
-
-
-class StreamedImages(Examples):
-    def __init__(self, paths: Sequence[Path], labels: Tensor, shape: Sequence[int], chunks: Iterator[Tensor]) -> None:
-        self.paths, self.labels, self.shape, self.parts = paths, labels, shape, list[np.ndarray]()
-
-        def seen() -> Iterator[Tensor]:
-            for chunk in chunks:
-                self.parts.append(digests_of({"x": chunk / 255}))
-                yield chunk
-            yield labels
-
-        self.crc32 = checksum(seen())
-
-    def inputs(self, rows: Tensor) -> dict[str, Tensor]:
-        return {"x": read_images([self.paths[row] for row in rows.tolist()], self.shape) / 255}
-
-    def fingerprint(self) -> str:
-        return self.crc32
-
-    def digests(self) -> np.ndarray:
-        return np.concatenate(self.parts)
-
-
-def folder_examples(paths: Sequence[Path], labels: Tensor, shape: Sequence[int]) -> Examples:
-    """Every file is decoded once now, even if it will stream, so that a damaged one stops the run before it starts."""
-
-    def chunks() -> Iterator[Tensor]:
-        with console.progress("Reading images", len(paths), quiet=len(paths) < 1000) as advance:
-            for start in range(0, len(paths), CHUNK):
-                yield (chunk := read_images(paths[start : start + CHUNK], shape))
-                advance(len(chunk))
-
-    if len(paths) * int(np.prod(shape)) <= MEMORY_BYTES:
-        return TensorExamples({"x": torch.cat(list(chunks()))}, labels)
-    return StreamedImages(paths, labels, shape, chunks())
+        paths += files
+        labels += [numbers[folded(name)]] * len(files)
+    return ClassFiles(paths, torch.tensor(labels), names)

@@ -1,61 +1,87 @@
-"""Image classifiers that were trained elsewhere, each with its own preprocessing inside, so that ε is in pixels."""
+"""Image classifiers that were trained elsewhere, by whatever `--model` names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torchvision.transforms.v2.functional import center_crop
 
-from sparring.adversary.outputs import scores_in
+from sparring.core.decision import Decision
 from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.core.optional import optional
+from sparring.evaluation.multi_label import is_multi_label
+from sparring.files.classes import are_numbers
+from sparring.runs.audit import run_at
+from sparring.runs.networks import own_network
 from sparring.runtime.onnx import OnnxModel
-from sparring_vision.folders import Sizing
+from sparring.storage.decision import read_decision
+from sparring_vision.models import load_model
+from sparring_vision.processors import ADVICE, Processor
 
 
-@dataclass(frozen=True)
-class Foreign:
-    """`network` takes images in [0, 1]. What a model does not say about itself is None."""
+@dataclass(frozen=True, kw_only=True)
+class ImageModel:
+    """What a model does not say about itself is None.
+
+    Attributes:
+        network: takes what `processor` gives; or with no processor, images from 0 to 1.
+        shape: the (channels, height, width) that a model with no processor takes.
+        classes: the names of its outputs.
+        decision: without those names.
+        independent_labels: for a multi-label model, the names of its outputs, each of which has its own sigmoid.
+    """
 
     network: nn.Module
+    processor: Processor | None = None
     shape: Sequence[int] | None = None
     classes: list[str] | None = None
-    resizes: bool = False
-    """It takes images of any size, and scales them itself."""
+    decision: Decision = field(default_factory=Decision)
+    independent_labels: list[str] | None = None
     has_gradients: bool = True
-    threshold: float | None = None
-    positive: int = 1
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
 
-class Preprocessed(nn.Module):
-    """Scales to `sizing`, crops the centre, and normalises."""
+def open_image_model(name: str, classes: int) -> ImageModel:
+    """`classes` is the data's number of them, for a function that builds a network."""
+    path = Path(name)
+    if run := run_at(name, "vision"):
+        model = load_model(run.model_folder())
+        decision = read_decision(run.model_folder())
+        return ImageModel(network=model, shape=model.shape, classes=model.classes, decision=decision)
+    if path.suffix.lower() == ".onnx":
+        return _from_onnx(path)
+    require(
+        not path.is_file(),
+        f"{name} holds weights with no code. Give a module:function that builds the network and loads them.",
+    )
+    if path.is_dir():
+        return _from_transformers(name)
+    if ":" in name:
+        return _from_function(name, classes)
+    require(not name.startswith((".", "/")), f"There is no model folder {name}. Check the path.")
+    is_on_the_hub = "/" in name and not name.startswith("timm/")
+    return _from_transformers(name) if is_on_the_hub else _from_timm(name)
 
-    mean: Tensor
-    std: Tensor
 
-    def __init__(self, network: nn.Module, sizing: Sizing, crop: Sequence[int], mean: Any, std: Any) -> None:
-        super().__init__()
-        self.network, self.sizing, self.crop = network, sizing, list(crop)
-        self.register_buffer("mean", torch.tensor(mean).float().reshape(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).float().reshape(-1, 1, 1))
-
-    def forward(self, images: Tensor) -> Tensor:
-        size, wanted = tuple(images.shape[-2:]), self.sizing[1:]
-        if size != wanted:
-            factor = max(new / old for new, old in zip(wanted, size, strict=True))
-            scaled = wanted if self.sizing.stretch else [round(side * factor) for side in size]
-            mode = "bilinear" if self.sizing.resample == Image.Resampling.BILINEAR else "bicubic"
-            images = nn.functional.interpolate(images, scaled, mode=mode, antialias=True).clamp(0, 1)
-        return scores_in(self.network((center_crop(images, self.crop) - self.mean) / self.std), len(images))
+def _from_function(name: str, classes: int) -> ImageModel:
+    network = own_network(name, classes)
+    config = getattr(network, "config", None)  # It may be a transformers model that takes plain pixels.
+    names = getattr(network, "classes", None)
+    if not isinstance(names, list | tuple):
+        names = [] if are_numbers(_labels_in(config)) else _labels_in(config)
+    return ImageModel(
+        network=network,
+        shape=getattr(network, "shape", None),
+        classes=[str(each) for each in names] or None,
+        independent_labels=_labels_in(config) if is_multi_label(config) else None,
+    )
 
 
-def from_timm(name: str) -> Foreign:
-    timm, bare = optional("timm", f"The model {name!r}"), name.removeprefix("timm/")
+def _from_timm(name: str) -> ImageModel:
+    timm = optional("timm", f"The model {name!r}")
+    bare = name.removeprefix("timm/")
     if not timm.is_model(bare.partition(".")[0]):
         raise UsageError(
             f"{unknown('timm model', name, timm.list_models(f'*{bare[:4]}*')[:8])} --model also takes a transformers "
@@ -67,97 +93,99 @@ def from_timm(name: str) -> Foreign:
         raise UsageError(
             f"timm could not provide {name!r} ({first_line(error)}). Check the name and the network."
         ) from error
-    card = timm.data.resolve_model_data_config(network)
-    channels, *crop = card["input_size"]
-    resample = Image.Resampling.BILINEAR if card["interpolation"] == "bilinear" else Image.Resampling.BICUBIC
-    sizing = Sizing.of(
-        [channels, *(int(side / card["crop_pct"]) for side in crop)], card["crop_mode"] == "squash", resample
+    data_config = timm.data.resolve_model_data_config(network)
+    transform = timm.data.create_transform(**data_config, is_training=False)
+    names = network.pretrained_cfg.get("label_names")
+    return ImageModel(
+        network=network,
+        processor=Processor(name, transform, channels=data_config["input_size"][0]),
+        classes=list(names) if names else None,
     )
-    network, names = (
-        Preprocessed(network, sizing, crop, card["mean"], card["std"]),
-        vars(network)["pretrained_cfg"].get("label_names"),
-    )
-    return Foreign(network, sizing, names and list(names), resizes=True)
 
 
-def from_transformers(name: str) -> Foreign:
+def _from_transformers(name: str) -> ImageModel:
     from transformers import AutoImageProcessor, AutoModelForImageClassification
     from transformers.utils import logging
 
     logging.disable_progress_bar()
     try:
-        network, report = AutoModelForImageClassification.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        network, loading = AutoModelForImageClassification.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
         )
-        given = AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
+        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     except Exception as error:
         raise UsageError(
             f"The model {name!r} could not be loaded ({first_line(error)}). Check its name and the network, or give a "
             "folder in which the model and its image processor were saved."
         ) from error
-    require(
-        not report["missing_keys"],
-        f"{name} lacks trained weights such as {min(report['missing_keys'], default='')!r}. Audit a trained model.",
+    if loading["missing_keys"]:
+        raise UsageError(
+            f"{name} lacks trained weights such as {min(loading['missing_keys'])!r}. Audit a trained model."
+        )
+
+    def process(image: Image.Image) -> Tensor:
+        inputs = processor(images=image, return_tensors="pt")
+        require({*inputs} == {"pixel_values"}, f"The image processor of {name} gives {', '.join(inputs)}. {ADVICE}")
+        return inputs["pixel_values"][0]
+
+    config = network.config
+    timm_size = getattr(processor, "data_config", {}).get("input_size")
+    channels = timm_size[0] if timm_size else getattr(config, "num_channels", 3)
+    return ImageModel(
+        network=_Logits(network),
+        processor=Processor(name, process, channels),
+        classes=_labels_in(config),
+        independent_labels=_labels_in(config) if is_multi_label(config) else None,
     )
-    size, edge = dict(given["size"]), dict(given["size"]).get("shortest_edge")
-    crop = scaled = [edge, edge] if edge else [size["height"], size["width"]]
-    stretch = not edge or (given.get("crop_pct") and edge >= 384)  # ConvNeXt's processor crops only smaller images.
-    if given.get("do_center_crop"):
-        crop = [given["crop_size"]["height"], given["crop_size"]["width"]]
-    if given.get("crop_pct") and not (edge and stretch):
-        scaled = [int(side / given["crop_pct"]) for side in scaled]
-    sizing = Sizing.of([getattr(network.config, "num_channels", 3), *scaled], bool(stretch), given.get("resample", 3))
-    require(
-        not (given.get("do_flip_channel_order") or given.get("rescale_offset") or given.get("include_top")),
-        f"The image processor of {name} has steps that are not built in. Wrap the model, and give module:function.",
-    )
-    scale = 255 * (given.get("rescale_factor", 1 / 255) if given.get("do_rescale", True) else 1)
-    mean, std = (given["image_mean"], given["image_std"]) if given.get("do_normalize") else (0.0, 1.0)
-    mean, std = ((torch.tensor(part) / scale).tolist() for part in (mean, std))
-    names = [str(label) for _, label in sorted(network.config.id2label.items())]
-    return Foreign(Preprocessed(network, sizing, crop, mean, std), sizing, names, resizes=True)
 
 
-class _Onnx(nn.Module):
+def _labels_in(config: object) -> list[str]:
+    """From a transformers config. It makes up LABEL_0, LABEL_1, ... where it was given no names."""
+    by_number = getattr(config, "id2label", None) or {}
+    return [str(by_number[number]) for number in sorted(by_number)]
+
+
+class _Logits(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        return self.network(pixel_values=pixel_values).logits
+
+
+class _OnnxNetwork(nn.Module):
     def __init__(self, model: OnnxModel, channels_last: bool) -> None:
         super().__init__()
-        self.model, self.channels_last = model, channels_last
+        self.model = model
+        self.channels_last = channels_last
 
     def forward(self, images: Tensor) -> Tensor:
-        pixels = (images.permute(0, 2, 3, 1) if self.channels_last else images).detach().cpu().contiguous().numpy()
-        return torch.from_numpy(self.model({self.model.inputs[0].name: pixels})).float().to(images.device)
+        laid_out = images.permute(0, 2, 3, 1) if self.channels_last else images
+        scores = self.model({self.model.inputs[0].name: laid_out.detach().cpu().contiguous().numpy()})
+        return torch.from_numpy(scores).float().to(images.device)
 
 
-def from_onnx(path: Path) -> Foreign:
+def _from_onnx(path: Path) -> ImageModel:
     require(path.is_file(), f"There is no model file {path}. Check the path.")
     model = OnnxModel(path)
-    sizes = model.inputs[0].shape[1:]
+    first = model.inputs[0]
+    sizes = first.shape[1:]
+    takes_floats = first.type.startswith(("tensor(float", "tensor(double"))
     require(
-        len(model.inputs) == 1
-        and len(sizes) == 3
-        and model.inputs[0].type.startswith(("tensor(float", "tensor(double")),
+        len(model.inputs) == 1 and len(sizes) == 3 and takes_floats,
         f"{path} must take one batch of float images, but takes "
         f"{', '.join(f'{each.name} {each.shape}' for each in model.inputs[:4])}.",
     )
     channels_last = sizes[0] not in (1, 3) and sizes[2] in (1, 3)
-    shape = [sizes[2], *sizes[:2]] if channels_last else sizes
+    shape = (sizes[2], *sizes[:2]) if channels_last else tuple(sizes)
+    is_sparrings = first.name == "images" and model.classes is not None
     note = "The ONNX file is given pixels from 0 to 1. If it expects normalised ones, export it with that step inside."
-    return Foreign(
-        _Onnx(model, channels_last),
-        tuple(shape) if all(isinstance(size, int) for size in shape) else None,
-        model.classes,
+    return ImageModel(
+        network=_OnnxNetwork(model, channels_last),
+        shape=shape if all(isinstance(size, int) for size in shape) else None,
+        classes=model.classes,
+        decision=model.decision(classes=()),
         has_gradients=False,
-        threshold=model.threshold,
-        positive=1 if model.positive is None else (model.classes or []).index(model.positive),
-        notes=[note] * (model.inputs[0].name != "images" or model.classes is None),
+        notes=[] if is_sparrings else [note],
     )
-
-
-def imagenet_names() -> tuple[list[str], list[list[str]]]:
-    """ImageNet's 1,000 classes: each one's usual name, and its other names with its WordNet id."""
-    facts = optional("timm.data", "Matching ImageNet's classes").ImageNetInfo()
-    names = [
-        [*facts.index_to_description(at).split(", "), facts.index_to_description(at), facts.index_to_label_name(at)]
-        for at in range(1000)
-    ]
-    return [each[0] for each in names], names

@@ -87,6 +87,8 @@ class VisionSettings(Settings):
     """The most pixels by which flip-crop moves an image. Short runs, which do not overfit, do better with fewer."""
     certify: bool = False
     """Also prove a lower bound on robust accuracy. For small networks of linear layers, convolutions and ReLU."""
+    attacked_class: str | None = None
+    """For an audit: the only class whose images are attacked. For a multi-label model, the label that is measured."""
     flip: bool | None = None
     """Whether augmentation may mirror an image. None means yes, except for svhn and digits."""
 
@@ -118,7 +120,7 @@ class VisionSettings(Settings):
     task_name: ClassVar = "vision"
     task_path: ClassVar = "sparring_vision.task:VisionTask"
     audit_path: ClassVar = "sparring_vision.audit:VisionAudit"
-    audit_flags: ClassVar = (*Settings.audit_flags, "image_size", "certify")
+    audit_flags: ClassVar = (*Settings.audit_flags, "image_size", "certify", "attacked_class")
     audited_models: ClassVar = "A timm name, a transformers name or folder, module:function, an ONNX file, or a run."
     presets: ClassVar = PRESETS
     names: ClassVar = (
@@ -167,6 +169,9 @@ class VisionSettings(Settings):
             "--aroid-affinity-weight takes a weight of 0 or more, and at most one more for each of --milestones.",
         )
         require(self.unaugmented_epochs < self.epochs, "--aroid-warmup-epochs leaves no epoch in which to augment.")
+
+    def check_method(self, method: object) -> None:
+        require(self.attacked_class is None, "For images, --attacked-class belongs to an audit, not training. Drop it.")
 
     @property
     def shows_digits(self) -> bool:

@@ -20,10 +20,10 @@ from sparring.storage.decision import load_decision
 from sparring.storage.writing import read_json
 from sparring.training.augmenter import Augmenter
 from sparring.training.checkpointer import Checkpointer
-from sparring_vision import folders
+from sparring_vision import decoding, folders
 from sparring_vision.aroid.augmenter import AroidPlan
 from sparring_vision.augment.baselines import fixed_augmenter
-from sparring_vision.data import open_data, open_test
+from sparring_vision.data import for_own_network, open_data, open_test
 from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_model, save_model
 from sparring_vision.settings import VisionSettings
 from sparring_vision.tested import ImagesUnderTest
@@ -51,7 +51,8 @@ class VisionTask(ImagesUnderTest, Task[VisionSettings]):
         if opened is not None:
             self.classifier = opened
         elif model is not None:
-            self.classifier = ImageClassifier(model.float(), OWN, data.classes, data.shape)
+            data = for_own_network(data, model.float(), settings, self.readings)
+            self.classifier = ImageClassifier(model, OWN, data.classes, data.shape)
         else:
             self.classifier = build_model(
                 settings.model, classes=data.classes, shape=data.shape, pretrained=settings.pretrained
@@ -101,11 +102,11 @@ class VisionTask(ImagesUnderTest, Task[VisionSettings]):
         paths = folders.image_files(source, strays) if source.is_dir() else [source]
         folders.note_strays(strays, lambda text: console.say(f"Note: {text}"))
         require(paths, f"{source} holds no images.")
-        folders.check_images(paths, lambda text: console.say(f"Note: {text}"))
+        decoding.check_images(paths, lambda text: console.say(f"Note: {text}"))
         adapter, logits = image_adapter(classifier), []
         with torch.no_grad(), console.progress("Predicting", len(paths)) as advance:
             for start in range(0, len(paths), 64):
-                images = folders.read_images(paths[start : start + 64], classifier.shape) / 255
+                images = decoding.read_images(paths[start : start + 64], classifier.shape) / 255
                 logits.append(adapter(Batch({"x": images}, torch.empty(len(images)))))
                 advance(len(images))
         table = prediction_table(
