@@ -1,11 +1,21 @@
 """Any library's trees in one form, and a walk through them for many rows at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.special import softmax
+
+ModelInputs = pd.DataFrame | np.ndarray | sparse.sparray | sparse.spmatrix
+"""What the last step of a pipeline is called with."""
+
+MOST_SET_ENTRIES = 5e8  # Splits on categories, times categories.
+NODES_AT_ONCE = 4_000_000  # For rows that may take every branch.
+PATHS_AT_ONCE = 1_000_000  # For rows that take one path through each tree.
 
 
 class NotExact(Exception):
@@ -16,101 +26,159 @@ class NotExact(Exception):
 class Tree:
     """One entry per node, with the root first. A row goes left if its feature is at most the threshold."""
 
-    feature: np.ndarray
-    threshold: np.ndarray
-    left: np.ndarray  # Negative at a leaf.
-    right: np.ndarray
-    missing_left: np.ndarray
+    feature: ArrayLike
+    threshold: ArrayLike
+    left: ArrayLike  # Negative at a leaf.
+    right: ArrayLike
+    missing_left: ArrayLike
     value: np.ndarray  # [nodes, outputs]
-    left_codes: dict[int, Any]  # For a split on categories: those that go left,
+    left_codes: Mapping[int, Iterable[int]]  # For a split on categories: those that go left,
     others_left: bool = False  # or with this, those that go right.
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Pairs of a row and a node that it comes to."""
+
+    rows: np.ndarray
+    nodes: np.ndarray
+
+    def __getitem__(self, chosen: np.ndarray) -> "Visits":
+        return Visits(self.rows[chosen], self.nodes[chosen])
+
+
+@dataclass(frozen=True)
+class Ways:
+    """For each of some visits, whether the row may go left, and whether it may go right."""
+
+    left: np.ndarray
+    right: np.ndarray
 
 
 class Ensemble:
     """The trees' nodes, one after another. The model's raw score is the sum of the leaves' values, plus `base`.
 
     Args:
-        features: maps what the library's model is called with to the float64 values that its trees compare.
-        raw: the library's own raw scores; None for a forest, whose leaves are votes.
+        features: maps what the library's model is called with to the float64 values that its trees compare. Each
+            feature is the input of the same position, rounded as the library rounds it.
+        raw: the library's own raw scores, as log-odds; None for a forest, whose leaves are votes.
         missing: for each feature, a value that counts as missing besides NaN; or NaN.
+
+    Attributes:
+        roots: each tree's first node.
+        tree: each node's tree.
+        set_of: each node's row in `sets`, or -1 if it does not split on categories.
+        sets: whether each code goes left. The last column is for any other code.
     """
 
     def __init__(
         self,
         trees: list[Tree],
-        features: Callable[[Any], np.ndarray],
-        raw: Callable[[Any], np.ndarray] | None,
+        features: Callable[[ModelInputs], np.ndarray],
+        raw: Callable[[ModelInputs], np.ndarray] | None,
         missing: np.ndarray,
     ) -> None:
-        self.features, self.raw, self.missing = features, raw, missing
-        sizes = np.array([len(tree.left) for tree in trees])
-        self.roots, self.tree = sizes.cumsum() - sizes, np.repeat(np.arange(len(trees)), sizes)
+        self.features = features
+        self.raw = raw
+        self.missing = missing
 
-        def joined(name: str, dtype: type) -> np.ndarray:
-            return np.concatenate([np.asarray(getattr(tree, name), dtype) for tree in trees])
+        sizes = np.array([len(tree.value) for tree in trees])
+        self.roots = sizes.cumsum() - sizes
+        self.tree = np.repeat(np.arange(len(trees)), sizes)
 
-        self.leaf = joined("left", int) < 0
-        self.left, self.right = (joined(name, int) + self.roots[self.tree] for name in ("left", "right"))
-        self.feature, self.threshold = np.where(self.leaf, 0, joined("feature", int)), joined("threshold", float)
-        self.missing_left, self.value = joined("missing_left", bool), joined("value", float) * self.leaf[:, None]
-        self.base = np.zeros(self.value.shape[1])
-        sets = [
-            (root + node, list(codes), tree.others_left)
+        left = _joined((tree.left for tree in trees), int)
+        right = _joined((tree.right for tree in trees), int)
+        self.leaf = left < 0
+        self.left = left + self.roots[self.tree]
+        self.right = right + self.roots[self.tree]
+        self.feature = np.where(self.leaf, 0, _joined((tree.feature for tree in trees), int))
+        self.threshold = _joined((tree.threshold for tree in trees), float)
+        self.missing_left = _joined((tree.missing_left for tree in trees), bool)
+        self.value = _joined((tree.value for tree in trees), float) * self.leaf[:, None]
+        self.base = np.zeros(self.outputs)
+        self._read_sets(trees)
+
+    def _read_sets(self, trees: list[Tree]) -> None:
+        codes_at = {
+            root + node: list(codes)
             for root, tree in zip(self.roots, trees, strict=True)
             for node, codes in tree.left_codes.items()
-        ]
-        width = 2 + max((max(codes, default=0) for _, codes, _ in sets), default=0)  # The last is for any other code.
-        if len(sets) * width > 5e8:
+        }
+        highest_code = max((max(codes, default=0) for codes in codes_at.values()), default=0)
+        width = highest_code + 2
+        if len(codes_at) * width > MOST_SET_ENTRIES:
             raise NotExact("its categories are too many")
-        self.set_of, self.sets = np.full(len(self.leaf), -1), np.zeros((len(sets), width), bool)
-        for number, (node, codes, inverted) in enumerate(sets):
-            self.set_of[node], self.sets[number, codes] = number, True
-            self.sets[number] ^= inverted
+        self.set_of = np.full(len(self.leaf), -1)
+        self.sets = np.zeros((len(codes_at), width), bool)
+        for number, (node, codes) in enumerate(codes_at.items()):
+            self.set_of[node] = number
+            self.sets[number, codes] = True
+            self.sets[number] ^= trees[self.tree[node]].others_left
+
+    @property
+    def outputs(self) -> int:
+        """1 where a single score speaks for the second of two classes; otherwise the number of classes."""
+        return self.value.shape[1]
+
+    @property
+    def counts_votes(self) -> bool:
+        """Whether a probability is the mean of the leaves, as in a forest, and not the softmax of their sum."""
+        return self.raw is None
 
     @property
     def rows_at_once(self) -> int:
-        return max(1, 4_000_000 // len(self.leaf))
+        """How many rows fit in memory, if each may take every branch."""
+        return max(1, NODES_AT_ONCE // len(self.leaf))
 
     def goes_left(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each node, and a value of its feature."""
         left = values <= self.threshold[nodes]
-        if (at := np.flatnonzero(self.set_of[nodes] >= 0)).size:
-            codes = np.nan_to_num(values[at], nan=-1).clip(-1, self.sets.shape[1] - 1).astype(int)
-            left[at] = self.sets[self.set_of[nodes[at]], codes]
-        return np.where(
-            np.isnan(values) | (values == self.missing[self.feature[nodes]]), self.missing_left[nodes], left
-        )
+        on_categories = np.flatnonzero(self.set_of[nodes] >= 0)
+        if len(on_categories):
+            codes = np.nan_to_num(values[on_categories], nan=-1).clip(-1, self.sets.shape[1] - 1).astype(int)
+            left[on_categories] = self.sets[self.set_of[nodes[on_categories]], codes]
+        is_missing = np.isnan(values) | (values == self.missing[self.feature[nodes]])
+        return np.where(is_missing, self.missing_left[nodes], left)
 
-    def leaves(
-        self, count: int, ways: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields (rows, leaves) that can be reached, where `ways(rows, nodes)` says if left and right are open."""
-        rows, nodes = np.repeat(np.arange(count), len(self.roots)), np.tile(self.roots, count)
-        while len(nodes):
-            if (done := self.leaf[nodes]).any():
-                yield rows[done], nodes[done]
-                rows, nodes = rows[~done], nodes[~done]
-            left, right = ways(rows, nodes)
-            rows, nodes = (
-                np.append(rows[left], rows[right]),
-                np.append(self.left[nodes[left]], self.right[nodes[right]]),
-            )
+    def own_ways(self, features: np.ndarray, visits: Visits) -> Ways:
+        """The one way that each row goes with these features."""
+        left = self.goes_left(visits.nodes, features[visits.rows, self.feature[visits.nodes]])
+        return Ways(left=left, right=~left)
+
+    def reachable_leaves(self, count: int, ways: Callable[[Visits], Ways]) -> Iterator[Visits]:
+        """The leaves that `count` rows can come to, a level at a time, by the ways that are open to them."""
+        visits = Visits(np.repeat(np.arange(count), len(self.roots)), np.tile(self.roots, count))
+        while len(visits.nodes):
+            arrived = self.leaf[visits.nodes]
+            if arrived.any():
+                yield visits[arrived]
+                visits = visits[~arrived]
+            open_ways = ways(visits)
+            left = visits[open_ways.left]
+            right = visits[open_ways.right]
+            visits = Visits(np.append(left.rows, right.rows), np.append(self.left[left.nodes], self.right[right.nodes]))
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         """Raw scores, [rows, outputs]."""
-        totals = np.tile(self.base, (len(features), 1))
-        for some in np.array_split(np.arange(len(features)), 1 + len(features) * len(self.roots) // 1_000_000):
+        parts = 1 + len(features) * len(self.roots) // PATHS_AT_ONCE
+        return np.concatenate([self._sums(part) for part in np.array_split(features, parts)]) + self.base
 
-            def ways(rows: np.ndarray, nodes: np.ndarray, some: np.ndarray = some) -> tuple[np.ndarray, np.ndarray]:
-                left = self.goes_left(nodes, features[some[rows], self.feature[nodes]])
-                return left, ~left
+    def _sums(self, features: np.ndarray) -> np.ndarray:
+        count = len(features)
+        sums = np.zeros((count, self.outputs))
+        for leaves in self.reachable_leaves(count, partial(self.own_ways, features)):
+            for output in range(self.outputs):
+                sums[:, output] += np.bincount(leaves.rows, self.value[leaves.nodes, output], count)
+        return sums
 
-            for rows, leaves in self.leaves(len(some), ways):
-                totals[some] += np.column_stack([np.bincount(rows, each, len(some)) for each in self.value[leaves].T])
-        return totals
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """From raw scores, [rows, classes]."""
+        if self.counts_votes:
+            shares = scores / len(self.roots)
+            return np.column_stack([1 - shares, shares]) if self.outputs == 1 else shares
+        logits = np.column_stack([np.zeros_like(scores), scores]) if self.outputs == 1 else scores
+        return softmax(logits, axis=1)
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
-        scores = self.scores(features)
-        if self.raw is None:
-            votes = scores / len(self.roots)
-            return np.column_stack([1 - votes, votes]) if votes.shape[1] == 1 else votes
-        return softmax(np.column_stack([0 * scores, scores]) if scores.shape[1] == 1 else scores, axis=1)
+
+def _joined(parts: Iterable[ArrayLike], dtype: type) -> np.ndarray:
+    return np.concatenate([np.asarray(part, dtype) for part in parts])
