@@ -1,30 +1,30 @@
 """Hardening of a tree ensemble, as a scikit-learn estimator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, check_random_state, get_tags
+from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from sparring.adversary.balls import Norm
 from sparring.adversary.checks import check_budget
 from sparring.core.batches import Batch
-from sparring.core.decision import Decision
-from sparring.core.errors import UsageError, unknown
+from sparring.core.decision import Decision, positive_class
+from sparring.core.errors import UsageError, require, unknown
 from sparring.core.examples import stratified_split
 from sparring.core.settings import check_decision
-from sparring.evaluation.detection import allowed_false_positives
 from sparring.evaluation.result import Evaluation
-from sparring.evaluation.subject import check_operating_point
 from sparring.runtime.seeds import seeded
 from sparring_tabular.attacks.threat import RowThreat
 from sparring_tabular.data.frames import as_frame, has_names
-from sparring_tabular.models.base import TableModel, TreeModel
+from sparring_tabular.models.base import Inputs, TableModel, TreeModel
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import Fitted, Staged
@@ -39,7 +39,7 @@ from sparring_tabular.preparation import (
 from sparring_tabular.prepared_table import PreparedTable
 from sparring_tabular.threat import ThreatModel
 from sparring_tabular.trees.columns import NativeColumns
-from sparring_tabular.trees.hardening import METHODS, Hardening
+from sparring_tabular.trees.hardening import METHODS, Hardened, Hardening
 
 HELD_OUT = 0.2
 
@@ -55,7 +55,7 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         method: "at" attacks each row's label, "a3t" the label that a plain fit predicts, and "standard" nothing.
         categorical: columns of numbers that stand for categories. Those that the model itself encodes are found.
         threshold: with two classes, `predict` gives the positive class when its probability is above this. That class
-            is the attacked one, or else the second.
+            is the attacked one, or else the second, unless the first is clearly rarer.
         false_positive_rate: sets the threshold, on a fifth of the rows, which is then not trained on.
 
     Attributes:
@@ -68,91 +68,91 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         threat: ThreatModel | str | PathLike[str] | None = None,
         eps: float = 0.2,
         norm: Norm = "linf",
         method: Literal["standard", "at", "a3t"] = "at",
-        categorical: Sequence[Any] | None = None,
+        categorical: Sequence[str | int] | None = None,
         threshold: float | None = None,
         false_positive_rate: float | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        self.estimator, self.threat, self.eps, self.norm, self.method = estimator, threat, eps, norm, method
-        self.categorical, self.threshold, self.false_positive_rate = categorical, threshold, false_positive_rate
+        self.estimator = estimator
+        self.threat = threat
+        self.eps = eps
+        self.norm = norm
+        self.method = method
+        self.categorical = categorical
+        self.threshold = threshold
+        self.false_positive_rate = false_positive_rate
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         is_booster = not hasattr(self.estimator, "get_params")  # A run's LightGBM file opens as one.
         tags.input_tags.allow_nan = is_booster or get_tags(self.estimator).input_tags.allow_nan
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **fit_params: object) -> Self:
         """`fit_params`, such as `eval_set`, go to each fit of the trees."""
         check_budget(self.eps, self.norm, None)
         check_decision(self.threshold, self.false_positive_rate)
         if self.method not in METHODS:
             raise unknown("method for trees", self.method, METHODS)
-        pilot, threat, frame = clone(self.estimator), as_threat(self.threat), as_frame(X)
-        steps = model_of(pilot).steps
-        trees = model_of(pilot).last
-        last = trees.served
-        if not isinstance(trees, TreeModel):
-            raise UsageError(
-                f"HardenedTrees takes XGBoost, LightGBM or scikit-learn's tree ensembles, not {type(last).__name__}."
-            )
+        pilot = clone(self.estimator)
+        trees = _trees_of(pilot)
+        threat = as_threat(self.threat)
+        frame = as_frame(X)
         classes, numbers = class_labels(y, frame, "HardenedTrees")
-        check_operating_point(self.threshold, self.false_positive_rate, names := names_of(classes))
-        seed, labels = int(check_random_state(self.random_state).randint(2**31)), torch.from_numpy(numbers).long()
-        size = 0 if self.false_positive_rate is None else int(HELD_OUT * len(labels))
-        held, kept = (rows.numpy() for rows in stratified_split(labels, size, seed, spare=True))
+        decision = Decision(names_of(classes))
+        if self.threshold is not None or self.false_positive_rate is not None:
+            decision.require_two_classes()
+
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        labels = torch.from_numpy(numbers).long()
+        held_count = 0 if self.false_positive_rate is None else int(HELD_OUT * len(labels))
+        held, kept = (rows.numpy() for rows in stratified_split(labels, held_count, seed, spare=True))
         given = X if hasattr(X, "iloc") else frame.to_numpy()
-        rows, targets = (
-            _safe_indexing(given, kept),
-            (numbers if trees.takes_class_numbers else classes[numbers])[kept],
+        rows = _safe_indexing(given, kept)
+        fit = _Fit(
+            targets=(numbers if trees.takes_class_numbers else classes[numbers])[kept],
+            weights=None if sample_weight is None else _check_sample_weight(sample_weight, frame)[kept],
+            parameters=fit_params,
         )
-        weights = None if sample_weight is None else _check_sample_weight(sample_weight, frame)[kept]
+        fit.plainly(model_of(pilot), rows)
 
-        def fit(model: Any, inputs: Any, order: Any, shares: np.ndarray | None) -> Any:
-            if weights is not None:
-                shares = weights[order] * (1 if shares is None else shares)
-            return model.fit(
-                inputs, targets[order], **fit_params, **({} if shares is None else {"sample_weight": shares})
-            )
-
-        inputs = rows
-        for step in steps:
-            inputs = step.fit_transform(inputs, targets)
-        fit(last, inputs, slice(None), None)
         table = PreparedTable(pilot, rows, None, warn)
-        table.classes = names
+        table.classes = list(decision.classes)
         table.under(threat, self.eps, self.categorical or ())
-        classifier, attacked = (
-            FrameClassifier(table.foreign, table.writer.of),
-            table.rules.threat.attacked_among(names),
-        )
-        classifier.classes, self._positive = names, 1 if attacked is None else attacked
-        self.directions_: dict[str, Any] = {}
+        attacked = table.rules.threat.attacked_among(decision.classes)
+        hardened = Hardened(trees.served, {})
         if self.method != "standard":
+            classifier = FrameClassifier(table.foreign, table.writer.of, table.writer)
+            classifier.decision = decision
             row_threat = RowThreat(rules=table.rules, attacked=attacked, eps=self.eps, norm=self.norm)
+            batch = Batch(table.writer.cells, labels[kept])
             with seeded(torch.device("cpu"), seed, "hardening"):
-                hardening = Hardening(
-                    classifier, row_threat, Batch(table.writer.cells, labels[kept]), fit, np.random.default_rng(seed)
-                )
-                last, self.directions_ = hardening.run(self.method)
-        self.estimator_, self.classes_, self.n_features_in_ = _with_last(pilot, last), classes, frame.shape[1]
-        self._schema, self._threat = table.rules.schema, table.rules.threat
-        self._columns: NativeColumns | None = None  # For a run's trees, which take the table as the run read it.
-        self._budget_eps, self.threshold_ = self.eps, self.threshold
-        self.__dict__.pop("feature_names_in_", None)
+                hardened = Hardening(classifier, row_threat, batch, fit, np.random.default_rng(seed)).run(self.method)
+
+        self.estimator_ = _with_last(pilot, hardened.model)
+        self.directions_ = hardened.directions
+        self.classes_ = classes
+        self.n_features_in_ = frame.shape[1]
+        vars(self).pop("feature_names_in_", None)
         if has_names(X):
             self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        self._schema = table.rules.schema
+        self._threat = table.rules.threat
+        self._budget_eps = self.eps
+        self._columns: NativeColumns | None = None  # For a run's trees, which take the table as the run read it.
+        self._positive = positive_class(attacked, numbers)
+        self.threshold_ = self.threshold
         if self.false_positive_rate is not None:
-            negatives = _safe_indexing(given, held[numbers[held] != self._positive])
-            scores = np.sort(self.predict_proba(negatives)[:, self._positive])[::-1]
-            self.threshold_ = float(scores[allowed_false_positives(self.false_positive_rate, len(scores))])
+            negatives = self.predict_proba(_safe_indexing(given, held))[numbers[held] != self._positive]
+            by_rate = decision.about(self._positive).at_rate(self.false_positive_rate, negatives)
+            self.threshold_ = by_rate.positive_threshold
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -194,8 +194,51 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self.evaluate(X, y, eps=eps).robust_accuracy
 
 
-def _with_last(model: Any, last: Any) -> Any:
+@dataclass(frozen=True)
+class _Fit:
+    """Fits trees on training rows, or on versions of them, with the user's labels, weights and parameters."""
+
+    targets: np.ndarray
+    weights: np.ndarray | None
+    parameters: Mapping[str, object]
+
+    def __call__(
+        self, trees: BaseEstimator, inputs: Inputs, rows: np.ndarray, shares: np.ndarray | None
+    ) -> BaseEstimator:
+        if self.weights is not None:
+            shares = self.weights[rows] * (1 if shares is None else shares)
+        weighted = {} if shares is None else {"sample_weight": shares}
+        return trees.fit(inputs, self.targets[rows], **self.parameters, **weighted)
+
+    def plainly(self, model: TableModel, inputs: Inputs) -> None:
+        """The steps too, on the training rows as they are."""
+        steps: Sequence[Any] = model.steps
+        for step in steps:
+            inputs = step.fit_transform(inputs, self.targets)
+        self(model.last.served, inputs, np.arange(len(self.targets)), None)
+
+
+def _trees_of(estimator: BaseEstimator) -> TreeModel:
+    """The last step. Anything but a pipeline around it, such as a search or a threshold, would be lost in hardening."""
+    if isinstance(estimator, Pipeline):
+        samplers = [name for name, step in estimator.steps if hasattr(step, "fit_resample")]
+        require(
+            not samplers,
+            f"HardenedTrees does not resample. Take {', '.join(samplers)} out of the pipeline, and resample the rows "
+            "first, or give sample_weight.",
+        )
+        return _trees_of(estimator.steps[-1][1])
+    trees = model_of(estimator)
+    if not isinstance(trees, TreeModel):
+        raise UsageError(
+            f"HardenedTrees takes XGBoost, LightGBM or scikit-learn's tree ensembles, not {type(estimator).__name__}."
+        )
+    return trees
+
+
+def _with_last(model: BaseEstimator, last: BaseEstimator) -> BaseEstimator:
     if not isinstance(model, Pipeline):
         return last
-    model.steps[-1] = model.steps[-1][0], _with_last(model.steps[-1][1], last)
+    name, old = model.steps[-1]
+    model.steps[-1] = (name, _with_last(old, last))
     return model

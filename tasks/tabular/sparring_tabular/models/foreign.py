@@ -4,10 +4,12 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.exceptions import NotFittedError
 
 from sparring.core.batches import Batch
@@ -18,6 +20,7 @@ from sparring.evaluation.classifier import Inputs, ProbabilityClassifier, checke
 from sparring.files.names import find_column, simplified
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.data.frames import FrameWriter
+from sparring_tabular.data.integer_columns import IntegerColumns
 from sparring_tabular.models.features import has_category_dtype
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import Staged
@@ -149,12 +152,26 @@ class FrameClassifier(ProbabilityClassifier):
         self.model = model
         self.frame_of = frame_of
         self.writer = writer
+        numeric = [] if writer is None else writer.names[: len(writer.schema.numeric)]
+        self.integers = IntegerColumns(pd.DataFrame() if writer is None else writer.frame, numeric)
 
     def probabilities(self, batch: Batch) -> np.ndarray:
-        return self.model(self.frame_of(batch), len(self.decision.classes) or None)
+        return self._answers(partial(self.model, classes=len(self.decision.classes) or None), batch)
 
     def predicted(self, batch: Batch) -> np.ndarray:
-        return self.model.predicted(self.frame_of(batch), self.decision.classes)
+        return self._answers(partial(self.model.predicted, classes=self.decision.classes), batch)
+
+    def _answers(self, ask: Callable[[pd.DataFrame], np.ndarray], batch: Batch) -> np.ndarray:
+        """Rows that have outgrown an integer dtype are asked about apart, so that the others keep their dtypes."""
+        fits = self.integers.fit(batch.inputs["numbers"].cpu().numpy())
+        if fits.all():
+            return ask(self.frame_of(batch))
+        outgrown = ask(self.integers.widened(self.frame_of(batch.select(torch.from_numpy(np.flatnonzero(~fits))))))
+        answers = np.empty((len(batch), *outgrown.shape[1:]), outgrown.dtype)
+        answers[~fits] = outgrown
+        if fits.any():
+            answers[fits] = ask(self.frame_of(batch.select(torch.from_numpy(np.flatnonzero(fits)))))
+        return answers
 
     def raw(self, batch: Batch) -> Any:
         return super().raw(batch) if self.writer is None else self.writer.as_given(batch)

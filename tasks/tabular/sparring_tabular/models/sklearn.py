@@ -90,7 +90,7 @@ class PipelineModel(Wrapper):
 
     @property
     def _own_steps(self) -> list[Step]:
-        return _acting([step for _, step in self.served.steps[:-1]])
+        return acting([step for _, step in self.served.steps[:-1]])
 
 
 class Committee(TableModel):
@@ -129,7 +129,7 @@ def _holds_trees(model: TableModel) -> bool:
     return isinstance(model.last, TreeModel) or model.hidden_trees is not None
 
 
-def _acting(steps: Sequence[Any]) -> list[Step]:
+def acting(steps: Sequence[Any]) -> list[Step]:
     return [step for step in steps if step not in (None, "passthrough") and not hasattr(step, "fit_resample")]
 
 
@@ -140,7 +140,7 @@ def _record(uses: dict[int, ColumnUse], column: int | None, use: ColumnUse) -> N
 
 def _follow(steps: Sequence[Any], sources: Sources, uses: dict[int, ColumnUse]) -> Sources:
     """Follow columns through the steps, and record what those say about them. Gives [] once all trace is lost."""
-    for step in _acting(steps):
+    for step in acting(steps):
         if sources:
             sources = _through(step.estimator if isinstance(step, FrozenEstimator) else step, sources, uses)
     return sources

@@ -7,135 +7,164 @@ rows are trained there. For other numbers, categories and rules, the worst rows 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from sparring.core.batches import Batch
+from sparring.core.decision import Decision
 from sparring.evaluation.state import AttackState
 from sparring_tabular.attacks.cell_search import worst_rows
 from sparring_tabular.attacks.threat import RowThreat, cells_of
-from sparring_tabular.constraints.rows import Reach
-from sparring_tabular.models.base import TreeModel
+from sparring_tabular.constraints.rows import Cells, Reach, differ
+from sparring_tabular.models.base import Inputs, TreeModel
 from sparring_tabular.models.features import dense
 from sparring_tabular.models.foreign import FrameClassifier
-from sparring_tabular.trees.layout import differ, with_cells
-from sparring_tabular.trees.pipelines import transformed
+from sparring_tabular.trees.features import last_inputs, with_cells
 
 METHODS = ("standard", "at", "a3t")
-SAMPLE, LEVELS = 200, 9
+SAMPLE = 200  # The rows on which a column's direction is judged,
+LEVELS = 9  # and the values that it runs through, for each class.
 TURNING = 0.75  # A column has no one direction if its effect comes back by this share of the way that it went,
-MATTERS = 0.5  # and by this much in log odds.
-ROUNDS = 2
+MATTERS = 0.5  # and by this much in log-odds.
+LEAST_SCORE = -12  # A forest's probability of 0 must not outweigh all other rows.
+ROUNDS = 2  # Of the search, each against the model that the round before gave.
+
+Fit = Callable[[BaseEstimator, Inputs, np.ndarray, np.ndarray | None], BaseEstimator]
+"""Fits a last step on its inputs, their positions among the training rows, and their shares of those rows' weight."""
 
 
-@dataclass
+class Hardened(NamedTuple):
+    model: BaseEstimator  # The new last step.
+    directions: dict[str, int]  # Of each movable number: 1 if it speaks for the second class, -1 if against, or 0.
+
+
+class _Monotone(NamedTuple):
+    model: BaseEstimator  # Unfitted, with the constraints.
+    directions: np.ndarray  # Of every number.
+
+
+@dataclass(frozen=True)
 class Hardening:
     """One hardening of a model that has been fitted plainly.
 
     Args:
         pilot: the classifier of a plain fit, whose preprocessing is kept.
         batch: the training rows.
-        fit: fits a last step on transformed rows, their positions in `batch`, and their shares of those rows' weight.
     """
 
     pilot: FrameClassifier
     threat: RowThreat
     batch: Batch
-    fit: Callable[[Any, Any, np.ndarray, np.ndarray | None], Any]
+    fit: Fit
     random: np.random.Generator
 
-    def run(self, method: str) -> tuple[Any, dict[str, int]]:
-        """The new last step, and each movable number's direction: 1 if it speaks for the second class, -1, or 0."""
-        rules, labels = self.threat.rules, self.batch.labels.numpy()
-        self.steps = self.pilot.model.model.steps
-        trees = self.pilot.model.model.last
-        assert isinstance(trees, TreeModel)
-        last = trees.served
-        reach = self.threat.reach(self.batch)
-        attacked = np.flatnonzero(reach.movable)
+    def run(self, method: str) -> Hardened:
+        plain = self.pilot.model.model.last
+        assert isinstance(plain, TreeModel)
+        rules = self.threat.rules
+        everyone = self.threat.reach(self.batch)
+        attacked = np.flatnonzero(everyone.movable)
         if len(attacked) == 0:
-            return last, {}
-        reach, others = reach[attacked], np.setdiff1d(np.arange(len(labels)), attacked)
-        rows = with_cells(self.batch, attacked)
-        aims = self.pilot.logits(rows).argmax(1).numpy() if method == "a3t" else labels[attacked]
-        moving = np.flatnonzero((reach.low < reach.high).any(0))
-        shaped = np.union1d(moving, list(rules.derived)).astype(int)
-        model, directions = self._monotone(trees, shaped)
-        away = directions * np.where(aims == 1, -1, 1)[:, None]
-        corner = np.where(away > 0, reach.high, np.where(away < 0, reach.low, reach.numbers))
-        if reach.radius is not None:
-            corner = rules.furthest(reach, away * rules.cells.units * reach.radius, 1.0)
-        copies = [rules.repaired(reach, corner, reach.codes)]
+            return Hardened(plain.served, {})
+        reach = everyone[attacked]
+        aimed = with_cells(self.batch, attacked)
+        if method == "a3t":
+            aimed = replace(aimed, labels=self.pilot.logits(aimed).argmax(1))
 
-        def fitted() -> Any:
-            order = np.concatenate([others, *[attacked] * len(copies)])
-            numbers, codes = (
-                np.concatenate([own[others], *parts])
-                for own, parts in zip(cells_of(self.batch), zip(*copies, strict=True), strict=True)
-            )
-            shares = np.append(np.ones(len(others)), np.full(len(order) - len(others), 1 / len(copies)))
-            back = np.argsort(order, kind="stable")
-            inputs = self._inputs(with_cells(self.batch, order[back], numbers[back], codes[back]))
-            return self.fit(clone(model), inputs, order[back], shares[back] if len(copies) > 1 else None)
+        moving = np.flatnonzero(reach.moving.any(0))
+        model, directions = self._monotone(plain, np.union1d(moving, list(rules.derived)).astype(int))
+        corner = self._corner(reach, directions, aimed.labels.numpy())
+        versions = [corner]
+        only_monotone_numbers = directions[moving].all() and not (reach.free.any() or reach.fillable.any())
+        corner_is_worst = only_monotone_numbers and not rules.joins_columns and reach.radius is None
+        if not corner_is_worst:
+            for number in range(ROUNDS):
+                rival = self._fitted(model, attacked, versions) if number else plain.served
+                versions.append(self._worst(rival, aimed, reach, corner, directions))
+        named = {rules.schema.numeric[at].name: int(directions[at]) for at in moving}
+        return Hardened(self._fitted(model, attacked, versions), named)
 
-        exact = directions[moving].all() and not (reach.free.any() or rules.joins_columns or reach.radius)
-        for number in range(0 if exact else ROUNDS):
-            rival = fitted() if number else last
-            copies.append(
-                self._worst(rival, replace(rows, labels=torch.from_numpy(aims)), reach, copies[0], directions)
-            )
-        return fitted(), {rules.schema.numeric[at].name: int(directions[at]) for at in moving}
+    def _inputs(self, batch: Batch) -> Inputs:
+        return last_inputs(self.pilot, self.pilot.frame_of(batch))
 
-    def _inputs(self, batch: Batch) -> Any:
-        return transformed(self.steps, self.pilot.model.given(self.pilot.frame_of(batch)))
-
-    def _monotone(self, model: TreeModel, columns: np.ndarray) -> tuple[Any, np.ndarray]:
-        """From the plain fit's mean score as each column runs through its values."""
+    def _monotone(self, plain: TreeModel, columns: np.ndarray) -> _Monotone:
+        """From the plain fit's mean score as each column runs through its values. The user's own constraints stay."""
         numbers = cells_of(self.batch)[0]
-        directions = np.zeros(numbers.shape[1], int)
-        constraints = model.monotone_constraints(self._inputs(with_cells(self.batch, np.arange(1))))
-        if len(self.pilot.classes or ()) != 2 or constraints is None:
-            return clone(model.served), directions
         labels = self.batch.labels.numpy()
+        directions = np.zeros(numbers.shape[1], int)
+        constraints = plain.monotone_constraints(self._inputs(with_cells(self.batch, np.arange(1))))
+        if len(self.pilot.decision.classes) != 2 or constraints is None:
+            return _Monotone(clone(plain.served), directions)
+
         rows = np.concatenate([self.random.choice(np.flatnonzero(labels == label), SAMPLE // 2) for label in (0, 1)])
         for at in columns:
             levels = _levels(numbers[:, at], labels)
             tried = np.tile(numbers[rows], (len(levels), 1))
             tried[:, at] = np.repeat(levels, len(rows))
             batch = with_cells(self.batch, np.tile(rows, len(levels)), tried)
-            logits = self.pilot.scores(batch).clamp(min=-12)
-            steps = np.diff((logits[:, 1] - logits[:, 0]).numpy().reshape(len(levels), -1).mean(1))
-            turned, went = sorted([steps.clip(0).sum(), -steps.clip(max=0).sum()])
-            ends = self._inputs(batch.select(torch.tensor([0, len(batch) - len(rows)])))
-            features = np.flatnonzero(differ(*dense(ends)))
-            if len(features) == 1 and (constraints[features[0]] or turned < max(TURNING * went, MATTERS)):
-                rises = np.sign(np.diff(dense(ends)[:, features[0]]))[0]
-                constraints[features[0]] = constraints[features[0]] or rises * (1 if steps.sum() >= 0 else -1)
-                directions[at] = constraints[features[0]] * rises
-        return model.with_monotone(constraints), directions
+            lowest, highest = dense(self._inputs(batch.select(torch.tensor([0, len(batch) - len(rows)]))))
+            features = np.flatnonzero(differ(lowest, highest))
+            if len(features) == 1:
+                (feature,) = features
+                rises = np.sign(highest[feature] - lowest[feature])
+                if not constraints[feature]:
+                    constraints[feature] = rises * self._trend(batch, len(levels))
+                directions[at] = rises * constraints[feature]
+        return _Monotone(plain.with_monotone(constraints), directions)
 
-    def _worst(self, last: Any, aimed: Batch, reach: Reach, corner: Any, directions: np.ndarray) -> Any:
-        """Each row's worst for that model, with the monotone numbers at their corner."""
-        classifier = FrameClassifier(self.pilot.model.with_last(last), self.pilot.frame_of)
-        classifier.classes, threat = self.pilot.classes, replace(self.threat, attacked=None)
-        state = AttackState(classifier, threat, aimed, classifier.logits(aimed))
+    def _trend(self, batch: Batch, levels: int) -> int:
+        """1 or -1 if the second class's mean score mostly rises or falls from level to level; 0 if it turns."""
+        scores = self.pilot.scores(batch).clamp(min=LEAST_SCORE)
+        steps = np.diff((scores[:, 1] - scores[:, 0]).numpy().reshape(levels, -1).mean(1))
+        up = steps.clip(min=0).sum()
+        down = -steps.clip(max=0).sum()
+        if min(up, down) >= max(TURNING * max(up, down), MATTERS):
+            return 0
+        return 1 if steps.sum() >= 0 else -1
+
+    def _corner(self, reach: Reach, directions: np.ndarray, aims: np.ndarray) -> Cells:
+        """Each monotone number at the end that leads away from the row's aim."""
+        rules = self.threat.rules
+        away = directions * np.where(aims == 1, -1, 1)[:, None]
+        if reach.radius is None:
+            numbers = np.select([away > 0, away < 0], [reach.high, reach.low], reach.numbers)
+        else:
+            numbers = rules.furthest(reach, away * rules.cells.units * reach.radius, 1.0)
+        return rules.repaired(reach, numbers, reach.codes)
+
+    def _worst(self, rival: BaseEstimator, aimed: Batch, reach: Reach, corner: Cells, directions: np.ndarray) -> Cells:
+        """Each row's worst for that last step, with the monotone numbers at their corner."""
+        classifier = FrameClassifier(self.pilot.model.with_last(rival), self.pilot.frame_of, self.pilot.writer)
+        classifier.decision = Decision(self.pilot.decision.classes)
+        state = AttackState(classifier, replace(self.threat, attacked=None), aimed, classifier.logits(aimed))
         pinned = (directions != 0) & (reach.radius is None)
-        reach = replace(reach, low=np.where(pinned, corner[0], reach.low), high=np.where(pinned, corner[0], reach.high))
-        return worst_rows(state, reach, corner)
+        low = np.where(pinned, corner.numbers, reach.low)
+        high = np.where(pinned, corner.numbers, reach.high)
+        return worst_rows(state, replace(reach, low=low, high=high), corner)
+
+    def _fitted(self, model: BaseEstimator, attacked: np.ndarray, versions: list[Cells]) -> BaseEstimator:
+        """On the training rows, where each attacked one is replaced by its versions, which share its weight."""
+        own_numbers, own_codes = cells_of(self.batch)
+        others = np.setdiff1d(np.arange(len(self.batch)), attacked)
+        rows = np.append(others, np.tile(attacked, len(versions)))
+        numbers = np.concatenate([own_numbers[others], *(version.numbers for version in versions)])
+        codes = np.concatenate([own_codes[others], *(version.codes for version in versions)])
+        shares = np.append(np.ones(len(others)), np.full(len(rows) - len(others), 1 / len(versions)))
+
+        order = np.argsort(rows, kind="stable")
+        inputs = self._inputs(with_cells(self.batch, rows[order], numbers[order], codes[order]))
+        return self.fit(clone(model), inputs, rows[order], shares[order] if len(versions) > 1 else None)
 
 
 def _levels(cells: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Values across both classes' bulk; and across the rest, in a column that is mostly one value."""
     shares = np.linspace(0.05, 0.95, LEVELS)
-    parts = [cells[labels == 0], cells[labels == 1], np.unique(cells)]
-    levels = np.unique(
-        [
-            np.quantile(part, shares, method="nearest")
-            for part in (part[~np.isnan(part)] for part in parts[:2])
-            if len(part)
-        ]
-    )
-    return levels if len(levels) >= LEVELS else np.union1d(levels, np.nanquantile(parts[2], shares, method="nearest"))
+    filled = ~np.isnan(cells)
+    of_classes = [cells[filled & (labels == label)] for label in (0, 1)]
+    levels = np.unique([np.quantile(part, shares, method="nearest") for part in of_classes if len(part)])
+    if len(levels) >= LEVELS:
+        return levels
+    return np.union1d(levels, np.quantile(np.unique(cells[filled]), shares, method="nearest"))

@@ -1,128 +1,202 @@
-"""How a table's columns become a model's features, found by trying the model's own preprocessing."""
+"""How a table's columns become a model's features, found by trying the model's own preprocessing.
+
+Trying a few values is enough because of what `pipelines.check_per_column` has established: each feature comes from one
+column, and never turns back as a number rises.
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
-import torch
+from scipy import sparse
 
 from sparring.core.batches import Batch
 from sparring_tabular.constraints.row_rules import RowRules
-from sparring_tabular.constraints.rows import Reach
+from sparring_tabular.constraints.rows import Reach, differ
+from sparring_tabular.models.base import Inputs
 from sparring_tabular.models.ensemble import NotExact
+from sparring_tabular.trees.features import FeatureMap, with_cells
+
+NOBODY = -1  # The owner of a feature that the attacker cannot change.
 
 
-def with_cells(
-    batch: Batch, rows: np.ndarray, numbers: np.ndarray | None = None, codes: np.ndarray | None = None
-) -> Batch:
-    """Those rows of a batch, with other cells."""
-    chosen = batch.select(torch.from_numpy(rows).to(batch.labels.device))
-    cells = {"numbers": numbers, "codes": codes}
-    return replace(
-        chosen,
-        inputs=chosen.inputs | {name: torch.from_numpy(part) for name, part in cells.items() if part is not None},
-    )
+@dataclass(frozen=True)
+class CategoryTable:
+    """The codes that a categorical cell can take, and a row of features for each."""
 
-
-def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (first != second) & ~(np.isnan(first) & np.isnan(second))
+    codes: np.ndarray
+    features: np.ndarray
 
 
 class Layout:
     """Valid for the rows of `batch`, within `reach`. Columns count numbers first, then categories.
 
-    Args:
-        features: a batch's features, [rows, features].
-        spellings: for each categorical column, a row for each way in which one of its cells is written.
-
     Attributes:
-        owner: each feature's column; -1 for one that the attacker cannot change.
-        tables: for each categorical column that can change: the codes that it can take, and the features of each.
+        number_count: how many of the columns are numbers.
+        moving: the numbers that can change in some row.
+        low, high: the least and the greatest value of each number, over all rows.
+        owner: each feature's column, or `NOBODY`.
+        tables: for each categorical column that can change, by its position among the categorical ones.
     """
 
-    def __init__(
-        self,
-        features: Callable[[Batch], np.ndarray],
-        rules: RowRules,
-        batch: Batch,
-        reach: Reach,
-        spellings: list[np.ndarray],
-    ) -> None:
-        self.features, self.batch, self.count = features, batch, reach.numbers.shape[1]
-        low, high = rules.extent(reach)
-        self.moving = np.flatnonzero((low < high).any(0))
-        self.low, self.high = np.fmin.reduce(low, initial=np.inf), np.fmax.reduce(high, initial=-np.inf)
-        self.numbers, self.tables = reach.numbers, dict[int, tuple[np.ndarray, np.ndarray]]()
-        self.owner = np.full(features(with_cells(batch, np.arange(1))).shape[1], -1)
+    def __init__(self, features: FeatureMap, rules: RowRules, batch: Batch, reach: Reach) -> None:
+        self.features = features
+        self.rules = rules
+        self.batch = batch
+        self.reach = reach
+        self.number_count = reach.numbers.shape[1]
+
+        extent = rules.extent(reach)
+        self.moving = np.flatnonzero(extent.moves(reach.numbers).any(0))
+        self.low = np.fmin.reduce(extent.low, initial=np.inf)
+        self.high = np.fmax.reduce(extent.high, initial=-np.inf)
+
+        self.owner = np.full(features(with_cells(batch, np.arange(1))).shape[1], NOBODY)
         if len(self.moving):
-            lowest, highest = (self._alone(ends[self.moving]) for ends in (self.low, self.high))
-            if (lowest > highest).any():
-                raise NotExact("its preprocessing turns a column around")
-            for column, changed in zip(self.moving.tolist(), differ(lowest, highest), strict=True):
-                self._own(column, changed)
-        for block in np.flatnonzero(reach.free.any(0)).tolist():
-            self._try_categories(block, rules, reach.codes, spellings[block])
+            self._try_numbers()
+        self.tables = {block: self._try_categories(block) for block in np.flatnonzero(reach.free.any(0)).tolist()}
+
+    def is_number(self, columns: np.ndarray) -> np.ndarray:
+        return (columns != NOBODY) & (columns < self.number_count)
+
+    def covers(self, reach: Reach) -> np.ndarray:
+        """Whether all that each of these rows can become was tried. Nothing is known about the others."""
+        extent = self.rules.extent(reach)
+        was_moved = np.isin(np.arange(self.number_count), self.moving)
+        was_blank = np.isnan(self.reach.numbers).any(0)
+        within = (extent.low >= self.low) & (extent.high <= self.high)
+        tried = was_moved & within & (was_blank | ~np.isnan(reach.numbers))
+        numbers_tried = (tried | ~extent.moves(reach.numbers)).all(1)
+        categories_tried = (self.reach.free.any(0) | ~reach.free).all(1)
+        return numbers_tried & categories_tried
 
     def _own(self, column: int, changed: np.ndarray) -> None:
-        if (changed & (self.owner >= 0) & (self.owner != column)).any():
+        if (changed & (self.owner != NOBODY) & (self.owner != column)).any():
             raise NotExact("its preprocessing mixes columns")
         self.owner[changed] = column
 
-    def _alone(self, values: np.ndarray) -> np.ndarray:
-        """The features with one moving column at its value in each row."""
-        rows = (~np.isnan(self.numbers[:, self.moving])).argmax(0)
-        numbers = self.numbers[rows]
-        numbers[np.arange(len(rows)), self.moving] = values
-        return self.features(with_cells(self.batch, rows, numbers))
+    def _try_numbers(self) -> None:
+        """Each moving number is taken to both its ends, in a row of its own."""
+        # That row has the number blank, if any has: an imputer's flag for blanks changes only between blank and filled.
+        hosts = np.isnan(self.reach.numbers[:, self.moving]).argmax(0)
+        at_low = self._with_one_number(hosts, self.low)
+        at_high = self._with_one_number(hosts, self.high)
+        self._refuse_numbers_as_categories(at_low, at_high)
 
-    def _try_categories(self, block: int, rules: RowRules, own: np.ndarray, spellings: np.ndarray) -> None:
-        codes = rules.cells.categories_of(block)
-        hosts = (own[spellings, block] != codes[:, None]).argmax(1)  # A cell is rewritten only if its code changes.
-        others = codes[(codes != own[spellings, block, None]).argmax(1)]
-        rows, tried = np.append(spellings[hosts], spellings), own[np.append(spellings[hosts], spellings)]
-        tried[:, block] = np.append(codes, others)
-        before, after = (
-            self.features(with_cells(self.batch, rows)),
-            self.features(with_cells(self.batch, rows, None, tried)),
-        )
-        self._own(self.count + block, np.any(differ(before, after), axis=0))
-        self.tables[int(block)] = codes, after[: len(codes)]
+        own = self.features(with_cells(self.batch, hosts))
+        lowest = self.features(at_low)
+        highest = self.features(at_high)
+        if (lowest > highest).any():
+            raise NotExact("its preprocessing turns a column around")
+        for column, changed in zip(self.moving.tolist(), differ(lowest, highest) | differ(own, lowest), strict=True):
+            self._own(column, changed)
+
+    def _with_one_number(self, hosts: np.ndarray, values: np.ndarray) -> Batch:
+        numbers = self.reach.numbers[hosts]
+        numbers[np.arange(len(hosts)), self.moving] = values[self.moving]
+        return with_cells(self.batch, hosts, numbers)
+
+    def _refuse_numbers_as_categories(self, at_low: Batch, at_high: Batch) -> None:
+        """This looks at the inputs, as both ends may be unknown categories, which are the same feature."""
+        trees = self.features.trees
+        categorical = np.unique(trees.feature[trees.set_of >= 0])
+        if len(categorical) == 0:
+            return
+        changed = _as_text(self.features.inputs(at_low)) != _as_text(self.features.inputs(at_high))
+        read_as_categories = self.moving[changed[:, categorical].any(1)]
+        if len(read_as_categories):
+            name = self.rules.schema.used[read_as_categories[0]]
+            raise NotExact(f"the number {name!r} can move, and is read as categories")
+
+    def _try_categories(self, block: int) -> CategoryTable:
+        """Each code is written into a row that has another, and each spelling in the rows is replaced once."""
+        own = self.reach.codes
+        codes = self.rules.cells.categories_of(block)
+        spellings = self._spellings(block)
+        is_other = own[spellings, block] != codes[:, None]  # A cell is rewritten only if its code changes.
+        hosts = np.append(spellings[is_other.argmax(1)], spellings)
+        tried = own[hosts]
+        tried[:, block] = np.append(codes, codes[is_other.argmax(0)])
+
+        before = self.features(with_cells(self.batch, hosts))
+        after = self.features(with_cells(self.batch, hosts, codes=tried))
+        self._own(self.number_count + block, differ(before, after).any(0))
+        return CategoryTable(codes, after[: len(codes)])
+
+    def _spellings(self, block: int) -> np.ndarray:
+        """A row for each way in which a cell of this categorical column is written."""
+        writer = self.features.classifier.writer
+        if writer is None:
+            return np.unique(self.reach.codes[:, block], return_index=True)[1]
+        cells = writer.frame[writer.names[self.number_count + block]].iloc[self.batch.inputs["row"].numpy()]
+        return np.flatnonzero(~cells.duplicated())
 
     def boundaries(self, feature: np.ndarray, threshold: np.ndarray) -> np.ndarray:
         """For features of moving numbers: the greatest value of the column at which each is at most its threshold.
 
-        Found to the last bit, by bisection through the preprocessing itself, and for all columns at once.
+        Found to the last bit, by bisection through the preprocessing itself, and for all columns at once. It is
+        minus infinity where no value is, and infinity where every value is.
         """
         column = self.owner[feature]
-        order = np.argsort(column, kind="stable")
-        slot = np.empty(len(column), int)
-        slot[order] = np.arange(len(column)) - np.searchsorted(column[order], column[order])
-        rows = np.zeros(slot.max(initial=0) + 1, int)
-        filled = np.where(np.isnan(self.numbers[0]) & np.isfinite(self.low), self.low, self.numbers[0])
-        template = with_cells(self.batch, rows)
+        slot = rank_within(column)  # One row tries a value in each column.
+        hosts = np.zeros(slot.max() + 1, int)
 
-        def at_most(values: np.ndarray) -> np.ndarray:
-            numbers = np.tile(filled, (len(rows), 1))
+        def is_at_most(values: np.ndarray) -> np.ndarray:
+            numbers = self.reach.numbers[hosts]
             numbers[slot, column] = values
-            return self.features(with_cells(template, np.arange(len(rows)), numbers))[slot, feature] <= threshold
+            return self.features(with_cells(self.batch, hosts, numbers))[slot, feature] <= threshold
 
-        low, high = _ordinal(self.low[column]), _ordinal(self.high[column])
-        never, always = ~at_most(self.low[column]), at_most(self.high[column])
-        # With no preprocessing, a boundary is its threshold, or the last value that float32 rounds down to that.
-        with np.errstate(over="ignore", invalid="ignore"):
-            halfway = (threshold + np.nextafter(threshold.astype(np.float32), np.float32(np.inf))) / 2
-        guesses = [_ordinal(guess) + step for guess in (threshold, halfway) for step in (-1, 0, 1)]
-        while ((high > low + 1) & ~never & ~always).any():
-            middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            if guesses:
-                guess = guesses.pop()
-                middle = np.where((low < guess) & (guess < high), guess, middle)
-            below = at_most(_ordinal(middle).view(float))
-            low, high = np.where(below, middle, low), np.where(below, high, middle)
-        return np.where(never, -np.inf, np.where(always, np.inf, _ordinal(low).view(float)))
+        never = ~is_at_most(self.low[column])
+        always = is_at_most(self.high[column])
+        low = np.where(always, self.high[column], self.low[column])
+        high = np.where(never, self.low[column], self.high[column])
+        found = _last_true(is_at_most, low, high, guesses=_likely_boundaries(threshold))
+        return np.where(never, -np.inf, np.where(always, np.inf, found))
+
+
+def rank_within(groups: np.ndarray) -> np.ndarray:
+    """For each entry, how many earlier ones are in its group."""
+    order = np.argsort(groups, kind="stable")
+    rank = np.empty(len(groups), int)
+    rank[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return rank
+
+
+def _as_text(inputs: Inputs) -> np.ndarray:
+    return np.asarray(
+        inputs.toarray() if isinstance(inputs, sparse.spmatrix | sparse.sparray) else inputs, object
+    ).astype(str)
+
+
+def _likely_boundaries(threshold: np.ndarray) -> list[np.ndarray]:
+    """With no preprocessing: the threshold, the last value that float32 rounds down to it, or its whole part."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        halfway = (threshold + np.nextafter(threshold.astype(np.float32), np.float32(np.inf))) / 2
+    return [halfway, threshold, np.floor(threshold)]
+
+
+def _last_true(
+    test: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray, guesses: list[np.ndarray]
+) -> np.ndarray:
+    """The greatest floats that pass a test, which `low` passes and `high` fails. Beside the guesses is tried first."""
+    passing = _ordinal(low)
+    failing = _ordinal(high)
+    first_tries = (_ordinal(guess) + step for guess in guesses for step in (-1, 0, 1))
+    while (failing > passing + 1).any():
+        middle = (passing >> 1) + (failing >> 1) + (passing & failing & 1)  # Their sum could overflow.
+        guess = next(first_tries, middle)
+        tried = np.where((passing < guess) & (guess < failing), guess, middle)
+        passes = test(_float(tried))
+        passing = np.where(passes, tried, passing)
+        failing = np.where(passes, failing, tried)
+    return _float(passing)
 
 
 def _ordinal(values: np.ndarray) -> np.ndarray:
-    """Floats as integers in the same order. It is its own inverse."""
+    """Floats as integers in the same order, so that neighbouring floats are neighbouring integers."""
     bits = values.view(np.int64)
     return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+
+
+def _float(ordinals: np.ndarray) -> np.ndarray:
+    return _ordinal(ordinals).view(float)

@@ -1,189 +1,242 @@
 """One row's integer programme, after Kantchelian et al. (2016), over the branches that the row can reach.
 
-The splits cut each column into options, of which one is chosen. A unit of flow enters each tree, and may go only the
-way that the chosen options say. The leaves that it ends in give the score.
+The splits cut each column into choices, of which one is taken. A unit of flow enters each tree, and may go only the
+way that the taken choices say. The leaves that it ends in give the score.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from sparring_tabular.constraints.programme import ColumnChoices
-from sparring_tabular.constraints.row_rules import RowRules
-from sparring_tabular.constraints.rows import Reach
-from sparring_tabular.models.ensemble import Ensemble
-from sparring_tabular.trees.layout import Layout
-from sparring_tabular.trees.solver import LinearProgramme
-
-
-class Splits:
-    """The ensemble's splits, in the table's own units.
-
-    Attributes:
-        column: each node's; -1 if the attacker cannot change its way.
-        boundary: for a node of a number: the greatest value of the column that goes left.
-        gap: for each feature, the column's values above the first and up to the second make it a missing one.
-    """
-
-    def __init__(self, trees: Ensemble, layout: Layout) -> None:
-        self.trees, self.layout = trees, layout
-        self.column = np.where(trees.leaf, -1, layout.owner[trees.feature])
-        self.numeric = (self.column >= 0) & (self.column < layout.count)
-        special = np.flatnonzero(~np.isnan(trees.missing) & (layout.owner >= 0) & (layout.owner < layout.count))
-        keys = np.column_stack([trees.feature, trees.threshold, trees.missing_left, trees.set_of])[self.column >= 0]
-        self.same = np.full(len(self.column), -1)  # Nodes that split alike share a number.
-        self.same[self.column >= 0] = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-        pairs, which = np.unique(
-            np.column_stack([trees.feature, trees.threshold])[self.numeric], axis=0, return_inverse=True
-        )
-        features = np.concatenate([pairs[:, 0].astype(int), special, special])
-        thresholds = np.concatenate(
-            [pairs[:, 1], np.nextafter(trees.missing[special], -np.inf), trees.missing[special]]
-        )
-        found = layout.boundaries(features, thresholds) if len(features) else thresholds
-        self.boundary, self.gap = np.full(len(self.column), np.nan), np.full((len(layout.owner), 2), np.nan)
-        self.boundary[self.numeric], self.gap[special] = found[which.ravel()], found[len(pairs) :].reshape(2, -1).T
-        self._cuts = layout.owner[features], found
-
-    def cuts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The columns and values of all boundaries."""
-        finite = np.isfinite(self._cuts[1])
-        return self._cuts[0][finite], self._cuts[1][finite]
-
-    def numbers_go_left(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
-        gap = self.gap[self.trees.feature[nodes]]
-        missing = (values > gap[..., 0]) & (values <= gap[..., 1])
-        return np.where(missing, self.trees.missing_left[nodes], values <= self.boundary[nodes])
+from sparring_tabular.constraints.programme import ColumnChoices, RowProgramme
+from sparring_tabular.constraints.rows import Cells, Reach
+from sparring_tabular.trees.margins import Margin
+from sparring_tabular.trees.solver import LinearProgramme, Status
+from sparring_tabular.trees.splits import Splits
 
 
 @dataclass(frozen=True)
-class Solution:
-    cells: tuple[np.ndarray, np.ndarray]
-    leaves: np.ndarray  # The variables of the branches that it ends in.
-    low: np.ndarray  # Of the chosen option of each column.
-    high: np.ndarray
+class Candidate:
+    """A version of the row that the programme takes for a disguise. Only the model can say that it is one.
 
-    def holds(self, numbers: np.ndarray, codes: np.ndarray) -> bool:
-        """Whether that row is within the chosen options, and so ends in the same leaves."""
-        cells = np.append(numbers, codes)
-        return not ((cells < self.low) | (cells > self.high)).any()
+    Attributes:
+        cells: a row that the rules allow, as near to the solver's solution as they let it be.
+        flows: the variables of the branches that the solution ends in.
+        is_faithful: `cells` lie in the solution's choices, and so end in those branches. They may not where a rule was
+            loosened, or was met only within the solver's tolerance.
+    """
+
+    cells: Cells
+    flows: np.ndarray
+    is_faithful: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: Status
+    candidate: Candidate | None = None  # If a solution was found.
+
+
+@dataclass(frozen=True)
+class _Forks:
+    """The nodes at which the row may go either way, with the variables of the flow into each, and out of it."""
+
+    nodes: np.ndarray
+    inflow: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["_Forks"]) -> "_Forks":
+        return cls(
+            nodes=np.concatenate([part.nodes for part in parts]),
+            inflow=np.concatenate([part.inflow for part in parts]),
+            left=np.concatenate([part.left for part in parts]),
+            right=np.concatenate([part.right for part in parts]),
+        )
 
 
 class Programme:
-    """`reach` is that of one row, whose `features` are given."""
+    """`reach` is that of one row, whose own `features` are given.
 
-    def __init__(self, splits: Splits, rules: RowRules, reach: Reach, features: np.ndarray) -> None:
-        self.splits, self.rules, self.reach, self.features = splits, rules, reach, features
-        self.low, self.high = (ends[0] for ends in rules.extent(reach))
-        self.programme = LinearProgramme()
-        forks, parents, children = self._walk()
-        self.options = self._options(forks)
-        self._follow_options(forks, children)
-        self.programme.constraints(
-            len(forks), np.arange(len(forks))[:, None], np.column_stack([parents, children]), [-1, 1, 1], 0, 0
-        )
+    Attributes:
+        leaves: those that the row can reach.
+        flows: for each of them, the variable that is 1 if the row ends there.
+        choices: by column, of each cell that can change and matters.
+    """
 
-    def _walk(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The nodes at which the row may go either way, with the variables of the flow into each and out of it."""
-        splits, trees = self.splits, self.splits.trees
-        nodes, flows = trees.roots, np.repeat(self.programme.variables(1, 1.0, 1.0), len(trees.roots))
-        moves, forks, ends = np.concatenate([self.low < self.high, self.reach.free[0], [False]]), [], []
+    def __init__(self, splits: Splits, reach: Reach, features: np.ndarray) -> None:
+        self.splits = splits
+        self.trees = splits.trees
+        self.rules = splits.layout.rules
+        self.reach = reach
+        self.features = features
+
+        extent = self.rules.extent(reach)
+        self.low = extent.low[0]
+        self.high = extent.high[0]
+        self.number_count = len(self.low)
+        self.moves = extent.moves(reach.numbers)[0]
+
+        self.solver = LinearProgramme()
+        forks = self._walk()
+        self.choices = self._number_choices(forks) | self._category_choices()
+        for choices in self.choices.values():
+            self.solver.constraint(choices.variables, 1, low=1, high=1)
+        self._follow_choices(forks)
+        self._conserve_flow(forks)
+
+    def _walk(self) -> _Forks:
+        """Go down all trees at once, and give each side of each fork a variable."""
+        trees = self.trees
+        nodes = trees.roots
+        flows = np.repeat(self.solver.variables(1, low=1.0, high=1.0), len(nodes))
+        levels = []
+        leaves = []
+        leaf_flows = []
         while len(nodes):
-            done = trees.leaf[nodes]
-            ends.append((nodes[done], flows[done]))
-            nodes, flows = nodes[~done], flows[~done]
-            left = trees.goes_left(nodes, self.features[trees.feature[nodes]])
-            both, at = moves[splits.column[nodes]], np.flatnonzero(splits.numeric[nodes])
-            low, high = self.low[splits.column[nodes[at]]], self.high[splits.column[nodes[at]]]
-            boundary, gap = splits.boundary[nodes[at]], splits.gap[trees.feature[nodes[at]]]
-            both[at] &= ((low <= boundary) & (boundary < high)) | ((gap[:, 0] < high) & (low <= gap[:, 1]))
-            children = self.programme.variables(2 * int(both.sum())).reshape(-1, 2)
-            forks.append((nodes[both], flows[both], children))
-            onward = np.where(left, trees.left[nodes], trees.right[nodes])[~both]
-            nodes = np.concatenate([onward, trees.left[nodes[both]], trees.right[nodes[both]]])
-            flows = np.concatenate([flows[~both], *children.T])
-        self.leaves, self.flows = map(np.concatenate, zip(*ends, strict=True))
-        return tuple(map(np.concatenate, zip(*forks, strict=True)))  # type: ignore[return-value]
+            arrived = trees.leaf[nodes]
+            leaves.append(nodes[arrived])
+            leaf_flows.append(flows[arrived])
+            nodes = nodes[~arrived]
+            flows = flows[~arrived]
 
-    def _options(self, forks: np.ndarray) -> dict[int, ColumnChoices]:
-        splits, rules, reach, count, found = self.splits, self.rules, self.reach, len(self.low), {}
-        ruled = rules.joins_columns
-        for column in np.flatnonzero(self.low < self.high):
-            nodes = forks[splits.column[forks] == column]
-            if len(nodes) or ruled:
-                cuts = np.append(splits.boundary[nodes], splits.gap[splits.trees.feature[nodes]])
-                low, high = rules.number_spans(reach, int(column), self.low[column], self.high[column], cuts)
-                found[int(column)] = ColumnChoices(low, high, self.programme.variables(len(low), whole=True))
-        for block in np.flatnonzero(reach.free[0]).tolist():
-            codes, own = splits.layout.tables[block][0], reach.codes[0, block]
-            codes = np.append(own, codes[codes != own])
-            found[count + int(block)] = ColumnChoices(codes, codes, self.programme.variables(len(codes), whole=True))
-        for options in found.values():
-            self.programme.constraint(options.variables, 1, 1, 1)
+            goes_left = self._own_way_is_left(nodes)
+            is_fork = self._is_fork(nodes, goes_left)
+            sides = self.solver.variables(2 * int(is_fork.sum()))
+            forks = _Forks(nodes[is_fork], inflow=flows[is_fork], left=sides[::2], right=sides[1::2])
+            levels.append(forks)
+
+            onward = np.where(goes_left, trees.left[nodes], trees.right[nodes])
+            nodes = np.concatenate([onward[~is_fork], trees.left[forks.nodes], trees.right[forks.nodes]])
+            flows = np.concatenate([flows[~is_fork], forks.left, forks.right])
+        self.leaves = np.concatenate(leaves)
+        self.flows = np.concatenate(leaf_flows)
+        return _Forks.joined(levels)
+
+    def _own_way_is_left(self, nodes: np.ndarray) -> np.ndarray:
+        return self.trees.goes_left(nodes, self.features[self.trees.feature[nodes]])
+
+    def _is_fork(self, nodes: np.ndarray, goes_left: np.ndarray) -> np.ndarray:
+        splits = self.splits
+        can_change = np.concatenate([self.moves, self.reach.free[0], [False]])  # The last is for `NOBODY`.
+        is_fork = can_change[splits.column[nodes]]
+
+        on_numbers = np.flatnonzero(is_fork & splits.on_number[nodes])
+        nodes = nodes[on_numbers]
+        low = self.low[splits.column[nodes]]
+        high = self.high[splits.column[nodes]]
+        filling_turns_it = splits.goes_left(nodes, low) != goes_left[on_numbers]
+        is_fork[on_numbers] = splits.is_cut_between(nodes, low, high) | filling_turns_it
+        return is_fork
+
+    def _number_choices(self, forks: _Forks) -> dict[int, ColumnChoices]:
+        found = {}
+        for column in np.flatnonzero(self.moves).tolist():
+            nodes = forks.nodes[self.splits.column[forks.nodes] == column]
+            if len(nodes) or self.rules.joins_columns:
+                cuts = self.splits.cuts_of(nodes)
+                spans = self.rules.number_spans(self.reach, column, self.low[column], self.high[column], cuts)
+                found[column] = ColumnChoices(spans.low, spans.high, self.solver.variables(len(spans.low), whole=True))
         return found
 
-    def _follow_options(self, forks: np.ndarray, children: np.ndarray) -> None:
-        """Within one tree, the flows of all nodes that split alike are limited together, which is tighter."""
-        splits, trees, programme = self.splits, self.splits.trees, self.programme
-        _, first, split = np.unique(splits.same[forks], return_index=True, return_inverse=True)
-        nodes, goes_left = forks[first], programme.variables(len(first))
-        for column, options in self.options.items():
-            if len(mine := np.flatnonzero(splits.column[nodes] == column)):
-                rows, which = np.nonzero(self._sides(column, nodes[mine], options))
-                variables = np.append(options.variables[which], goes_left[mine])
-                weights = np.append(np.ones(len(rows)), -np.ones(len(mine)))
-                programme.constraints(len(mine), np.append(rows, np.arange(len(mine))), variables, weights, 0, 0)
-        _, first, group = np.unique(trees.tree[forks] * len(nodes) + split, return_index=True, return_inverse=True)
-        rows, ones = np.append(group, np.arange(len(first))), np.ones(len(forks))
-        for side, sign in (0, -1), (1, 1):
-            variables = np.append(children[:, side], goes_left[split[first]])
-            programme.constraints(len(first), rows, variables, np.append(ones, np.full(len(first), sign)), high=side)
+    def _category_choices(self) -> dict[int, ColumnChoices]:
+        found = {}
+        for block in np.flatnonzero(self.reach.free[0]).tolist():
+            own = self.reach.codes[0, block]
+            others = self.splits.layout.tables[block].codes
+            codes = np.append(own, others[others != own])
+            found[self.number_count + block] = ColumnChoices(
+                codes, codes, self.solver.variables(len(codes), whole=True)
+            )
+        return found
 
-    def _sides(self, column: int, nodes: np.ndarray, options: ColumnChoices) -> np.ndarray:
-        """Whether each option goes left at each node, [nodes, options]."""
-        splits, block = self.splits, column - len(self.low)
-        if block < 0:
-            return splits.numbers_go_left(nodes[:, None], options.high)
-        (codes, table), features = splits.layout.tables[block], splits.trees.feature[nodes]
-        values = np.vstack([self.features[features], table[codes != options.low[0]][:, features]]).T
-        return splits.trees.goes_left(np.repeat(nodes, values.shape[1]), values.ravel()).reshape(values.shape)
+    def _follow_choices(self, forks: _Forks) -> None:
+        """Each kind of split gets a variable that is 1 if the taken choice goes left, and the flows obey that."""
+        _, first, kind = np.unique(self.splits.kind[forks.nodes], return_index=True, return_inverse=True)
+        examples = forks.nodes[first]
+        goes_left = self.solver.variables(len(examples))
+        for column, choices in self.choices.items():
+            mine = np.flatnonzero(self.splits.column[examples] == column)
+            if len(mine):
+                sums, leftward = np.nonzero(self._sides(column, examples[mine], choices))
+                self._compare_sums(sums, choices.variables[leftward], goes_left[mine], sign=-1, low=0, high=0)
 
+        # The flows of all nodes that split alike within one tree are limited together, which is tighter.
+        tree_and_kind = self.trees.tree[forks.nodes] * len(examples) + kind
+        _, first, group = np.unique(tree_and_kind, return_index=True, return_inverse=True)
+        self._compare_sums(group, forks.left, goes_left[kind[first]], sign=-1, low=-np.inf, high=0)
+        self._compare_sums(group, forks.right, goes_left[kind[first]], sign=1, low=-np.inf, high=1)
+
+    def _compare_sums(
+        self, sums: np.ndarray, terms: np.ndarray, others: np.ndarray, *, sign: int, low: float, high: float
+    ) -> None:
+        """One constraint for each of `others`: on the `terms` that `sums` assigns to it, plus `sign` times itself."""
+        count = len(others)
+        weights = np.append(np.ones(len(terms)), np.full(count, sign))
+        self.solver.constraints(count, np.append(sums, np.arange(count)), np.append(terms, others), weights, low, high)
+
+    def _conserve_flow(self, forks: _Forks) -> None:
+        count = len(forks.nodes)
+        variables = np.column_stack([forks.inflow, forks.left, forks.right])
+        self.solver.constraints(count, np.arange(count)[:, None], variables, [-1, 1, 1], low=0, high=0)
+
+    def _sides(self, column: int, nodes: np.ndarray, choices: ColumnChoices) -> np.ndarray:
+        """Whether each choice goes left at each node, [nodes, choices]."""
+        own_way = self._own_way_is_left(nodes)[:, None]
+        if column < self.number_count:
+            stays_blank = np.isnan(choices.high)
+            return np.where(stays_blank, own_way, self.splits.goes_left(nodes[:, None], choices.high))
+        table = self.splits.layout.tables[column - self.number_count]
+        values = table.features[np.ix_(table.codes != choices.low[0], self.trees.feature[nodes])].T
+        other_ways = self.trees.goes_left(np.repeat(nodes, values.shape[1]), values.ravel()).reshape(values.shape)
+        return np.hstack([own_way, other_ways])
+
+    @property
     def has_whole_votes(self) -> bool:
-        return bool((self.splits.trees.value[self.leaves] % 1 == 0).all())
+        return self.trees.counts_votes and bool((self.trees.value[self.leaves] % 1 == 0).all())
 
     def solve(
         self,
-        weights: np.ndarray,
-        limit: float,
-        excluded: list[np.ndarray],
+        margin: Margin,
         deadline: float,
         *,
         optimal: bool,
+        excluded: Sequence[np.ndarray] = (),
         inside: bool = False,
-    ) -> Solution | Literal[True] | None:
-        """A row whose leaves, times `weights`, add up to at most `limit`; True if there is none; None if out of time.
+    ) -> Answer:
+        """Look for a version of the row whose lead is not sure.
 
         Args:
-            excluded: sets of leaves that the model is known to get right.
+            optimal: find the least lead.
+            excluded: the `flows` of candidates that the model is known to get right.
             inside: keep a little within the rules, which finds a candidate, and proves nothing.
         """
-        programme = self.programme.copy()
-        rules = self.rules.written_into(programme, self.reach, self.options, inside=inside)
-        costs = np.bincount(self.flows, self.splits.trees.value[self.leaves] @ weights)
-        programme.constraint(np.arange(len(costs)), costs, high=limit)
-        for leaves in excluded:
-            programme.constraint(leaves, 1, high=len(leaves) - 0.5)
-        values = programme.solve(costs, deadline, optimal=optimal)
-        if values is None or values is True:
-            return values
-        cells = np.append(self.reach.numbers, self.reach.codes)
-        low, high = np.append(self.low, self.reach.codes), np.append(self.high, self.reach.codes)
-        for column, options in self.options.items():
-            chosen = values[options.variables].argmax()
-            low[column], high[column] = options.low[chosen], options.high[chosen]
-            cells[column] = np.clip(rules.value_of(column, values, cells[column]), low[column], high[column])
-        flows, count = np.unique(self.flows), len(self.low)
-        return Solution(
-            (cells[None, :count], cells[None, count:].astype(np.int64)), flows[values[flows] > 0.5], low, high
-        )
+        solver = self.solver.copy()
+        written = self.rules.written_into(solver, self.reach, self.choices, inside=inside)
+        leads = np.bincount(self.flows, self.trees.value[self.leaves] @ margin.weights)
+        solver.constraint(np.arange(len(leads)), leads, high=margin.sure)
+        for flows in excluded:
+            solver.constraint(flows, 1, high=len(flows) - 0.5)
+        result = solver.solve(leads, deadline, optimal=optimal)
+        if result.status is Status.FOUND:
+            return Answer(Status.FOUND, self._candidate(result.values, written))
+        return Answer(Status.UNKNOWN if inside else result.status)
+
+    def _candidate(self, values: np.ndarray, written: RowProgramme) -> Candidate:
+        columns = list(self.choices)
+        taken = [(choices, values[choices.variables].argmax()) for choices in self.choices.values()]
+        low = np.array([choices.low[at] for choices, at in taken], float)
+        high = np.array([choices.high[at] for choices, at in taken], float)
+
+        wanted = np.append(self.reach.numbers, self.reach.codes)
+        solved = [written.value_of(column, values, wanted[column]) for column in columns]
+        wanted[columns] = np.clip(solved, low, high)  # NaN where a blank stays.
+        numbers, codes = np.split(wanted[None], [self.number_count], axis=1)
+        cells = self.rules.repaired(self.reach, numbers, codes.astype(np.int64))
+
+        got = np.append(cells.numbers, cells.codes)[columns]
+        is_inside = np.where(np.isnan(low), np.isnan(got), (got >= low) & (got <= high))
+        flows = np.unique(self.flows)
+        return Candidate(cells, flows[values[flows] > 0.5], is_faithful=bool(is_inside.all()))

@@ -5,9 +5,10 @@ from functools import partial
 
 from sparring.core.batches import Batch
 from sparring.core.errors import first_line
+from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import NO_GRADIENTS, Caveat
-from sparring_tabular.attacks import cell_search as search
+from sparring_tabular.attacks import cell_search
 from sparring_tabular.attacks.threat import CELLS, RowThreat
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.models.base import TreeModel
@@ -20,28 +21,39 @@ def foreign_subject(
     classifier: FrameClassifier, rules: RowRules, batch: Batch, eps: float, norm: str, seconds: float = SECONDS
 ) -> Subject:
     """`batch` has all the rows that will be evaluated."""
-    threat = RowThreat(rules=rules, attacked=rules.threat.attacked_among(classifier.classes or ()), eps=eps, norm=norm)
-    verifier, caveats = None, [NO_GRADIENTS]
-    model = classifier.model.model
-    if isinstance(model.last, TreeModel) or model.hidden_trees:
-        try:
-            if model.hidden_trees:
-                raise NotExact(model.hidden_trees)
-            if classifier.decision.by_predict:
-                raise NotExact("its predict follows no threshold on its probabilities")
-            with warnings.catch_warnings(action="ignore"):
-                verifier, caveats = TreeVerifier(classifier, threat, batch, seconds), []
-        except Exception as error:  # A library may store its trees in another way than is read here.
-            reason = error if isinstance(error, NotExact) else f"it could not be read ({first_line(error)})"
-            caveats.append(Caveat("not-exact", f"Nothing is proved about this tree ensemble, as {reason}."))
+    attacked = rules.threat.attacked_among(classifier.decision.classes)
+    threat = RowThreat(rules=rules, attacked=attacked, eps=eps, norm=norm)
+    subject = partial(Subject, classifier=classifier, threat=threat, ranking=True, kept_inputs=CELLS)
+    searches = {"auto": cell_search.search, "deepen": cell_search.deepen}
+    try:
+        verifier = _verifier(classifier, threat, batch, seconds)
+    except NotExact as reason:
+        not_exact = Caveat("not-exact", f"Nothing is proved about this tree ensemble, as {reason}.")
+        return subject(attacks=searches, caveats=[NO_GRADIENTS, not_exact])
+    if verifier is None:
+        return subject(attacks=searches, caveats=[NO_GRADIENTS])
+
+    def deepen(state: AttackState) -> None:
+        cell_search.deepen(state)
+        verifier.deepen(state)
+
     # With a verifier to finish the job, the search only needs to find the easy cases.
-    auto = partial(search.search, sweeps=3, restarts=0) if verifier else search.search
-    return Subject(
-        classifier=classifier,
-        threat=threat,
-        attacks={"auto": auto, "deepen": search.deepen},
-        verifier=verifier,
-        ranking=True,
-        kept_inputs=CELLS,
-        caveats=caveats,
-    )
+    short_search = partial(cell_search.search, sweeps=3, restarts=0)
+    return subject(attacks={"auto": short_search, "deepen": deepen}, verifier=verifier)
+
+
+def _verifier(classifier: FrameClassifier, threat: RowThreat, batch: Batch, seconds: float) -> TreeVerifier | None:
+    """None for a model that has no trees. One that has, and gets no proof, raises `NotExact`."""
+    model = classifier.model.model
+    last = model.last
+    if not isinstance(last, TreeModel):
+        if reason := model.hidden_trees:
+            raise NotExact(reason)
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return TreeVerifier(classifier, last, threat, batch, seconds)
+    except NotExact:
+        raise
+    except Exception as error:  # A library may store its trees in another way than is read here.
+        raise NotExact(f"it could not be read ({first_line(error)})") from error
