@@ -26,7 +26,7 @@ class TableSettings(FileLayout, Settings):
     """The attacker's budget, in standard deviations of each column."""
     steps: int = 5
     epochs: int = 20
-    optimizer: Literal["sgd", "adam", "adamw"] = "adam"
+    optimizer: Literal["sgd", "adam", "adamw", "muon"] = "adam"
     lr: float = 0.001
 
     hidden: tuple[int, ...] = (256, 128)

@@ -21,8 +21,8 @@ GRID = [
     {"sigma": sigma, "step_size": step, "eps": eps}
     for sigma, step, eps in itertools.product((0.05, 0.1), (0.05, 0.1, 0.2), (0.2, 0.4))
 ]
-PAPER = {"epochs": 500, "warmup_epochs": 100, "steps": 5, "move_one_hot": True, "seeds": (0, 1, 2, 3, 4)}
-CPU = {"epochs": 10, "warmup_epochs": 2, "test_size": 2000, "curve": False, "device": "cpu", "seeds": (0,)}
+PAPER = {"epochs": 500, "steps": 5, "move_one_hot": True, "seeds": (0, 1, 2, 3, 4)}
+CPU = {"epochs": 10, "test_size": 2000, "curve": False, "device": "cpu", "seeds": (0,)}
 
 
 def read_columns(path: Path, columns: Sequence[str], numeric: Sequence[str] = ()) -> "pd.DataFrame":

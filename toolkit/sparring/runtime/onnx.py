@@ -35,6 +35,8 @@ class OnnxModel:
     Attributes:
         classes: the names of its scores, from its metadata or from the labels that it gives. None if it has neither.
         positive: with `threshold`, from the metadata of a file that Sparring exported.
+        label_output: the output that gives each input's class, if there is one.
+        operators: the kinds of node in a file that gives labels, such as "TreeEnsembleClassifier".
     """
 
     def __init__(self, path: Path) -> None:
@@ -61,10 +63,18 @@ class OnnxModel:
         self.output = chosen.name
 
         may_give_labels = len(scores) < len(outputs) or chosen.type.startswith("seq(map")
-        if self.classes is None and may_give_labels:
+        self.label_output: str | None = None
+        self.operators: set[str] = set()
+        if may_give_labels:
             graph = optional("onnx", "An ONNX model").load(str(path), format="protobuf", load_external_data=False).graph
-            found = (_labels_behind(graph, each.name) for each in outputs)
-            self.classes = next((labels for labels in found if labels), None)
+            found = {each.name: names for each in outputs if (names := _labels_behind(graph, each.name))}
+            labels = next(iter(found.values()), None)
+            self.classes = self.classes or labels
+            if self.classes == labels:
+                self.label_output = next(
+                    (each.name for each in outputs if each.name in found and each not in scores), None
+                )
+            self.operators = {node.op_type for node in graph.node}
 
     def decision(self, classes: Sequence[str]) -> Decision:
         """The one in its metadata, or else the likeliest class."""
@@ -72,21 +82,31 @@ class OnnxModel:
         return Decision(classes, positive).at(self.threshold)
 
     def __call__(self, feeds: dict[str, np.ndarray]) -> np.ndarray:
-        """The scores. A file that takes batches of one size only is given those."""
+        """The scores."""
+        return self._output(self.output, feeds)
+
+    def predicted(self, feeds: dict[str, np.ndarray]) -> np.ndarray:
+        """The class numbers that its `label_output` gives."""
+        assert self.label_output is not None
+        numbers = {name: number for number, name in enumerate(self.classes or ())}
+        return np.array([numbers[str(label)] for label in self._output(self.label_output, feeds).ravel().tolist()])
+
+    def _output(self, output: str, feeds: dict[str, np.ndarray]) -> np.ndarray:
+        """A file that takes batches of one size only is given those."""
         feeds = {each.name: feeds[each.name].astype(DTYPES[each.type]) for each in self.inputs}
         size = (self.inputs[0].shape or [None])[0]
         if not isinstance(size, int) or size < 1:
-            return self._run(feeds)
+            return self._run(output, feeds)
         count = len(feeds[self.inputs[0].name])
         scores = []
         for start in range(0, count, size):
             rows = np.arange(start, start + size) % count  # The last batch is filled up from the first.
-            scores.append(self._run({name: values[rows] for name, values in feeds.items()}))
+            scores.append(self._run(output, {name: values[rows] for name, values in feeds.items()}))
         return np.concatenate(scores)[:count]
 
-    def _run(self, feeds: dict[str, np.ndarray]) -> np.ndarray:
+    def _run(self, output: str, feeds: dict[str, np.ndarray]) -> np.ndarray:
         try:
-            (scores,) = self.session.run([self.output], feeds)
+            (scores,) = self.session.run([output], feeds)
         except Exception as error:
             raise UsageError(f"The ONNX model fails on these inputs: {first_line(error)}.") from error
         if not isinstance(scores, list):

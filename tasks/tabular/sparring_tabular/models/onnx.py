@@ -1,6 +1,7 @@
 """A table model in an ONNX file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -30,8 +31,22 @@ class OnnxTable(TableModel):
     def probabilities(self, inputs: Inputs) -> np.ndarray:
         return self.served(self._feeds(pd.DataFrame(inputs)))
 
+    def predicted(self, inputs: Inputs, classes: Sequence[str]) -> np.ndarray:
+        return self.served.predicted(self._feeds(pd.DataFrame(inputs)))
+
     def decision(self, inputs: Inputs, classes: Sequence[str]) -> Decision:
-        return self.served.decision(classes)
+        """The threshold in its metadata; or else the labels that it gives, which an SVM's scores need not follow."""
+        stated = self.served.decision(classes)
+        if stated.threshold is not None or self.served.label_output is None:
+            return stated
+        if "SVMClassifier" in self.served.operators:
+            return replace(stated, by_predict=True)
+        return stated.checked_against(self.probabilities(inputs), self.predicted(inputs, classes))
+
+    @property
+    def hidden_trees(self) -> str | None:
+        has_trees = any(operator.startswith("TreeEnsemble") for operator in self.served.operators)
+        return "trees are not read from ONNX files; audit the library's own file" if has_trees else None
 
     @property
     def classes(self) -> list[str] | None:

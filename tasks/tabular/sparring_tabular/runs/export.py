@@ -42,14 +42,18 @@ class _Graph:
 
 def _pattern(category: str) -> str:
     """The spellings of a category that Sparring reads alike: any case and spacing, a final full stop, 1.0 for 1."""
-    forms = {category, folded(category), *(unicodedata.normalize(form, category) for form in ("NFC", "NFD"))}
-    words = (
-        [re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", word) for word in form.removesuffix(".").split()]
-        for form in sorted(forms)
-    )
-    return "|".join(r"[\s\pZ]+".join(each) for each in words) + r"(?:[.,]0+)?" * bool(
-        re.fullmatch(r"[-+]?\d+", category)
-    )
+    forms = (unicodedata.normalize(form, category).removesuffix(".") for form in ("NFC", "NFD"))
+    stems = sorted({folded(category), category.removesuffix("."), *forms})
+    full_stop = r"\." if folded(category).endswith(".") else r"\.?"  # Only one is ever taken off.
+    choices = [r"[\s\pZ]+".join(map(_escaped, stem.split())) + full_stop for stem in stems]
+    if re.fullmatch(r"[-+]?\d+", category):  # Three zeros may be thousands, so 1,000 is another category than 1.
+        choices.append(_escaped(category) + r"[.,](?:0{1,2}|0{4,})")
+    return "|".join(choices)
+
+
+def _escaped(word: str) -> str:
+    """For RE2, which refuses a backslash before anything but ASCII punctuation."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", word)
 
 
 def _one_hot(graph: _Graph, block: Categorical) -> str:
@@ -57,7 +61,7 @@ def _one_hot(graph: _Graph, block: Categorical) -> str:
     numbers, number = np.arange(1, len(block.categories) + 1), graph.constant(0)
     for bit in (1 << place for place in range(len(numbers).bit_length())):
         choices = "|".join(_pattern(name) for name, each in zip(block.categories, numbers, strict=True) if each & bit)
-        found = graph("RegexFullMatch", block.name, pattern=rf"(?i)[\s\pZ]*(?:{choices})\.?[\s\pZ]*")
+        found = graph("RegexFullMatch", block.name, pattern=rf"(?i)[\s\pZ]*(?:{choices})[\s\pZ]*")
         number = graph("Add", number, graph("Mul", graph.cast(found), graph.constant(bit)))
     return graph.cast(graph("Equal", graph.column(number), graph.constant(numbers)))
 
