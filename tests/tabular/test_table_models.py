@@ -73,6 +73,7 @@ class Stumps(ClassifierMixin, BaseEstimator):
 class StumpsModel(TreeModel):
     """All that Sparring needs of it: the one new file."""
 
+    packages = (__name__.partition(".")[0],)
     file_name = "model.stumps"
 
     @classmethod

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from sparring.core.decision import Decision
-from sparring.evaluation.own_decision import own_decision, predicted_classes
+from sparring.evaluation.own_decision import deciding_step, own_decision, predicted_classes
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.models.ensemble import Ensemble, NotExact
@@ -77,7 +77,15 @@ class TableModel:
 
     def decision(self, inputs: Inputs, classes: Sequence[str]) -> Decision:
         """How it turns its scores into a class, which is checked on `inputs`."""
-        return own_decision(self.served, classes, inputs)
+        decision = own_decision(self.served, classes, inputs)
+        if decision.by_predict and self.last.gives_likeliest_class and deciding_step(self.served) is self.last.served:
+            return Decision(classes).checked_against(self.probabilities(inputs), self.predicted(inputs, classes))
+        return decision
+
+    @property
+    def gives_likeliest_class(self) -> bool:
+        """Whether its library is known to define `predict` so."""
+        return False
 
     @property
     def classes(self) -> Sequence[object] | None:
@@ -149,7 +157,7 @@ class TreeModel(TableModel, ABC):
     Nothing that is read from one is trusted until the verifier has checked it against the model's own answers.
     """
 
-    packages: ClassVar[tuple[str, ...]] = ()
+    packages: ClassVar[tuple[str, ...]]
     """Where the library's own classes are defined. A subclass from elsewhere may predict in any way."""
     file_name: ClassVar[str]
     """Of the model's file in a run."""
@@ -159,6 +167,10 @@ class TreeModel(TableModel, ABC):
     """Whether it adds up its leaves in float32."""
     most_categories: ClassVar[int | None] = None
     """In one column of a new model."""
+
+    @property
+    def gives_likeliest_class(self) -> bool:
+        return overridden(self.served, self.packages) is None
 
     def ensemble(self, is_sparse: bool) -> Ensemble:
         """Its trees, for inputs that are a sparse matrix or not. Raises `NotExact` if they do not give its answers."""
