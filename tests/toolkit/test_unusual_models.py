@@ -70,7 +70,7 @@ def test_a_model_that_depends_on_its_batch_is_not_taken_for_a_random_one():
 def few_within_reach(width, near):
     """A first element, and then silence. Too few are within reach for a sample of long attacks to meet one."""
     x = torch.zeros(200, width)
-    x[:, 0] = torch.where(torch.arange(200) < 3, near, 5.0)
+    x[:, 0] = torch.where(torch.arange(200) % 90 == 7, near, 5.0)
     return x
 
 
