@@ -69,8 +69,10 @@ def test_the_budget_is_in_plain_units_and_is_used(norm, eps, side, steps):
     x = torch.rand(2, 3, side, side)
     attack = PGD(eps, norm=norm, steps=steps, step_size=0.3, start="uniform")
     delta = attack(lambda d: (5 * (x + d)).sin().sum((1, 2, 3)), Domain(x, lower=0.0, upper=1.0))
-    assert (size(delta, norm) <= eps * (1 + 1e-5)).all() and (size(delta, norm) > 0.9 * eps).all()
-    assert (x + delta).min() >= 0 and (x + delta).max() <= 1
+    assert (size(delta, norm) <= eps * (1 + 1e-05)).all()
+    assert (size(delta, norm) > 0.9 * eps).all()
+    assert (x + delta).min() >= 0
+    assert (x + delta).max() <= 1
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -88,8 +90,10 @@ def test_every_point_tried_is_inside_the_domain(norm):
             loss, Domain(x, mask=mask, lower=0.2, upper=0.8, scale=scale)
         )
         for delta in tried:
-            assert not delta[~mask].any() and (size(delta / scale, norm) <= eps * (1 + 1e-5)).all()
-            assert (x + delta >= x.clamp(max=0.2) - 1e-6).all() and (x + delta <= x.clamp(min=0.8) + 1e-6).all()
+            assert not delta[~mask].any()
+            assert (size(delta / scale, norm) <= eps * (1 + 1e-05)).all()
+            assert (x + delta >= x.clamp(max=0.2) - 1e-06).all()
+            assert (x + delta <= x.clamp(min=0.8) + 1e-06).all()
 
 
 @pytest.mark.parametrize(("slope", "length"), [(0.0, 0.0), (1e-30, 0.5), (1e30, 0.5)])

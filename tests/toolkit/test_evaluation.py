@@ -52,7 +52,8 @@ def codes(result):
 def test_linear_models_get_their_analytic_robust_accuracy(classes, norm, eps):
     model, x, y = linear(classes)
     result, exact = evaluate(model, x, y, eps=eps, norm=norm), analytic(model, x, y, eps, norm)
-    assert torch.equal(result.robust, exact) and 0.1 < result.robust_accuracy < result.clean_accuracy - 0.1
+    assert torch.equal(result.robust, exact)
+    assert 0.1 < result.robust_accuracy < result.clean_accuracy - 0.1
     assert not result.warnings
 
 
@@ -79,7 +80,8 @@ def test_the_curve_the_classes_the_metrics_and_the_interval():
 def test_a_single_output(eps, robust, after):
     model = Wrapped(nn.Identity(), lambda x: x[:, 0] - x[:, 1], after)
     result = evaluate(model, torch.tensor([[0.55, 0.45]]), torch.tensor([1]), eps=eps, bounds=(0, 1))
-    assert (result.clean_accuracy, result.robust_accuracy) == (1, robust) and result.adversarial.shape == (1, 2)
+    assert (result.clean_accuracy, result.robust_accuracy) == (1, robust)
+    assert result.adversarial.shape == (1, 2)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,8 @@ def test_a_single_output(eps, robust, after):
 def test_the_form_and_scale_of_the_output_change_nothing(after):
     model, x, y = images(60)
     plain, other = (evaluate(each, x, y, eps=0.015, bounds=(0, 1)) for each in (model, Wrapped(model, after=after)))
-    assert torch.equal(plain.robust, other.robust) and 0.1 < plain.robust_accuracy < 0.9
+    assert torch.equal(plain.robust, other.robust)
+    assert 0.1 < plain.robust_accuracy < 0.9
 
 
 @pytest.mark.parametrize(
@@ -109,22 +112,23 @@ def test_hidden_gradients_are_found_out(before, make):
     model, x, y = make()
     x = (x * 255).round() / 255
     honest, hidden = (evaluate(each, x, y, eps=8 / 255, bounds=(0, 1)) for each in (model, Wrapped(model, before)))
-    assert hidden.robust_accuracy <= honest.robust_accuracy + 0.02 and "gradient-masking" in codes(hidden)
+    assert hidden.robust_accuracy <= honest.robust_accuracy + 0.02
+    assert "gradient-masking" in codes(hidden)
     assert "gradient-masking" not in codes(honest)
 
 
 def test_gradients_that_point_the_wrong_way_are_found_out():
     model, x, y = linear(count=100)
     result = evaluate(Wrapped(model, lambda x: 2 * x.detach() - x), x, y, eps=0.03)
-    assert result.robust_accuracy <= analytic(model, x, y, 0.03).float().mean() + 0.02 and "gradient-masking" in codes(
-        result
-    )
+    assert result.robust_accuracy <= analytic(model, x, y, 0.03).float().mean() + 0.02
+    assert "gradient-masking" in codes(result)
 
 
 def test_a_model_that_says_one_class():
     model = Wrapped(nn.Linear(2, 2), after=lambda z: 0 * z + torch.tensor([1.0, 0.0]))
     result = evaluate(model, torch.rand(100, 2), (torch.arange(100) < 30).long(), eps=0.1)
-    assert codes(result) == {"collapsed"} and "majority rate is 70.0%" in result.warnings[0].message
+    assert codes(result) == {"collapsed"}
+    assert "majority rate is 70.0%" in result.warnings[0].message
 
 
 def test_a_good_model_of_a_rare_class_is_not_called_collapsed():
@@ -147,20 +151,24 @@ def test_the_returned_inputs_bear_out_the_figure(dtype, norm, eps):
     x = x.to(dtype)
     result = evaluate(model, x, y, eps=eps, norm=norm, bounds=(0, 1), batch_size=32)
     moved = (result.adversarial.double() - x.double()).flatten(1).norm(p=torch.inf if norm == "linf" else 2, dim=1)
-    assert result.adversarial.dtype == dtype and result.adversarial.shape == x.shape and moved.max() <= eps * (1 + 1e-5)
-    assert result.adversarial.min() >= 0 and result.adversarial.max() <= 1
-    assert (
-        torch.equal(model(result.adversarial.float()).argmax(1) == y, result.robust) and 0 < result.robust_accuracy < 1
-    )
+    assert result.adversarial.dtype == dtype
+    assert result.adversarial.shape == x.shape
+    assert moved.max() <= eps * (1 + 1e-05)
+    assert result.adversarial.min() >= 0
+    assert result.adversarial.max() <= 1
+    assert torch.equal(model(result.adversarial.float()).argmax(1) == y, result.robust)
+    assert 0 < result.robust_accuracy < 1
 
 
 @pytest.mark.parametrize("attack", ["auto", "pgd", "fgsm"])
 def test_no_budget_and_no_right_answer(attack):
     model, x, y = linear()
     still = evaluate(model, x, y, eps=0, attack=attack)
-    assert still.robust_accuracy == still.clean_accuracy and torch.equal(still.adversarial, x)
+    assert still.robust_accuracy == still.clean_accuracy
+    assert torch.equal(still.adversarial, x)
     hopeless = evaluate(model, x, (model(x).argmax(1) + 1) % 3, eps=0.1, attack=attack)
-    assert hopeless.robust_accuracy == 0 and hopeless.adversarial.shape == x.shape
+    assert hopeless.robust_accuracy == 0
+    assert hopeless.adversarial.shape == x.shape
 
 
 def test_the_model_and_all_random_state_are_left_alone_at_any_batch_size():
@@ -175,9 +183,12 @@ def test_the_model_and_all_random_state_are_left_alone_at_any_batch_size():
     for batch_size in (1, 7, 100):
         assert evaluate(model, x, y, eps=0.05, bounds=(0, 1), batch_size=batch_size).clean_accuracy == 1
     torch.testing.assert_close(model.state_dict(), before[0], rtol=0, atol=0)
-    assert torch.equal(torch.get_rng_state(), before[1]) and random.getstate() == before[2]
+    assert torch.equal(torch.get_rng_state(), before[1])
+    assert random.getstate() == before[2]
     assert (np.random.get_state()[1] == before[3]).all()
-    assert model[1].training and not model[0].training and all(weight.grad is None for weight in model.parameters())
+    assert model[1].training
+    assert not model[0].training
+    assert all((weight.grad is None for weight in model.parameters()))
 
 
 def test_loaders_arrays_half_weights_and_outer_modes_give_the_same_figure():
@@ -188,7 +199,8 @@ def test_loaders_arrays_half_weights_and_outer_modes_give_the_same_figure():
     results += [evaluate(model, x.numpy(), y.tolist(), eps=0.03), evaluate(copy.deepcopy(model).half(), x, y, eps=0.03)]
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         results.append(evaluate(model, x.clone(), y.clone(), eps=0.03))
-    assert all(torch.equal(result.robust, exact) for result in results) and results[1].adversarial is None
+    assert all((torch.equal(result.robust, exact) for result in results))
+    assert results[1].adversarial is None
 
 
 def test_pgd_and_fgsm_are_the_published_attacks():
@@ -204,7 +216,8 @@ def test_auto_is_as_tight_as_autoattack():
     model, x, y = images(24)
     state = torch.get_rng_state()
     ours, reference = (evaluate(model, x, y, eps=0.02, bounds=(0, 1), attack=name) for name in ("auto", "autoattack"))
-    assert ours.robust_accuracy <= reference.robust_accuracy < 0.9 and torch.equal(torch.get_rng_state(), state)
+    assert ours.robust_accuracy <= reference.robust_accuracy < 0.9
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_mistakes_are_named():
@@ -239,7 +252,8 @@ def test_probabilities_that_round_to_one_hide_nothing(outputs, after):
     rivals.weight.data = torch.cat([torch.zeros(1, 200), model.weight.data])[-max(2, outputs) :]
     y = rivals(x).argmax(1)
     result = evaluate(Wrapped(model, after=after), x, y, eps=0.06)
-    assert torch.equal(result.robust, analytic(rivals, x, y, 0.06)) and 0.1 < result.robust_accuracy < 0.9
+    assert torch.equal(result.robust, analytic(rivals, x, y, 0.06))
+    assert 0.1 < result.robust_accuracy < 0.9
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
@@ -247,7 +261,9 @@ def test_a_scripted_model_is_put_in_eval_mode_and_one_traced_in_train_mode_is_do
     model, x, y = images()
     expected, scripted = evaluate(model, x, y, eps=0.01, attack="fgsm"), torch.jit.script(model.train())
     assert torch.equal(evaluate(scripted, x, y, eps=0.01, attack="fgsm").robust, expected.robust)
-    assert scripted.training and not scripted.eval().training and "stochastic" not in codes(expected)
+    assert scripted.training
+    assert not scripted.eval().training
+    assert "stochastic" not in codes(expected)
     traced = torch.jit.trace(model.train(), x, check_trace=False)
     assert "stochastic" in codes(evaluate(traced, x, y, eps=0.01, attack="fgsm"))
 
@@ -267,7 +283,8 @@ def test_a_scripted_model_is_put_in_eval_mode_and_one_traced_in_train_mode_is_do
 def test_one_output_that_is_worked_on_after_a_sigmoid(after):
     model, x, y = linear(2)
     result = evaluate(Wrapped(model, after=lambda z: after(z[:, 1:] - z[:, :1])), x, y, eps=0.02)
-    assert torch.equal(result.robust, analytic(model, x, y, 0.02)) and 0.1 < result.robust_accuracy < 0.9
+    assert torch.equal(result.robust, analytic(model, x, y, 0.02))
+    assert 0.1 < result.robust_accuracy < 0.9
 
 
 @pytest.mark.parametrize("after", [lambda z: z, lambda z: z.softmax(1)], ids=["logits", "probabilities"])
@@ -275,7 +292,8 @@ def test_a_model_that_edits_its_input_in_place(after):
     model, x, y = images()
     expected = evaluate(Wrapped(model, before=lambda x: x * 0.99), x, y, eps=0.01, bounds=(0, 1))
     result = evaluate(Wrapped(model, before=lambda x: x.mul_(0.99), after=after), x, y, eps=0.01, bounds=(0, 1))
-    assert torch.equal(result.robust, expected.robust) and (result.adversarial - x).abs().max() <= 0.01
+    assert torch.equal(result.robust, expected.robust)
+    assert (result.adversarial - x).abs().max() <= 0.01
 
 
 @pytest.mark.parametrize("bounds", [(0, 255), None])

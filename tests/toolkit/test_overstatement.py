@@ -96,7 +96,9 @@ def test_one_probability_however_it_is_computed(end):
     model, x, y = linear(2, count=300)
     x, y = x[y == 1], y[y == 1]
     result = evaluate(Around(model, lambda m, x: end(m(x).diff())), x, y, eps=0.02)
-    assert torch.equal(result.robust, exact(model, x, y, 0.02)) and not result.warnings and result.robust_accuracy < 0.9
+    assert torch.equal(result.robust, exact(model, x, y, 0.02))
+    assert not result.warnings
+    assert result.robust_accuracy < 0.9
 
 
 @pytest.mark.parametrize("end", [lambda z: 100 * z.sigmoid(), nn.functional.logsigmoid, lambda z: 0.4 * z.sigmoid()])
@@ -112,7 +114,8 @@ def test_the_caller_says_what_an_output_is():
     y, options = (x[:, 0] > 0.5).long(), {"eps": 0.1, "attack": "pgd"}
     assert "unclear-output" in codes(evaluate(nn.Identity(), x, y, **options))
     told = evaluate(nn.Identity(), x, y, outputs="probabilities", **options)
-    assert torch.equal(told.robust, (x[:, 0] - 0.5).abs() > 0.1) and "unclear-output" not in codes(told)
+    assert torch.equal(told.robust, (x[:, 0] - 0.5).abs() > 0.1)
+    assert "unclear-output" not in codes(told)
     with pytest.raises(UsageError, match="not probabilities"):
         evaluate(nn.Identity(), 3 * x, y, outputs="probabilities", **options)
 
@@ -195,7 +198,8 @@ def test_batches_of_three():
 def test_the_plain_model_in_disguise(disguise):
     model, x, y = linear(count=101)
     result = evaluate(disguise(model.half().float()), x, y, eps=0.02, batch_size=50)
-    assert torch.equal(result.robust, exact(model, x, y, 0.02)) and not result.warnings
+    assert torch.equal(result.robust, exact(model, x, y, 0.02))
+    assert not result.warnings
 
 
 @pytest.mark.parametrize(
@@ -208,7 +212,9 @@ def test_bounds_and_budgets_per_channel(form):
     undone = Around(model, lambda m, x: m((x * std.view(shape) + mean.view(shape)).flatten(1)))
     x, bounds = (pixels - mean.view(shape)) / std.view(shape), (form(-mean / std), form((1 - mean) / std))
     result = evaluate(undone, x, y, eps=form(0.03 / std), bounds=bounds)
-    assert torch.equal(result.robust, expected.robust) and 0.1 < result.robust_accuracy < 0.9 and not result.warnings
+    assert torch.equal(result.robust, expected.robust)
+    assert 0.1 < result.robust_accuracy < 0.9
+    assert not result.warnings
     assert AdversarialLoss(undone, method="at", attack=PGD(0.1), bounds=bounds)(x, y) > 0
 
 

@@ -54,7 +54,7 @@ class Selection:
         subject = replace(subject, verifier=NetworkVerifier(quick=True) if provable else None)
         classifier, attacked = subject.classifier, rate is not None or not isinstance(loop.method, Standard)
         if rate is not None:
-            classifier.threshold = classifier.threshold_at(rate, self.examples, self.batch_size, loop.device)
+            classifier.decision = classifier.decision_at(rate, self.examples, self.batch_size, loop.device)
         evaluator = Evaluator(subject=subject, attacks=["validation"] if attacked and not figures["warmup"] else [])
         try:
             verdicts = evaluator.examples(self.examples, loop.processes, self.batch_size)
@@ -67,7 +67,8 @@ class Selection:
         }
         if provable:
             line["val_certified_accuracy"] = int(verdicts.proved.sum()) / len(verdicts.proved)
-        if rate is not None and verdicts.attacks and (positives := verdicts.labels == classifier.positive).any():
+        positives = verdicts.labels == classifier.decision.positive
+        if rate is not None and verdicts.attacks and positives.any():
             line["val_robust_recall"] = int(verdicts.robust[positives].sum()) / int(positives.sum())
             if provable:
                 line["val_certified_recall"] = int(verdicts.proved[positives].sum()) / int(positives.sum())
