@@ -10,7 +10,7 @@ from art.defences.trainer import AdversarialTrainer, AdversarialTrainerMadryPGD
 from torch.nn.functional import cross_entropy
 
 import peers
-from loops import loop_for
+from loops import job_for, loop_for
 from sparring import evaluate
 from sparring_tabular import TableSettings
 from timing import contest, options, report_rate
@@ -20,16 +20,18 @@ device, eps, steps, size = flags.device, 0.2, 5, 128
 logging.disable(logging.WARNING)
 
 
-def task_with(**changes):
+def job_with(**changes):
     settings = TableSettings(data="adult", method="at", epochs=100, warmup_epochs=0, **changes)
-    return settings.task_class()(settings)
+    return job_for(settings)
 
 
 # ART's trainer takes no mask, so all three move every encoded value.
-task, valid = task_with(move_one_hot=True), task_with()
-train, test = (split.batch(torch.arange(len(split))).to(device) for split in (task.train, task.tests["test"]))
+job, valid = job_with(move_one_hot=True), job_with()
+train, test = (
+    split.batch(torch.arange(len(split))).to(device) for split in (job.splits.train, job.trial.tests.named["test"])
+)
 x, y = train.inputs["x"], train.labels
-models = {name: copy.deepcopy(task.adapter.model).to(device) for name in ("bare loop", "ART", "ART, tuned")}
+models = {name: copy.deepcopy(job.trainer.adapter.model).to(device) for name in ("bare loop", "ART", "ART, tuned")}
 optimizers = {
     name: torch.optim.Adam(model.parameters(), fused=name == "ART, tuned" or None) for name, model in models.items()
 }
@@ -63,15 +65,15 @@ def art_epoch(name):
     return epoch
 
 
-ours, constrained = loop_for(task, device).epochs(), loop_for(valid, device).epochs()
+ours, constrained = loop_for(job, device).epochs(), loop_for(valid, device).epochs()
 contenders = {
     "Sparring": lambda: next(ours),
     "Sparring, valid rows only": lambda: next(constrained),
     "bare loop": bare_epoch,
 }
 times = contest(contenders | {name: art_epoch(name) for name in ("ART", "ART, tuned")}, device, repeats=flags.repeats)
-weights = sum(weight.numel() for weight in task.adapter.parameters())
+weights = sum(weight.numel() for weight in job.trainer.adapter.parameters())
 report_rate((2 * steps + 3) * 2 * weights * len(x), times["Sparring"], device, bf16=False)
-for name, model in ({"Sparring": task.adapter.model} | models).items():
+for name, model in ({"Sparring": job.trainer.adapter.model} | models).items():
     result = evaluate(model, test.inputs["x"], test.labels, eps=eps, attack="pgd", batch_size=4096, progress=False)
     print(f"{name}: clean {result.clean_accuracy:.1%}, under PGD-20 {result.robust_accuracy:.1%}")

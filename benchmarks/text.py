@@ -5,7 +5,7 @@ import copy
 import torch
 from torch.nn.functional import cross_entropy
 
-from loops import loop_for
+from loops import job_for, loop_for
 from sparring_nlp import TextSettings
 from timing import contest, options, report_rate
 
@@ -15,15 +15,15 @@ settings = TextSettings(
     data="sst2", model="sentence-transformers/all-MiniLM-L6-v2", train_size=flags.rows + 100, validation_size=100,
     eps=eps, epochs=100, warmup_epochs=0, freeze_layers=0,
 )  # fmt: skip
-task = settings.task_class()(settings)
-plain, loop = copy.deepcopy(task.model).to(device), loop_for(task, device)
+job = job_for(settings)
+plain, loop = copy.deepcopy(job.trainer.adapter.model).to(device), loop_for(job, device)
 optimizer, epochs = torch.optim.AdamW(plain.parameters(), lr=settings.lr), loop.epochs()
 
 
 def plain_epoch():
     """The same passes in fp32, on random batches padded to their longest example."""
-    for rows in torch.randperm(len(task.train)).split(settings.batch_size):
-        batch = task.train.batch(rows).to(device)
+    for rows in torch.randperm(len(job.splits.train)).split(settings.batch_size):
+        batch = job.splits.train.batch(rows).to(device)
         ids, mask = batch.inputs["input_ids"], batch.inputs["attention_mask"]
         plain.eval()
         with torch.no_grad():
@@ -41,13 +41,13 @@ def plain_epoch():
         optimizer.step()
 
 
-print(f"{len(task.train):,} rows.\n")
+print(f"{len(job.splits.train):,} rows.\n")
 contenders = {"Sparring": lambda: next(epochs), "plain fp32 loop": plain_epoch}
 times = contest(contenders, device, repeats=flags.repeats, warmup=int(device.type == "cuda"))
-weights = sum(weight.numel() for weight in task.model.base_model.encoder.parameters())
+weights = sum(weight.numel() for weight in job.trainer.adapter.model.base_model.encoder.parameters())
 # A prediction, three attack passes and two training passes come to 13 forward passes' worth of products.
-report_rate(13 * 2 * weights * int(task.train.lengths.sum()), times["Sparring"], device, loop.objective.bf16)
-test = task.tests["validation"].batch(torch.arange(872)).to(device)
+report_rate(13 * 2 * weights * int(job.splits.train.lengths.sum()), times["Sparring"], device, loop.objective.bf16)
+test = job.trial.tests.named["validation"].batch(torch.arange(872)).to(device)
 with torch.no_grad():
-    for name, model in ("Sparring", task.model), ("plain loop", plain):
+    for name, model in ("Sparring", job.trainer.adapter.model), ("plain loop", plain):
         print(f"Accuracy of {name}: {(model.eval()(**test.inputs).logits.argmax(1) == test.labels).float().mean():.1%}")

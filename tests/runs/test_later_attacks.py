@@ -1,6 +1,8 @@
 """Attacking a finished run again, or on other data, never flatters it and never misreads."""
 
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +13,10 @@ from sklearn.base import clone
 import sparring
 from sparring import TRADES, UsageError
 from sparring.evaluation import attacks, cost
+from sparring.evaluation.warnings import Caveat
 from sparring.reports.comparison import mismatches
-from sparring.runs.publish import merge
+from sparring.runs.figures import Record
+from sparring.runs.merging import merge
 from sparring_nlp import TextSettings
 from sparring_tabular import TableSettings
 from sparring_vision import VisionSettings
@@ -41,20 +45,34 @@ def test_a_weak_attack_meets_the_subset_that_the_strong_one_met(trained, monkeyp
     assert before["test_set"]["available"] == 120 and set(after["attacks"]) == {"pgd", "auto", "fgsm"}
 
 
-@pytest.mark.parametrize(("attack", "figure", "curve"), [("autoattack", 0.3, []), ("auto", 0.6, ["strong"])])
+def stored_record(attack, figure, other=0.5, **changes):
+    record = Record.from_dict(sparring.Run(Path(__file__).parent / "fixtures/format-1/tabular/finished").metrics)
+
+    def figures(value):
+        return replace(record.figures, robust_accuracy=value, attacks={attack: value}, **{"warnings": []} | changes)
+
+    return replace(record, figures=figures(figure), other_tests={"b": figures(other)})
+
+
+def curve_at(accuracy):
+    return [{"eps": 0.0, "robust_accuracy": accuracy, "examples": 10}]
+
+
+@pytest.mark.parametrize(("attack", "figure", "curve"), [("autoattack", 0.3, []), ("auto", 0.6, curve_at(0.8))])
 def test_nothing_of_a_weak_attack_outlives_its_warning(attack, figure, curve):
-    def evaluation(attack, figure, other, curve, warnings):
-        def figures(value):
-            return {"robust_accuracy": value, "attacks": {attack: value}}
+    weak = stored_record("fgsm", 0.6, 0.7, curve=curve_at(0.9), warnings=[Caveat("weak-attack", "")])
+    strong = stored_record(attack, figure, 0.4, curve=curve)
+    for merged in merge([weak], strong).headline, merge([strong], weak).headline:
+        assert merged.figures.curve == curve
+        assert merged.other_tests["b"].robust_accuracy == 0.4
+        assert merged.figures.warnings == []
 
-        question = {"eps": 1, "norm": "linf", "threat": {"identity": {}}, "test_set": {"crc32": ""}}
-        rest = {"last": figures(figure), "other_tests": {"b": figures(other)}, "curve": curve, "warnings": warnings}
-        return question | figures(figure) | rest
 
-    weak = evaluation("fgsm", 0.6, 0.7, ["weak"], [{"code": "weak-attack"}])
-    strong = evaluation(attack, figure, 0.4, curve, [])
-    for merged in merge(weak, strong), merge(strong, weak):
-        assert (merged["curve"], merged["other_tests"]["b"]["robust_accuracy"], merged["warnings"]) == (curve, 0.4, [])
+@pytest.mark.parametrize(("now", "kept"), [(0.2, 0.2), (None, 0.5)])
+def test_a_proof_stands_until_a_verifier_runs_again(now, kept):
+    known = stored_record("auto", 0.5, certified_accuracy=0.5)
+    merged = merge([known], stored_record("auto", 0.5, certified_accuracy=now))
+    assert merged.headline.figures.certified_accuracy == kept
 
 
 def test_budgets_hold_at_the_final_attack_and_a_comparison_knows_when_they_differ(trained):

@@ -11,6 +11,8 @@ import sparring
 from sparring import UsageError
 from sparring.files.labels import class_numbers_of, classes_in
 from sparring.files.predictions import csv_content
+from sparring.runs.parts.kinds import RunOpening
+from sparring.runs.task import start_job
 from sparring_tabular import TableSettings
 from sparring_tabular.runs.datasets import open_data
 from sparring_tabular.schema import Schema
@@ -142,17 +144,18 @@ def test_written_cells_never_run_as_formulas(tmp_path):
     ]
 
 
-def task_for(**settings):
-    return TableSettings.task_class()(TableSettings(**settings))
+def job_for(**settings):
+    return start_job(RunOpening(TableSettings(**settings)))
 
 
 def test_ucis_adult_files_by_name_and_as_a_users_own(real_data):
     folder = real_data("adult")
-    named = task_for(data="adult")
-    own = task_for(data=str(folder / "adult.data"), test_data=str(folder / "adult.test"))
-    assert named.classes == own.classes == ["<=50K", ">50K"] and len(named.train) + len(named.validation) == 32_561
-    assert named.tests["test"].labels.bincount().tolist() == [16_281 - 3846, 3846]
-    assert own.tests["test"].fingerprint() == named.tests["test"].fingerprint()
+    named = job_for(data="adult")
+    own = job_for(data=str(folder / "adult.data"), test_data=str(folder / "adult.test"))
+    assert named.trial.decision.classes == own.trial.decision.classes == ("<=50K", ">50K")
+    assert len(named.splits.train) + len(named.splits.validation) == 32_561
+    assert named.trial.tests.first.labels.bincount().tolist() == [16_281 - 3846, 3846]
+    assert own.trial.tests.first.fingerprint() == named.trial.tests.first.fingerprint()
 
 
 def test_fraud_has_metrics_for_a_rare_class(real_data, tmp_path):
@@ -175,10 +178,10 @@ def test_openml_in_its_format(real_data, monkeypatch):
         1590: adult.astype(dict.fromkeys(adult.select_dtypes(exclude="number"), "category")),
         1597: local["fraud"][0][0].assign(Class=local["fraud"][0][1].astype("category")),
     }
-    expected = [task_for(data=name).tests["test"].fingerprint() for name in local]
+    expected = [job_for(data=name).trial.tests.first.fingerprint() for name in local]
     monkeypatch.delenv("SPARRING_DATA")
     monkeypatch.setattr("sklearn.datasets.fetch_openml", lambda data_id, **_: SimpleNamespace(frame=frames[data_id]))
-    assert [task_for(data=name).tests["test"].fingerprint() for name in local] == expected
+    assert [job_for(data=name).trial.tests.first.fingerprint() for name in local] == expected
 
 
 def test_a_file_from_training_to_prediction(tmp_path, command):
@@ -189,7 +192,7 @@ def test_a_file_from_training_to_prediction(tmp_path, command):
     command(f"train tabular --data {path} --lr 0.01 --budgets <B>amount=5 --out", run)
     page, model = (run / "report.html").read_text(), sparring.load(run)
     assert "<script>" not in page and "<b>amount" not in page and "&lt;b&gt;amount: " in page
-    training = task_for(data=str(path)).train.batch(torch.arange(288)).inputs["numbers"]
+    training = job_for(data=str(path)).train.batch(torch.arange(288)).inputs["numbers"]
     assert (
         model.schema_.numeric[0].mean
         == pytest.approx(training.mean().item())

@@ -11,6 +11,8 @@ from torch import nn
 import sparring
 from sparring import PGD, AdversarialLoss, evaluate
 from sparring.methods.names import METHODS
+from sparring.runs.parts.kinds import RunOpening
+from sparring.runs.task import start_job
 from sparring.runtime.processes import Processes
 from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
@@ -59,10 +61,10 @@ def test_a_model_that_reads_values_back_trains_without_graphs():
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "ibp"])
 def test_a_step_never_waits_for_the_device(method):
     settings = VisionSettings(**DIGITS, method=method, augment="uniform", awp=0.005, swa=0.9, clip_norm=1, epochs=2)
-    task = settings.task_class()(settings)
+    job = start_job(RunOpening(settings))
     loop = Loop(
-        task.adapter.cuda(),
-        task.train,
+        job.trainer.adapter.cuda(),
+        job.splits.train,
         settings,
         method=planned_method(settings),
         adversary=planned_adversary(settings),

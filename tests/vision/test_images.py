@@ -13,6 +13,8 @@ from torch import nn
 
 import sparring
 from sparring import UsageError
+from sparring.runs.parts.kinds import RunOpening
+from sparring.runs.task import start_job
 from sparring_vision import VisionSettings, build_model, decoding, folders, networks
 from sparring_vision.data import open_data
 
@@ -157,10 +159,10 @@ def test_split_folders_and_bad_files(photos, tmp_path, monkeypatch):
     assert open_data(settings, print).test.labels.tolist() == [1] * 15
     (tmp_path / "split/Train/train/3.png").write_bytes((photos / "train/3.png").read_bytes()[:200])
     with pytest.raises(UsageError, match=r"3\.png cannot be read"):
-        settings.task_class()(settings)
+        start_job(RunOpening(settings))
     monkeypatch.setattr(decoding, "MAX_PIXELS", 100)
     with pytest.raises(UsageError, match="limit"):
-        settings.task_class()(settings)
+        start_job(RunOpening(settings))
 
 
 def own_network(classes):

@@ -34,7 +34,7 @@ from .methods import TrainingStep as TrainingStep
 from .reports.pages import write_report as write_report
 from .runs.audit import audit as audit
 from .runs.export import export as export
-from .runs.finished import evaluate_run as evaluate_run
+from .runs.reevaluation import evaluate_run as evaluate_run
 from .runs.finished import load as load
 from .runs.finished import predict as predict
 from .runs.sweep import sweep as sweep

@@ -58,8 +58,8 @@ class TextSettings(FileLayout, Settings):
     """Training takes the worst of so many random versions of each text. With 1, it trains on random edits."""
 
     task_name: ClassVar = "nlp"
-    task_path: ClassVar = "sparring_nlp.runs.train:TextTask"
-    audit_path: ClassVar = "sparring_nlp.runs.audit:TextAudit"
+    task_path: ClassVar = "sparring_nlp.runs.train:TEXT_TASK"
+    audit_path: ClassVar = "sparring_nlp.runs.audit:TEXT_AUDIT"
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "eps_unit", "text", "label", "max_length", "edits", "edit_kinds",
         "synonyms", "attacked_class", "attacked_text",

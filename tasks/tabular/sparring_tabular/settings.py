@@ -87,8 +87,8 @@ class TableSettings(FileLayout, Settings):
     """The A3T paper's attacker, who moves every encoded value freely, and so makes rows that cannot exist."""
 
     task_name: ClassVar = "tabular"
-    task_path: ClassVar = "sparring_tabular.runs.network:TableTask"
-    audit_path: ClassVar = "sparring_tabular.runs.audit:TableAudit"
+    task_path: ClassVar = "sparring_tabular.runs.network:NETWORK_TASK"
+    audit_path: ClassVar = "sparring_tabular.runs.audit:TABLE_AUDIT"
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "label", "ignore", "categorical", "threat", "immutable", "mutable",
         "budgets", "ranges", "integers", "increase_only", "decrease_only", "category_changes", "new_categories",
@@ -111,5 +111,5 @@ class TableSettings(FileLayout, Settings):
 
     def task_kind(self) -> Any:
         return (
-            resolve_name("sparring_tabular.runs.trees:TreeTask") if self.model in TREE_LIBRARIES else self.task_class()
+            resolve_name("sparring_tabular.runs.trees:TREE_TASK") if self.model in TREE_LIBRARIES else self.task_class()
         )

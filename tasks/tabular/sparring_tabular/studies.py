@@ -42,10 +42,9 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
     """The mean accuracy under the grid's own five-step attacks, as the paper measures it. It is kept in the run."""
     from sparring.adversary import PGD
     from sparring.core.examples import at_most
-    from sparring.evaluation.attacks import subject_of
     from sparring.evaluation.evaluator import Evaluator
-    from sparring.files.reading import Readings
-    from sparring.runs.task import open_task
+    from sparring.runs.parts.kinds import RunOpening
+    from sparring.runs.task import reopen_trial
     from sparring.runtime.processes import Processes
 
     path, processes = run.folder / "twelve-attacks.json", Processes.launched(device)
@@ -53,9 +52,10 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
         lambda: path.exists() and path.stat().st_mtime >= (run.folder / "model").stat().st_mtime
     ):
         settings = run.settings
-        task = open_task(settings, Readings(run.config), saved=run.model_folder())
-        test = at_most(task.tests["test"], settings.test_size, settings.data_seed)
-        subjects = [subject_of(task.adapter.to(processes.device), point["eps"], "linf") for point in GRID]
+        trial = reopen_trial(RunOpening.of(settings, run.config), run.model_folder())
+        trial.model.to(processes.device)
+        test = at_most(trial.tests.first, settings.test_size, settings.data_seed)
+        subjects = [trial.threat.subject(point["eps"]) for point in GRID]
         evaluators = [
             Evaluator(
                 subject=replace(subject, ranking=False),

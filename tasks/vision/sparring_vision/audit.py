@@ -1,39 +1,56 @@
 """`sparring audit vision`."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from sparring.evaluation.attacks import without_gradients
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import Caveat
-from sparring.runs.audit import Audit
+from sparring.runs.figures import ThreatStatement
+from sparring.runs.parts.kinds import AuditKind, AuditOpening
+from sparring.runs.parts.models import HeldModel, HeldNetwork
+from sparring.runs.parts.splits import TestSplits
+from sparring.runs.parts.trial import Trial
 from sparring.runtime.processes import Processes
-from sparring_vision.audited_model import open_audited_model
+from sparring_vision.audited_model import AuditedImageModel, open_audited_model
 from sparring_vision.settings import VisionSettings
-from sparring_vision.tested import ImagesUnderTest
+from sparring_vision.threat import PixelThreat, images_to_prove
 
 
-class VisionAudit(ImagesUnderTest, Audit[VisionSettings]):
-    def __init__(self, settings: VisionSettings, *, classes: Mapping[str, str], reference: str | None) -> None:
-        Audit.__init__(self, settings, classes=classes, reference=reference)
-        device = Processes.launched(settings.device).device
-        self.model = open_audited_model(settings, classes, device, self.notes.append)
-        self.adapter = self.model.adapter
-        self.tests = {"test": self.model.test}
-        self.classes = list(self.model.decision.classes)
-        self.positive = self.model.decision.positive
-        self.threshold = self.model.decision.stated_threshold
+@dataclass(frozen=True)
+class AuditedPixelThreat(PixelThreat):
+    """To a model whose outputs may be in doubt, that may have no gradients, and of which one class may be attacked."""
 
-    def subject(self, adapter: Any = None) -> Subject:
-        subject = super().subject()
-        subject = replace(subject, caveats=[Caveat("unclear-output", doubt) for doubt in self.adapter.doubts])
+    model: AuditedImageModel
+
+    def subject(self, eps: float) -> Subject:
+        doubts = [Caveat("unclear-output", doubt) for doubt in self.model.adapter.doubts]
+        subject = replace(super().subject(eps), caveats=doubts)
         return subject if self.model.has_gradients else without_gradients(subject)
 
-    def threat(self, eps: float) -> list[str]:
-        only = [f"Only images of the class {name!r} are attacked." for name in self.identity().values()]
-        return [*super().threat(eps), *only]
+    def statement(self, eps: float) -> ThreatStatement:
+        statement = super().statement(eps)
+        if self.model.adapter.attacked is None:
+            return statement
+        name = self.classes[self.model.adapter.attacked]
+        return replace(
+            statement,
+            description=[*statement.description, f"Only images of the class {name!r} are attacked."],
+            identity={"attacked_class": name},
+            attacked_class=name,
+        )
 
-    def identity(self) -> dict[str, Any]:
-        attacked = self.adapter.attacked
-        return {} if attacked is None else {"attacked_class": self.classes[attacked]}
+
+def _open(opening: AuditOpening[VisionSettings]) -> Trial[HeldModel]:
+    settings = opening.settings
+    model = open_audited_model(settings, opening.classes, Processes.launched(settings.device).device, opening.note)
+    to_prove = images_to_prove(settings, model.test)
+    return Trial(
+        settings=settings,
+        tests=TestSplits({"test": model.test}),
+        model=HeldNetwork(model.adapter),
+        threat=AuditedPixelThreat(model.adapter, settings.norm, model.decision.classes, to_prove, model),
+        decision=model.decision,
+    )
+
+
+IMAGE_AUDIT = AuditKind(open=_open)

@@ -19,7 +19,7 @@ from sparring.core.examples import Examples, TensorExamples
 from sparring.evaluation.multi_label import refuse_multi_label
 from sparring.files.reading import Note, Readings
 from sparring.files.sources import downloading, hub_split, local_copy
-from sparring.runs.task import own_test_rows
+from sparring.runs.parts.splits import own_test_rows
 from sparring_vision.decoding import check_images, common_size, file_examples, fitted
 from sparring_vision.folders import ClassFiles, class_files, split_folders
 from sparring_vision.models import is_timm, timm_side

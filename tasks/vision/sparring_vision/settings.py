@@ -118,8 +118,8 @@ class VisionSettings(Settings):
     """An AROID run's folder, whose policies are replayed epoch by epoch with no updates (AROID-T)."""
 
     task_name: ClassVar = "vision"
-    task_path: ClassVar = "sparring_vision.task:VisionTask"
-    audit_path: ClassVar = "sparring_vision.audit:VisionAudit"
+    task_path: ClassVar = "sparring_vision.task:IMAGE_TASK"
+    audit_path: ClassVar = "sparring_vision.audit:IMAGE_AUDIT"
     audit_flags: ClassVar = (*Settings.audit_flags, "image_size", "certify", "attacked_class")
     audited_models: ClassVar = "A timm name, a transformers name or folder, module:function, an ONNX file, or a run."
     presets: ClassVar = PRESETS

@@ -1,6 +1,7 @@
 """Images as a task."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,19 @@ from sparring.adversary.adapter import TensorAdapter
 from sparring.adversary.checks import check_budget
 from sparring.core import console
 from sparring.core.batches import Batch
+from sparring.core.decision import Decision
 from sparring.core.errors import UsageError, first_line, require
+from sparring.core.examples import Examples
 from sparring.files.layout import FileLayout
+from sparring.runs.epochs import EpochTrainer
 from sparring.runs.networks import own_network
 from sparring.runs.onnx_models import Export, converted
-from sparring.runs.task import Task, training_rows
-from sparring.storage.decision import load_decision
+from sparring.runs.parts.kinds import RunOpening, TaskKind
+from sparring.runs.parts.models import ModelStore, TrainedNetwork
+from sparring.runs.parts.splits import TestSplits, TrainingSplits, training_rows
+from sparring.runs.parts.trainers import Job, RunTrial
+from sparring.runs.parts.trial import Trial
+from sparring.storage.decision import read_decision
 from sparring.storage.writing import read_json
 from sparring.training.augmenter import Augmenter
 from sparring.training.checkpointer import Checkpointer
@@ -26,91 +34,103 @@ from sparring_vision.augment.baselines import fixed_augmenter
 from sparring_vision.data import for_own_network, open_data, open_test
 from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_model, save_model
 from sparring_vision.settings import VisionSettings
-from sparring_vision.tested import ImagesUnderTest
+from sparring_vision.threat import PixelThreat, images_to_prove
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class VisionTask(ImagesUnderTest, Task[VisionSettings]):
-    def __init__(self, settings: VisionSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
-        Task.__init__(self, settings)
-        opened = None if saved is None else load_model(saved, model)
-        if opened is not None and settings.test_data is not None:
-            self.classifier, self.classes, self.adapter = opened, list(opened.classes), image_adapter(opened)
-            test = open_test(
-                Path(settings.test_data), self.classes, opened.shape, self.notes.append, self.readings.lenient
-            )
-            self.tests = {"test": test.whole()}
-            return
-        data = open_data(settings, self.notes.append, None if opened is None else opened.shape, self.readings)
-        self.classes = data.classes
-        check_budget(settings.eps, settings.norm, (0, 1), torch.Size(data.shape).numel())
-        if model is None and ":" in settings.model and saved is None:
-            model = own_network(settings.model, len(data.classes))
-        if opened is not None:
-            self.classifier = opened
-        elif model is not None:
-            data = for_own_network(data, model.float(), settings, self.readings)
-            self.classifier = ImageClassifier(model, OWN, data.classes, data.shape)
-        else:
-            self.classifier = build_model(
-                settings.model, classes=data.classes, shape=data.shape, pretrained=settings.pretrained
-            )
-        self.adapter = image_adapter(self.classifier)
-        self.may_be_trained = model is not None or (is_timm(settings.model) and len(self.classes) >= 1000)
-        if saved is None:
-            self.aroid = AroidPlan(settings, self.classifier) if settings.augment == "aroid" else None
-            self.train, self.validation = map(data.train.read, training_rows(data.train.labels, settings))
-        self.tests = {"test": data.test.whole()}
+def _start(opening: RunOpening[VisionSettings]) -> Job:
+    settings = opening.settings
+    data = open_data(settings, opening.note, None, opening.readings)
+    check_budget(settings.eps, settings.norm, (0, 1), torch.Size(data.shape).numel())
+    network = opening.network
+    if network is None and ":" in settings.model:
+        network = own_network(settings.model, len(data.classes))
+    if network is None:
+        classifier = build_model(settings.model, classes=data.classes, shape=data.shape, pretrained=settings.pretrained)
+    else:
+        data = for_own_network(data, network.float(), settings, opening.readings)
+        classifier = ImageClassifier(network, OWN, data.classes, data.shape)
+    adapter = image_adapter(classifier)
+    aroid = AroidPlan(settings, classifier) if settings.augment == "aroid" else None
+    train, validation = map(data.train.read, training_rows(data.train.labels, settings))
+    test = data.test.whole()
+    threat = PixelThreat(adapter, settings.norm, data.classes, images_to_prove(settings, test))
 
-    def augmenter(self, driver: Checkpointer) -> Augmenter:
-        if self.aroid is None:
-            return fixed_augmenter(self.settings, len(self.classes))
-        return self.aroid.augmenter(self.train, driver, image_adapter)
+    def augmenter(checkpointer: Checkpointer) -> Augmenter:
+        if aroid is None:
+            return fixed_augmenter(settings, len(data.classes))
+        return aroid.augmenter(train, checkpointer, image_adapter)
 
-    def save(self, folder: Path) -> None:
-        save_model(self.classifier, folder)
+    keeps_published_head = is_timm(settings.model) and len(data.classes) >= 1000
+    trainer = EpochTrainer(
+        adapter, threat.subject_for, augmenter=augmenter, may_be_trained=network is not None or keeps_published_head
+    )
+    return Job(_trial(settings, classifier, threat, test), TrainingSplits(train, validation), trainer)
 
-    @classmethod
-    def without_downloads(cls, settings: VisionSettings, saved: Path) -> VisionSettings:
+
+def _reopen(opening: RunOpening[VisionSettings], saved: Path) -> RunTrial:
+    settings = opening.settings
+    classifier = load_model(saved, opening.network)
+    classes = list(classifier.classes)
+    if settings.test_data is None:
+        source = open_data(settings, opening.note, classifier.shape, opening.readings).test
+    else:
+        source = open_test(Path(settings.test_data), classes, classifier.shape, opening.note, opening.readings.lenient)
+    test = source.whole()
+    threat = PixelThreat(image_adapter(classifier), settings.norm, classes, images_to_prove(settings, test))
+    return _trial(settings, classifier, threat, test)
+
+
+def _trial(settings: VisionSettings, classifier: ImageClassifier, threat: PixelThreat, test: Examples) -> RunTrial:
+    return Trial(
+        settings=settings,
+        tests=TestSplits({"test": test}),
+        model=TrainedNetwork(threat.adapter, partial(save_model, classifier)),
+        threat=threat,
+        decision=Decision(threat.classes).at(settings.threshold),
+    )
+
+
+class ImageStore(ModelStore):
+    def without_downloads(self, settings: VisionSettings, folder: Path) -> VisionSettings:
         return replace(settings, pretrained=False, augment="none", aroid_affinity_model=None, aroid_policies=None)
 
-    @classmethod
-    def check_saved(cls, folder: Path) -> None:
+    def check(self, folder: Path) -> None:
         read_json(folder / "model.json")
-        super().check_saved(folder)
+        super().check(folder)
 
-    @classmethod
-    def load(cls, folder: Path, model: nn.Module | None) -> ImageClassifier:
-        return load_model(folder, model)
+    def load(self, folder: Path, network: nn.Module | None) -> ImageClassifier:
+        return load_model(folder, network)
 
-    @classmethod
-    def exported(cls, folder: Path, model: nn.Module | None) -> Export:
-        classifier, generator = load_model(folder, model), torch.Generator().manual_seed(0)
+    def export(self, folder: Path, network: nn.Module | None) -> Export:
+        classifier = load_model(folder, network)
+        generator = torch.Generator().manual_seed(0)
         adapter = image_adapter(classifier)
         adapter.channels_last = False
         batches = [{"images": torch.rand(size, *classifier.shape, generator=generator)} for size in (3, 1, 5)]
         batches[-1]["images"] = nn.functional.avg_pool2d(batches[-1]["images"], 3, 1, 1) ** 2  # More like pictures.
         return converted(_Probabilities(adapter), batches, {0: "batch"}, classifier.classes)
 
-    @classmethod
-    def predict(cls, folder: Path, source: Path, layout: FileLayout, model: nn.Module | None) -> "pd.DataFrame":
+    def predict(self, folder: Path, source: Path, layout: FileLayout, network: nn.Module | None) -> "pd.DataFrame":
         from sparring.files.predictions import prediction_table
 
-        classifier, strays = load_model(folder, model), list[Path]()
+        classifier = load_model(folder, network)
+        strays: list[Path] = []
         paths = folders.image_files(source, strays) if source.is_dir() else [source]
         folders.note_strays(strays, lambda text: console.say(f"Note: {text}"))
         require(paths, f"{source} holds no images.")
         decoding.check_images(paths, lambda text: console.say(f"Note: {text}"))
-        adapter, logits = image_adapter(classifier), []
+        adapter = image_adapter(classifier)
+        logits = []
         with torch.no_grad(), console.progress("Predicting", len(paths)) as advance:
             for start in range(0, len(paths), 64):
                 images = decoding.read_images(paths[start : start + 64], classifier.shape) / 255
                 logits.append(adapter(Batch({"x": images}, torch.empty(len(images)))))
                 advance(len(images))
         table = prediction_table(
-            torch.cat(logits).double().softmax(1).numpy(), classifier.classes, *load_decision(folder)
+            torch.cat(logits).double().softmax(1).numpy(), read_decision(folder, classifier.classes)
         )
         names = [path.relative_to(source).as_posix() if source.is_dir() else path.name for path in paths]
         table.insert(0, "file", list(map(folders.readable_name, names)))
@@ -142,3 +162,6 @@ def image_adapter(classifier: ImageClassifier) -> TensorAdapter:
     if adapter.channels_last:
         classifier.to(memory_format=torch.channels_last)
     return adapter
+
+
+IMAGE_TASK = TaskKind(start=_start, reopen=_reopen, store=ImageStore(), evaluation_options=("certify",))

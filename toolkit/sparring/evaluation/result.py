@@ -28,7 +28,7 @@ class CurvePoint(TypedDict):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Evaluation:
+class Figures:
     """Accuracies are fractions. Every robust figure is an upper bound: a stronger attack can only lower it.
 
     Attributes:
@@ -44,10 +44,6 @@ class Evaluation:
         detection: with two classes, the `threshold`, and counts: `positives`, those `caught`, those `still_caught`
             under attack, those `proved` to be (or None), `negatives` and `false_positives`.
         operating_points: for tables, `caught` and `still_caught` at other numbers of `false_positives`.
-        robust: whether each example withstood every attack. A random model must be right on most draws for that; in
-            its figures, an example counts by its share of right answers.
-        certified: whether each example is proved robust, or None.
-        adversarial: shaped like x: the breaking input where one was found, and otherwise a point within budget.
     """
 
     clean_accuracy: float
@@ -64,21 +60,39 @@ class Evaluation:
     positive_class: str | None
     per_class: list[ClassFigures] = field(repr=False)
     curve: list[CurvePoint] = field(repr=False)
-    robust: Tensor = field(repr=False)
-    adversarial: Any = field(default=None, repr=False)
-    certified: Tensor | None = field(default=None, repr=False)
     certified_accuracy: float | None = None
     detection: Detection | None = None
     operating_points: OperatingPoints | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the tensors, as JSON can hold it."""
-        figures = {each.name: getattr(self, each.name) for each in fields(self)}
-        del figures["robust"], figures["adversarial"], figures["certified"]
+        figures = {each.name: getattr(self, each.name) for each in fields(Figures)}
         return figures | {"warnings": [asdict(warning) for warning in self.warnings]}
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "Figures":
+        """The inverse of `to_dict`. Further keys are left out."""
+        figures = {each.name: stored[each.name] for each in fields(Figures)}
+        return Figures(**figures | {"warnings": [Caveat(**warning) for warning in stored["warnings"]]})
 
     def __str__(self) -> str:
         return printable(describe(self.to_dict()))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Evaluation(Figures):
+    """The `Figures` of an evaluation, which describe their own attributes, with the verdict on each example.
+
+    Attributes:
+        robust: whether each example withstood every attack. A random model must be right on most draws for that; in
+            its figures, an example counts by its share of right answers.
+        certified: whether each example is proved robust, or None.
+        adversarial: shaped like x: the breaking input where one was found, and otherwise a point within budget.
+    """
+
+    robust: Tensor = field(repr=False)
+    adversarial: Any = field(default=None, repr=False)
+    certified: Tensor | None = field(default=None, repr=False)
 
 
 def describe(figures: dict[str, Any]) -> str:

@@ -1,27 +1,20 @@
 """Predictions as a table, and tables as CSV files that are safe to open in a spreadsheet."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+
+from sparring.core.decision import Decision
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
-def decisions(probabilities: np.ndarray, threshold: float | None, positive: int) -> np.ndarray:
-    """Class numbers: the likeliest, or by the positive class's threshold."""
-    if threshold is None:
-        return probabilities.argmax(1)
-    return np.where(probabilities[:, positive].astype(float) > threshold, positive, 1 - positive)
-
-
-def prediction_table(
-    probabilities: np.ndarray, classes: Sequence[object], threshold: float | None = None, positive: int = 1
-) -> pd.DataFrame:
+def prediction_table(probabilities: np.ndarray, decision: Decision) -> pd.DataFrame:
+    classes = decision.classes
     table = pd.DataFrame(probabilities.astype(float).round(6), columns=[f"probability_{name}" for name in classes])
-    table.insert(0, "prediction", [classes[best] for best in decisions(probabilities, threshold, positive)])
+    table.insert(0, "prediction", [classes[label] for label in decision.labels(probabilities)])
     return table
 
 

@@ -52,8 +52,8 @@ def _threat_identity(metrics: Metrics) -> object:
 
 
 def _threat_words(metrics: Metrics) -> str:
-    if "relative_eps" in metrics:
-        return f"{budget_of(metrics)} ({metrics['relative_eps']:.2g} of the embedding scale)"
+    if aside := metrics["threat"]["aside"]:
+        return f"{budget_of(metrics)} ({aside})"
     return budget_of(metrics) + (" with rules of its own" if metrics["threat"]["identity"] else "")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from sparring.evaluation.result import budget_words, wilson_interval
+from sparring.evaluation.result import wilson_interval
 from sparring.storage.folder import Run, shell_line
 
 RARE = 0.35  # With fewer positives than this, accuracy mostly counts the other class.
@@ -20,13 +20,12 @@ ATTACK_MEANINGS = {
 
 
 def budget_of(metrics: dict[str, Any]) -> str:
-    """The threat model in a few words, with the budgets that stand in for ε."""
-    own = "".join(f", {name} ±{amount:g}" for name, amount in metrics["threat"]["identity"].get("budgets", {}).items())
-    return metrics["threat"].get("summary") or budget_words(metrics) + own
+    """The threat model in a few words."""
+    return metrics["threat"]["summary"]
 
 
 def attacked_class(metrics: dict[str, Any]) -> str | None:
-    return metrics["threat"]["identity"].get("attacked_class")
+    return metrics["threat"]["attacked_class"]
 
 
 def detection_of(metrics: dict[str, Any]) -> dict[str, Any] | None:
@@ -115,9 +114,10 @@ def _accuracy_sentence(metrics: dict[str, Any]) -> str:
     return f"Of {count:,} test examples, the model gets {right:,} right, and {left} of those withstand the attacker."
 
 
-def real_text_command(run: Run) -> str | None:
-    """For figures about embeddings: the command that gives those about text."""
-    if "embedding_scale" not in run.metrics["threat"]["identity"]:
+def advised_command(run: Run) -> str | None:
+    """The command that follows the threat's advice, if it gives any."""
+    advice = run.metrics["threat"]["advice"]
+    if advice is None:
         return None
     again = f"{run.command} --overwrite" if run.is_audit else shell_line(["sparring", "evaluate", str(run.folder)])
-    return f"{again} --edits 2 --edit-kinds typos disguises"
+    return f"{again} {shell_line(advice['flags'])}"

@@ -117,7 +117,7 @@ def _one(run: Run) -> dict[str, Any]:
         "exhibits": run.exhibits,
         "training_chart": history and _in_two_widths(charts.training_chart, history, metrics["epoch"]),
         "command": run.command,
-        "real_text_command": headline.real_text_command(run),
+        "advised_command": headline.advised_command(run),
     }
 
 

@@ -11,10 +11,10 @@ from torch import nn
 from sparring.core import console
 from sparring.core.errors import require
 from sparring.core.optional import optional
-from sparring.runs.finished import Checkpoint
-from sparring.runs.onnx_models import Export
+from sparring.runs.finished import BestOrLast
+from sparring.runs.task import kind_of
 from sparring.runtime.onnx import OnnxModel
-from sparring.storage.decision import load_decision
+from sparring.storage.decision import read_decision
 from sparring.storage.folder import Run
 from sparring.storage.ownership import EXPORT, PRODUCER, write_export
 
@@ -26,7 +26,7 @@ def export(
     run: str | PathLike[str],
     out: str | PathLike[str],
     *,
-    checkpoint: Checkpoint = "best",
+    checkpoint: BestOrLast = "best",
     model: nn.Module | None = None,
 ) -> Path:
     """Write a run's model as ONNX, with one output, `probabilities`, and its classes and threshold in the metadata.
@@ -34,21 +34,22 @@ def export(
     Args:
         model: if the run trained a network of your own, an instance of it to take the weights.
     """
-    opened, path = Run(Path(run)), Path(out)
+    opened = Run(Path(run))
+    path = Path(out)
     require(path.suffix.lower() == ".onnx", f"The model is written as ONNX, so --out {path} should end in .onnx.")
     folder = opened.model_folder(checkpoint)
     EXPORT.check(path)
-    optional("onnx", "Exporting"), optional("onnxruntime", "Checking an export")
-    exported: Export = opened.settings.task_kind().exported(folder, model)
-    graph, (threshold, positive) = exported.graph, load_decision(folder)
+    optional("onnx", "Exporting")
+    optional("onnxruntime", "Checking an export")
+    exported = kind_of(opened.settings).store.export(folder, model)
+    graph = exported.graph
     metadata = {"classes": json.dumps(exported.classes)}
     if len(exported.classes) == 2:
-        if threshold is None and opened.has_figures:
-            positive = exported.classes.index(opened.own_metrics["positive_class"])
-        metadata |= {
-            "threshold": repr(0.5 if threshold is None else threshold),
-            "positive_class": exported.classes[positive],
-        }
+        decision = read_decision(folder, exported.classes)
+        if decision.threshold is None and opened.has_figures:
+            decision = decision.about(exported.classes.index(opened.own_metrics["positive_class"]))
+        metadata["threshold"] = repr(decision.positive_threshold)
+        metadata["positive_class"] = exported.classes[decision.positive]
     graph.producer_name = PRODUCER
     for node in graph.graph.node:  # The exporter notes where each came from, with this machine's paths.
         del node.metadata_props[:]

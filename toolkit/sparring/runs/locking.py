@@ -13,6 +13,7 @@ from sparring.storage.folder import Run, stored
 from sparring.storage.ownership import check_page, is_run, run_files
 
 LOCK = ".lock"
+LEFT_BEHIND = (LOCK, "config.json.partial", "exhibits.json.partial", "metrics.json.partial")
 
 
 @contextmanager
@@ -32,9 +33,7 @@ def locked(folder: Path) -> Iterator[None]:
 def check_folder(settings: Settings) -> None:
     """Refuse a folder that this run must not write to. Nothing is changed."""
     run = Run(settings.folder)
-    blocker = next((path for path in (run.folder, *run.folder.parents) if path.is_file()), None)
-    require(blocker is None, f"{blocker} is a file, so {run.folder} cannot be a run folder. Choose another --out.")
-    if not run.folder.exists() or all(path.name in (LOCK, "config.json.partial") for path in run.folder.iterdir()):
+    if _is_free(run.folder):
         return
     require(is_run(run.folder), f"{run.folder} holds files that are not a run's. Choose an empty or new --out.")
     require(not (settings.resume and run.is_audit), f"{run.folder} holds an audit, not a run. Choose another --out.")
@@ -53,6 +52,26 @@ def check_folder(settings: Settings) -> None:
                 not (run.folder / name).is_symlink(),
                 f"{run.folder / name} is a link, and --overwrite would write through it. Remove the link first.",
             )
+
+
+def check_audit_folder(settings: Settings, arguments: dict[str, Any]) -> None:
+    """The same audit may be repeated in place. Another one needs --overwrite, and a training run is never replaced."""
+    run = Run(settings.folder)
+    if _is_free(run.folder):
+        return
+    require(is_run(run.folder) and run.is_audit, f"{run.folder} holds other files than an audit's. Choose a new --out.")
+    require(
+        settings.overwrite or (run.config["audit"] == arguments and stored(run.settings) == stored(settings)),
+        f"{run.folder} holds another audit. Replace it with --overwrite, or choose another --out.",
+    )
+    check_page(run.folder / "report.html")
+
+
+def _is_free(folder: Path) -> bool:
+    """Whether it is absent, or holds only what a process leaves that died before it began."""
+    blocker = next((path for path in (folder, *folder.parents) if path.is_file()), None)
+    require(blocker is None, f"{blocker} is a file, so {folder} cannot be a folder. Choose another --out.")
+    return not folder.exists() or all(path.name in LEFT_BEHIND for path in folder.iterdir())
 
 
 def _check_inputs_survive(settings: Settings) -> None:

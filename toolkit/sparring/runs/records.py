@@ -1,10 +1,8 @@
 """What a run remembers about single examples: which ones an attack has broken, and which ones it trained on."""
 
 import hashlib
-import platform
 from collections.abc import Iterable
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +14,8 @@ from sparring.core.examples import Examples
 from sparring.evaluation.verdicts import Verdicts, check_consistent
 from sparring.storage.tensors import load_state, save_state
 
-VERDICTS, SEEN = "verdicts.safetensors", "seen.safetensors"
-LIBRARIES = (
-    "sparring", "torch", "torchvision", "transformers", "accelerate", "scikit-learn", "timm", "xgboost", "xgboost-cpu",
-    "lightgbm",
-)  # fmt: skip
+VERDICTS = "verdicts.safetensors"
+SEEN = "seen.safetensors"
 
 
 class VerdictBook:
@@ -73,8 +68,3 @@ def save_seen(folder: Path, digests: np.ndarray) -> None:
 
 def load_seen(folder: Path) -> np.ndarray | None:
     return load_state(folder / SEEN)["digests"].numpy() if (folder / SEEN).exists() else None
-
-
-def versions() -> dict[str, str]:
-    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
-    return {"python": platform.python_version()} | {name: found.version for name, found in installed.items() if found}

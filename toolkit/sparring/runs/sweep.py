@@ -17,12 +17,11 @@ from sparring.evaluation.result import short_amount
 from sparring.methods.names import method_class
 from sparring.reports.comparison import summary_table
 from sparring.reports.pages import write_report
-from sparring.runs.finished import evaluate_run
-from sparring.runs.train import train
+from sparring.runs.reevaluation import evaluate_run
+from sparring.runs.train import check_plan, train
 from sparring.runtime.processes import Processes
 from sparring.storage.folder import Run
 from sparring.storage.ownership import check_page
-from sparring.training.plan import planned_adversary, planned_method
 
 
 def sweep(
@@ -85,7 +84,7 @@ def _with_options(methods: Sequence[str], shared: Sequence[str]) -> dict[str, tu
 def train_all(grid: Sequence[Settings], *, workers: int = 1, attacks: Sequence[AttackName] = ()) -> list[Run]:
     """Train each, and evaluate it under further `attacks` that it has not yet met."""
     for each in grid:  # A mistake in the last run must not wait for the first to finish.
-        planned_method(each), planned_adversary(each)
+        check_plan(each)
     require(workers >= 1, f"--workers must be 1 or more, not {workers}.")
     work = partial(_train_and_attack, attacks=attacks)
     if workers == 1:

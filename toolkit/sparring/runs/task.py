@@ -1,62 +1,72 @@
-"""What a modality supplies to a run: data, a model behind an adapter, and ways to save, load and show them."""
+"""`Task`, the short way to add a modality, and the parts that a run makes of one."""
 
-from abc import abstractmethod
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import torch
 from torch import Tensor, nn
 
 from sparring.adversary.adapter import Adapter
-from sparring.core.errors import UsageError, require
-from sparring.core.examples import Examples, checksum, stratified_split
+from sparring.core.decision import Decision
+from sparring.core.examples import Examples
+from sparring.core.exhibits import Exhibit
 from sparring.core.settings import Settings
-from sparring.evaluation.attacks import subject_of
+from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Subject
-from sparring.files.reading import Readings
+from sparring.files.layout import FileLayout
+from sparring.runs.epochs import EpochTrainer
+from sparring.runs.figures import ThreatStatement
 from sparring.runs.onnx_models import Export
-from sparring.runs.tested import ModelUnderTest, opened
+from sparring.runs.parts.kinds import RunOpening, TaskKind
+from sparring.runs.parts.models import ModelStore, TrainedNetwork, not_exported
+from sparring.runs.parts.splits import TestSplits, TrainingSplits
+from sparring.runs.parts.threats import AttackOutcome, NetworkThreat
+from sparring.runs.parts.trainers import Job, RunTrial
+from sparring.runs.parts.trial import Trial
 from sparring.storage.tensors import load_state, load_weights
 from sparring.training.augmenter import Augmenter
-from sparring.training.selection import weights_of
+from sparring.training.checkpointer import Checkpointer
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from sparring.files.layout import FileLayout
-    from sparring.training.checkpointer import Checkpointer
-
 S = TypeVar("S", bound=Settings)
-TEST_SHARE = 0.2
 
 
-class Task(ModelUnderTest[S]):
-    """A modality's part in a run.
+class Task(ABC, Generic[S]):
+    """A new modality, whose model is a network behind an `Adapter`.
 
-    The constructor reads and checks all data, and sets `classes`, `tests` and the attributes below. It writes nothing.
+    The constructor reads and checks all data, and sets the attributes below. It writes nothing.
 
     Args:
         saved: a model folder to open in place of a new model. Then only the test data is needed.
         model: the user's own network, if the task takes one.
+
+    Attributes:
+        tests: by name. The first gives the headline figures.
+        positive: with two classes, the one that is flagged, and whose recall and precision are reported.
+        ranking: with two classes, whether to report average precision, and the figures at other thresholds.
+        notes: what the user should know about how their data was read.
     """
 
+    classes: list[str]
     adapter: Adapter
     train: Examples
     validation: Examples
+    tests: dict[str, Examples]
     class_weight: Tensor | None = None
-    has_epochs = True
-    """False for a model without an adapter, which `fit` trains in one go."""
-    may_be_trained = False
-    """The model came with weights and a head of its own, so its figures before hardening may be worth giving."""
+    positive = 1
+    ranking = False
 
     def __init__(self, settings: S, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
-        super().__init__(settings)
+        self.settings = settings
+        self.notes: list[str] = []
 
-    def subject(self, adapter: Adapter | None = None) -> Subject:
-        """`adapter` is a copy of the task's own, such as a weight average."""
-        subject = subject_of(adapter or self.adapter, self.settings.eps, self.settings.norm)
-        return replace(subject, ranking=self.ranking).deciding(self.classes, self.positive, self.threshold)
+    @abstractmethod
+    def threat(self, eps: float) -> list[str]:
+        """The threat model, in a few sentences."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:
@@ -69,32 +79,8 @@ class Task(ModelUnderTest[S]):
 
     @classmethod
     @abstractmethod
-    def predict(cls, folder: Path, source: Path, layout: "FileLayout", model: nn.Module | None) -> "pd.DataFrame":
+    def predict(cls, folder: Path, source: Path, layout: FileLayout, model: nn.Module | None) -> "pd.DataFrame":
         """A row for each input in `source`, in order, with a `prediction` column."""
-
-    def fit(self) -> None:
-        """Train a model that has no epochs."""
-        raise NotImplementedError
-
-    def to(self, device: torch.device) -> None:
-        self.adapter.to(device)
-
-    def weights(self) -> dict[str, Tensor]:
-        """A copy, on the CPU."""
-        return weights_of(self.adapter)
-
-    def use(self, weights: dict[str, Tensor]) -> str:
-        """Put weights back into the model, and return a checksum that tells it from others."""
-        self.adapter.load_state_dict(weights)
-        return checksum(weights.values())
-
-    @classmethod
-    def exported(cls, folder: Path, model: nn.Module | None) -> "Export":
-        """A saved model as ONNX."""
-        raise UsageError(
-            f"This kind of model is not exported to ONNX. The files in {folder} are its library's own, and serve "
-            "without Sparring."
-        )
 
     def restore(self, folder: Path) -> None:
         """Put the weights of a saved model into the adapter."""
@@ -106,41 +92,95 @@ class Task(ModelUnderTest[S]):
         load_state(folder / "model.safetensors")
 
     @classmethod
-    def without_downloads(cls, settings: S, saved: Path) -> S:
-        """Settings that read a run's data as its own did, and fetch no weights. `saved` is that run's model."""
-        return settings
+    def exported(cls, folder: Path, model: nn.Module | None) -> Export:
+        """A saved model as ONNX."""
+        raise not_exported(folder)
 
-    def set_budget(self, eps: float) -> None:
-        """Evaluate at another ε than the model was trained for."""
-        self.settings = replace(self.settings, eps=eps)
+    def identity(self) -> dict[str, Any]:
+        """Whatever defines the threat model beyond ε and the norm, as JSON. Runs compare only if theirs agree."""
+        return {}
+
+    def exhibits(self, state: AttackState) -> list[Exhibit]:
+        """Examples before and after the attack, from the state of a random batch of the first test set."""
+        return []
+
+    def augmenter(self, checkpointer: Checkpointer) -> Augmenter:
+        return Augmenter()
 
     def end_warmup(self) -> None:
         """Called before every epoch that follows the clean warm-up."""
 
-    def augmenter(self, driver: "Checkpointer") -> Augmenter:
-        return Augmenter()
+
+def kind_of(settings: Settings) -> TaskKind[Any]:
+    """The parts that these settings name, or those of the `Task` that they name."""
+    named = settings.task_kind()
+    if isinstance(named, TaskKind):
+        return named
+    return TaskKind(start=partial(_start, named), reopen=partial(_reopen, named), store=_StoreOfTask(named))
 
 
-def open_task(settings: Settings, readings: Readings | None = None, **options: Any) -> Task[Any]:
-    return opened(settings.task_kind(), settings, readings, **options)
+def start_job(opening: RunOpening[Any]) -> Job:
+    with opening.notes_on_errors():
+        return kind_of(opening.settings).start(opening)
 
 
-def training_rows(labels: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
-    """The rows to train on, and those held out for validation, within `--train-size`."""
-    rows = stratified_split(labels, settings.train_size or len(labels), settings.data_seed)[0]
-    require(len(labels[rows].unique()) > 1, "The training data holds only one class. A classifier needs two or more.")
-    size = settings.validation_size or min(settings.validation_limit, max(1, len(rows) // 10))
-    held, kept = stratified_split(labels[rows], size, settings.data_seed + 1, spare=True)
-    require(
-        len(held) == size,
-        f"{len(rows)} examples of {len(labels[rows].unique())} classes are too few to hold out {size} for validation. "
-        "Give more data, or a smaller --validation-size.",
+def reopen_trial(opening: RunOpening[Any], saved: Path) -> RunTrial:
+    with opening.notes_on_errors():
+        return kind_of(opening.settings).reopen(opening, saved)
+
+
+def _start(task_class: type[Task[Any]], opening: RunOpening[Any]) -> Job:
+    task = task_class(opening.settings, model=opening.network)
+    threat = _ThreatOfTask(task.adapter, task.settings.norm, task)
+    trainer = EpochTrainer(task.adapter, threat.subject_for, augmenter=task.augmenter, end_warmup=task.end_warmup)
+    return Job(
+        _trial_of(task, threat, opening), TrainingSplits(task.train, task.validation, task.class_weight), trainer
     )
-    return rows[kept], rows[held]
 
 
-def own_test_rows(labels: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
-    """For data that comes without a test split: the rows that are not for testing, and those that are."""
-    held, kept = stratified_split(labels, max(1, round(TEST_SHARE * len(labels))), settings.data_seed, spare=True)
-    require(len(held) > 0, "Every class has only one example. Is the label column the right one?")
-    return kept, held
+def _reopen(task_class: type[Task[Any]], opening: RunOpening[Any], saved: Path) -> RunTrial:
+    task = task_class(opening.settings, saved=saved, model=opening.network)
+    return _trial_of(task, _ThreatOfTask(task.adapter, task.settings.norm, task), opening)
+
+
+def _trial_of(task: Task[Any], threat: NetworkThreat, opening: RunOpening[Any]) -> RunTrial:
+    opening.notes.extend(task.notes)
+    return Trial(
+        settings=task.settings,
+        tests=TestSplits(task.tests),
+        model=TrainedNetwork(task.adapter, task.save, task.restore),
+        threat=threat,
+        decision=Decision(task.classes, task.positive).at(task.settings.threshold),
+    )
+
+
+@dataclass(frozen=True)
+class _ThreatOfTask(NetworkThreat):
+    task: Task[Any]
+
+    def subject_for(self, adapter: Adapter, eps: float) -> Subject:
+        return replace(super().subject_for(adapter, eps), ranking=self.task.ranking)
+
+    def statement(self, eps: float) -> ThreatStatement:
+        task = self.task
+        return ThreatStatement(summary=self.summary(eps), description=task.threat(eps), identity=task.identity())
+
+    def exhibits(self, outcome: AttackOutcome) -> list[Exhibit]:
+        return self.task.exhibits(outcome.sample())
+
+
+@dataclass(frozen=True)
+class _StoreOfTask(ModelStore):
+    task_class: type[Task[Any]]
+
+    def load(self, folder: Path, network: nn.Module | None) -> Any:
+        return self.task_class.load(folder, network)
+
+    def predict(self, folder: Path, source: Path, layout: FileLayout, network: nn.Module | None) -> "pd.DataFrame":
+        return self.task_class.predict(folder, source, layout, network)
+
+    def export(self, folder: Path, network: nn.Module | None) -> Export:
+        return self.task_class.exported(folder, network)
+
+    def check(self, folder: Path) -> None:
+        self.task_class.check_saved(folder)

@@ -9,15 +9,17 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from sparring.core.errors import UsageError
 from sparring.core.settings import Settings
 from sparring.methods.base import Method
 from sparring.methods.basic import Standard
-from sparring.runs.task import open_task
+from sparring.runs.epochs import EpochTrainer
+from sparring.runs.parts.kinds import RunOpening
+from sparring.runs.task import start_job
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
-from sparring.training.loop import Loop
-from sparring.training.plan import planned_adversary, planned_method
-from sparring.training.selection import Selection
+from sparring.training.checkpointer import Checkpointer
+from sparring.training.plan import planned_method
 
 POSITIONS = 12  # A step's cost changes over a run, with the warm-up and with a ramp of the attack's steps.
 STEPS_AT_EACH = {"cpu": 1, "cuda": 4}
@@ -39,19 +41,15 @@ def seconds_per_epoch(
         return (time.perf_counter() - start) / times
 
     with seeded(device, "timing"):
-        task = open_task(replace(settings, lr=1e-12), model=copy.deepcopy(model))
-        loop = Loop(
-            task.adapter.to(device).train(),
-            task.train,
-            task.settings,
-            method=planned_method(task.settings, method),
-            adversary=planned_adversary(task.settings),
-            processes=processes,
-            augmenter=task.augmenter(None),  # type: ignore[arg-type]
-        )
+        job = start_job(RunOpening(replace(settings, lr=1e-12), network=copy.deepcopy(model)))
+        trainer = job.trainer
+        if not isinstance(trainer, EpochTrainer):
+            raise UsageError("--minutes sets the number of epochs, and this model has none. Drop it.")
+        trainer.adapter.to(device).train()
+        loop = trainer.loop(job, planned_method(job.trial.settings, method), Checkpointer(settings.folder, processes))
 
         def step() -> None:
-            rows = torch.randperm(len(task.train))[: loop.sizes[0]]
+            rows = torch.randperm(len(job.splits.train))[: loop.sizes[0]]
             loop._train_on(rows, Standard() if loop.epoch < settings.clean_epochs else loop.method)
 
         def steps_at(share: float) -> float:
@@ -59,8 +57,10 @@ def seconds_per_epoch(
             loop.epoch = loop.step // len(loop.sizes)
             return timed(step, STEPS_AT_EACH[device.type])
 
-        steps_at(0.999), steps_at(0.0)  # These compile, and record the graphs.
+        for share in (0.999, 0.0):  # These compile, and record the graphs.
+            steps_at(share)
         training = statistics.mean(steps_at((position + 0.5) / POSITIONS) for position in range(POSITIONS))
-        selection, figures = Selection(loop, task.validation, task.subject), {"epoch": settings.epochs, "warmup": False}
+        selection = trainer.selection(job, loop)
+        figures = {"epoch": settings.epochs, "warmup": False}
         validation = min(timed(lambda: selection.review(figures)) for _ in range(2))
     return training * len(loop.sizes) + SAVING * validation / settings.validate_every

@@ -10,14 +10,23 @@ other files with `read_stored`. Format 1 grew keys over time, so a step cannot c
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from sparring.core.exhibits import Exhibit
+from sparring.core.settings import format_amount
 from sparring.storage.writing import FORMAT_VERSION, damaged, read_json
 
 Json = dict[str, Any]
 Step = Callable[[Json, Path], None]
 """Takes a file's content, and the folder that holds the file."""
+SAME_CATEGORY_CHANGES = "The number of category changes is the same at every budget above 0."
+REAL_TEXT_ADVICE = {
+    "title": "This figure is not about real text.",
+    "text": "Nobody can type a change to an embedding. For typos and disguises, run:",
+    "flags": ["--edits", "2", "--edit-kinds", "typos", "disguises"],
+}
 
 
 def read_stored(path: Path, *keys: str) -> Json:
@@ -91,6 +100,9 @@ def _evaluations(metrics: Json) -> Iterator[Json]:
 def _late_figures(metrics: Json, folder: Path) -> None:
     for figures in _evaluations(metrics):
         figures["test_set"].setdefault("content", None)
+        figures["test_set"].setdefault("whole_crc32", None)
+        if "before" in figures:
+            figures["before"]["epoch"] = 0
         for test in (figures, *figures["other_tests"].values()):
             test.setdefault("certified_accuracy", None)
             test.setdefault("operating_points", None)
@@ -117,6 +129,24 @@ def _counts_from_shares(figures: Json) -> Json | None:
     }
 
 
+def _threat_statements(metrics: Json, folder: Path) -> None:
+    """Reports once worked these out from a threat's identity."""
+    for figures in _evaluations(metrics):
+        threat = figures["threat"]
+        identity = threat["identity"]
+        budgets = "".join(f", {name} ±{amount:g}" for name, amount in identity.get("budgets", {}).items())
+        norm = "L2" if figures["norm"] == "l2" else "L∞"
+        eps = format_amount(figures["eps"])
+        threat.setdefault("summary", f"{norm} ε = {eps if len(eps) <= 8 else format(figures['eps'], '.4g')}{budgets}")
+        threat.setdefault("table", None)
+        threat.setdefault("rules", [])
+        threat["resolved"] = None
+        threat["attacked_class"] = identity.get("attacked_class")
+        threat["aside"] = f"{figures['relative_eps']:.2g} of the embedding scale" if "relative_eps" in figures else ""
+        threat["curve_remark"] = SAME_CATEGORY_CHANGES if identity.get("category_changes") else ""
+        threat["advice"] = REAL_TEXT_ADVICE if "embedding_scale" in identity else None
+
+
 def _own_question(metrics: Json, folder: Path) -> None:
     """Whether each evaluation is of the run's own threat model and test set, by what it was measured on."""
     for figures in _evaluations(metrics):
@@ -135,6 +165,25 @@ def _is_own(figures: Json, config: Json) -> bool:
     same_size = figures["examples"] == min(available, resolved["test_size"] or available)
     same_test = same_size and "--test-data" not in figures["command"]
     return same_test and figures["norm"] == settings["norm"] and math.isclose(figures["eps"], eps)
+
+
+# exhibits.json
+
+
+def _advglue_section(exhibits: Json, folder: Path) -> None:
+    scores = read_json(folder / "metrics.json").get("advglue") if (folder / "metrics.json").exists() else None
+    if not scores:
+        return
+    section = Exhibit(
+        "Real adversarial text",
+        "Accuracy on AdvGLUE's development set: sentences written to fool other models.",
+        columns=["AdvGLUE task", "Examples", "Accuracy", "95% interval"],
+        rows=[
+            [name, str(each["examples"]), f"{each['accuracy']:.1%}", "{:.1%} to {:.1%}".format(*each["interval"])]
+            for name, each in scores.items()
+        ],
+    )
+    exhibits["attack"].append(asdict(section))
 
 
 # A saved text model's sparring.json
@@ -157,7 +206,8 @@ def _combinations(card: Json, folder: Path) -> None:
 
 STEPS: dict[str, list[Step]] = {
     "config.json": [_late_settings, _pinned_defaults, _reading_from_notes],
-    "metrics.json": [_late_figures, _own_question],
+    "metrics.json": [_late_figures, _threat_statements, _own_question],
+    "exhibits.json": [_advglue_section],
     "sparring.json": [_data_classes],
     "model.json": [_combinations],
 }

@@ -15,7 +15,7 @@ from sparring.files.labels import class_numbers_of, classes_in, label_column, la
 from sparring.files.names import find_column, simplified
 from sparring.files.reading import Note, Readings
 from sparring.files.sources import downloading, hub_split, local_copy
-from sparring.runs.task import own_test_rows
+from sparring.runs.parts.splits import own_test_rows
 from sparring.storage.writing import read_json
 from sparring_nlp.settings import TextSettings
 

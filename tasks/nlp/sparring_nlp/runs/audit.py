@@ -1,15 +1,18 @@
 """`sparring audit nlp`."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 
+from sparring.core.decision import Decision
 from sparring.core.errors import require
+from sparring.core.examples import Examples
 from sparring.files.classes import are_numbers, matched_classes
 from sparring.files.models import open_typed_by_user
-from sparring.runs.audit import Audit, run_at
-from sparring.storage.decision import load_decision
+from sparring.runs.parts.kinds import AuditKind, AuditOpening
+from sparring.runs.parts.models import HeldModel, HeldNetwork
+from sparring.runs.parts.trial import Trial
+from sparring.storage.decision import read_decision
 from sparring_nlp.data.datasets import open_data
 from sparring_nlp.data.tokens import Written
 from sparring_nlp.edits.classifiers import scoring_classifier
@@ -21,34 +24,39 @@ from sparring_nlp.settings import TextSettings
 PICKLED = (".joblib", ".pkl", ".pickle", ".skops")
 
 
-class TextAudit(TextUnderTest, Audit[TextSettings]):
-    def __init__(self, settings: TextSettings, *, classes: Mapping[str, str], reference: str | None) -> None:
-        Audit.__init__(self, settings, classes=classes, reference=reference)
-        data, path = open_data(settings, self.notes.append, whole=True), Path(settings.model)
-        self.columns, first, stored = data.columns, next(iter(data.tests.values())), None
-        if path.is_file() or path.suffix.lower() in PICKLED:
-            require(settings.edits, "A saved pipeline has no word embeddings, so attack real text: add --edits 1.")
-            sample = Written(first.columns, first.labels).inputs(torch.arange(min(32, len(first.labels))))["text"]
-            self.pipeline = scoring_classifier(open_typed_by_user(path), sample)
-            own = list(self.pipeline.classes or ())
+def _open(opening: AuditOpening[TextSettings]) -> Trial[HeldModel]:
+    settings = opening.settings
+    text = TextUnderTest(opening)
+    data = open_data(settings, opening.note, whole=True)
+    text.columns = data.columns
+    path = Path(settings.model)
+    decision = Decision()
+    if path.is_file() or path.suffix.lower() in PICKLED:
+        require(settings.edits, "A saved pipeline has no word embeddings, so attack real text: add --edits 1.")
+        first = next(iter(data.tests.values()))
+        sample = Written(first.columns, first.labels).inputs(torch.arange(min(32, len(first.labels))))["text"]
+        text.pipeline = scoring_classifier(open_typed_by_user(path), sample)
+        own = list(text.pipeline.classes or ())
+    else:
+        if opening.run:
+            text.model, text.tokenizer = models.open_saved(opening.run.model_folder())
+            decision = read_decision(opening.run.model_folder())
         else:
-            if run := run_at(settings.model, "nlp"):
-                self.model, self.tokenizer = models.open_saved(run.model_folder())
-                stored, self.positive = load_decision(run.model_folder())
-            else:
-                self.model, self.tokenizer = models.open_trained(settings.model)
-            own, self.scale = models.classes_of(self.model), embedding_scale(self.model)
-        numbers, self.classes = matched_classes(data.classes, own, classes), list(own)
-        for name, number in zip(data.classes, numbers, strict=True) if are_numbers(own) else ():
-            self.classes[number] = name
-        self.numbering, flagged = torch.tensor(numbers), self.positive
-        self._settle_threat(data.classes)
-        if settings.threshold is None and stored is not None:
-            self.threshold = stored if flagged == self.positive else 1 - stored
-        self.tests = {name: self._examples(texts, name) for name, texts in data.tests.items()}
-        if self.edits is None:
-            self.adapter.inspect(next(iter(self.tests.values())))
+            text.model, text.tokenizer = models.open_trained(settings.model)
+        own = models.classes_of(text.model)
+        text.scale = embedding_scale(text.model)
+    numbers = matched_classes(data.classes, own, opening.classes)
+    text.classes = list(own)
+    if are_numbers(own):
+        for name, number in zip(data.classes, numbers, strict=True):
+            text.classes[number] = name
+    text.numbering = torch.tensor(numbers)
+    text.settle(data.classes)
+    tests: dict[str, Examples] = {name: text.examples(texts, name) for name, texts in data.tests.items()}
+    if text.edits is None:
+        text.adapter.inspect(next(iter(tests.values())))
+    model = HeldModel() if text.model is None else HeldNetwork(text.model)
+    return text.trial(model, tests, decision.named(text.classes))
 
-    def to(self, device: torch.device) -> None:
-        if self.model is not None:
-            self.model.to(device)
+
+TEXT_AUDIT = AuditKind(open=_open)

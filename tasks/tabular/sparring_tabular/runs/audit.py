@@ -1,64 +1,70 @@
 """`sparring audit tabular`."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import pandas as pd
 import torch
 
-from sparring.evaluation.subject import Subject
 from sparring.files.classes import matched_classes
 from sparring.files.labels import label_names
-from sparring.runs.audit import Audit
+from sparring.runs.parts.kinds import AuditKind, AuditOpening
+from sparring.runs.parts.models import HeldModel, HeldNetwork
+from sparring.runs.parts.trial import Trial
+from sparring_tabular.attacks.networks import RowNetwork
 from sparring_tabular.models.loading import open_model
 from sparring_tabular.network.adapter import Rows
 from sparring_tabular.prepared_table import PreparedTable
 from sparring_tabular.runs.audited_rows import audited_rows
-from sparring_tabular.runs.threat import TableUnderTest
+from sparring_tabular.runs.splits import tests_of
+from sparring_tabular.runs.threat import TableThreat
 from sparring_tabular.runs.threat_flags import threat_of
 from sparring_tabular.settings import TableSettings
 
 
-class TableAudit(TableUnderTest, Audit[TableSettings]):
-    def __init__(self, settings: TableSettings, *, classes: Mapping[str, str], reference: str | None) -> None:
-        Audit.__init__(self, settings, classes=classes, reference=reference)
-        note, threat, self.budget_eps = self.notes.append, threat_of(settings), settings.eps
-        model = open_model(settings.model)
-        model.remarks(note)
-        rows = audited_rows(model, settings, reference, note)
-        if rows.reference is None:
-            note("Standard deviations, ranges and categories come from the audited rows; --reference names others.")
-        self.table = PreparedTable(model, rows.frame, rows.reference, note)
-        codes, found = pd.factorize(rows.labels)
-        outputs = matched_classes(list(found), self.table.classes, classes)
-        self.classes = list(self.table.classes)
-        for name, output in zip(found, outputs, strict=True):  # The data's names say more than the model's numbers.
-            if self.classes[output].isdecimal() and outputs.count(output) == 1 and name not in self.classes:
-                self.classes[output] = name
-        if threat.attacked_class is not None:
-            (attacked,) = matched_classes(
-                [label_names(pd.Series([threat.attacked_class]))[0]],
-                self.table.classes,
-                {},
-                [
-                    [name for name, at in zip(found, outputs, strict=True) if at == output]
-                    for output in range(len(self.classes))
-                ],
-            )
-            threat = replace(threat, attacked_class=self.classes[attacked])
-        self.table.classes, labels = self.classes, torch.tensor(outputs)[torch.from_numpy(codes.copy())]
-        self.table.under(threat, settings.eps, settings.categorical)
-        self.rules = self.table.rules
-        decided = settings.false_positive_rate is not None
-        self._subject = self.table.subject(labels, settings.eps, settings.norm, settings.threshold, decided=decided)
-        self._decision = self._subject.classifier.decision
-        self.positive, self.threshold = self._subject.classifier.positive, self._subject.classifier.threshold
-        self.tests = {"test": Rows(self.rules.schema, self.table.writer.cells, labels, encoded=self.table.is_network)}
+def _open(opening: AuditOpening[TableSettings]) -> Trial[HeldModel]:
+    settings = opening.settings
+    note = opening.note
+    threat = threat_of(settings)
+    model = open_model(settings.model)
+    model.remarks(note)
+    rows = audited_rows(model, settings, opening.reference, note)
+    if rows.reference is None:
+        note("Standard deviations, ranges and categories come from the audited rows; --reference names others.")
+    table = PreparedTable(model, rows.frame, rows.reference, note)
 
-    def subject(self) -> Subject:
-        is_own = self.threshold == self._decision.stated_threshold
-        return self._subject.decided_by(self._decision if is_own else self._decision.at(self.threshold))
+    codes, found = pd.factorize(rows.labels)
+    outputs = matched_classes(list(found), table.classes, opening.classes)
+    in_data = [
+        [name for name, at in zip(found, outputs, strict=True) if at == output] for output in range(len(table.classes))
+    ]
+    classes = _best_names(table.classes, in_data)
+    if threat.attacked_class is not None:
+        wanted = label_names(pd.Series([threat.attacked_class]))[0]
+        (attacked,) = matched_classes([wanted], table.classes, {}, in_data)
+        threat = replace(threat, attacked_class=classes[attacked])
+    labels = torch.tensor(outputs)[torch.from_numpy(codes.copy())]
 
-    def to(self, device: torch.device) -> None:
-        if self.table.is_network:
-            self._subject.classifier.adapter.to(device)  # type: ignore[attr-defined]
+    table.classes = classes
+    table.under(threat, settings.eps, settings.categorical)
+    decided = settings.false_positive_rate is not None
+    subject = table.subject(labels, settings.eps, settings.norm, settings.threshold, decided=decided)
+    classifier = subject.classifier
+    schema = table.rules.schema
+    return Trial(
+        settings=settings,
+        tests=tests_of(Rows(schema, table.writer.cells, labels, encoded=table.is_network), schema),
+        model=HeldNetwork(classifier.adapter) if isinstance(classifier, RowNetwork) else HeldModel(),
+        threat=TableThreat(table.rules, settings.eps, settings.norm, lambda eps: subject),  # An audit has one budget.
+        decision=classifier.decision,
+    )
+
+
+def _best_names(own: list[str], in_data: list[list[str]]) -> list[str]:
+    """The data's name for an output says more than the model's number."""
+    return [
+        names[0] if name.isdecimal() and len(names) == 1 and names[0] not in own else name
+        for name, names in zip(own, in_data, strict=True)
+    ]
+
+
+TABLE_AUDIT = AuditKind(open=_open)

@@ -9,7 +9,7 @@ import torch
 from sparring.files.labels import label_column, labelled_rows
 from sparring.files.names import find_column
 from sparring.files.reading import Note
-from sparring.runs.task import own_test_rows
+from sparring.runs.parts.splits import own_test_rows
 from sparring_tabular.data.frames import numbers_as_trained
 from sparring_tabular.data.written_table import WrittenTable
 from sparring_tabular.models.base import TableModel

@@ -1,124 +1,138 @@
 """A run's table, read and cut into its training, validation and test rows. Networks and trees share this."""
 
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from sparring.core import console
+from sparring.core.decision import positive_class
+from sparring.core.examples import Examples, checksum
 from sparring.files.labels import class_numbers_of, classes_in
-from sparring.files.layout import FileLayout
-from sparring.runs.task import Task, own_test_rows, training_rows
-from sparring.storage.migrations import read_stored
-from sparring.storage.writing import FORMAT_VERSION, damaged
+from sparring.runs.parts.kinds import RunOpening
+from sparring.runs.parts.splits import TestSplits, TrainingSplits, own_test_rows, training_rows
 from sparring_tabular.network.adapter import Rows
-from sparring_tabular.preparation import balanced_weights, fitted_schema, positive_class
+from sparring_tabular.preparation import balanced_weights, fitted_schema
+from sparring_tabular.runs.cards import Card
 from sparring_tabular.runs.datasets import Label, Labelled, open_data, read_like
-from sparring_tabular.runs.threat import TableUnderTest
 from sparring_tabular.runs.threat_flags import threat_of
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import TableSettings
-from sparring_tabular.threat import ThreatModel
 
-CARD_KEYS = ("classes", "positive", "schema", "label", "threat", "budget_eps", "parameters")
-
-
-def read_card(folder: Path) -> dict[str, Any]:
-    """A saved model's model.json, with its schema, threat model and label as objects."""
-    card = read_stored(folder / "model.json", *CARD_KEYS)
-    try:
-        parts = Schema.from_dict(card["schema"]), ThreatModel(**card["threat"]), Label(**card["label"])
-    except (KeyError, TypeError) as error:
-        raise damaged(folder / "model.json", error) from error
-    return card | dict(zip(("schema", "threat", "label"), parts, strict=True))
+TableOpening = RunOpening[TableSettings]
+ROWS_AT_ONCE = 8192
 
 
-def cells_to_predict(folder: Path, source: Path, layout: FileLayout) -> dict[str, Tensor]:
-    def note(text: str) -> None:
-        console.say(f"Note: {text}")
-
-    card = read_card(folder)
-    return card["schema"].read(read_like(card["schema"], card["label"], source, layout, note, labelled=False)[0], note)
-
-
-def as_written(names: list[str]) -> np.ndarray:
-    """Class names as pandas would read them from the file: integers, booleans or text."""
-    if all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names):
-        return np.array([int(name) for name in names])
-    if [name.casefold() for name in names] == ["false", "true"]:
-        return np.array([False, True])
-    return np.array(names, dtype=object)
+@dataclass(frozen=True)
+class TableData:
+    card: Card
+    training: TrainingSplits
+    tests: TestSplits
 
 
-class TableRun(TableUnderTest, Task[TableSettings]):
-    """Reads the data. A subclass then makes or opens its model."""
+@dataclass(frozen=True)
+class _Cut:
+    """Row numbers in the data. `test` is None where the test rows are in a file of their own."""
 
-    encoded = True
-    """Whether the model takes encoded rows."""
+    train: Tensor
+    validation: Tensor
+    test: Tensor | None
 
-    def __init__(self, settings: TableSettings, *, saved: Path | None = None) -> None:
-        Task.__init__(self, settings)
-        self.budget_eps = settings.test_eps or settings.eps
-        if saved is not None:
-            card = read_card(saved)
-            self.schema, self.classes, self.threat_model = card["schema"], card["classes"], card["threat"]
-            self.label, self.positive = card["label"], card["positive"]
-        if saved is None or settings.test_data is None:
-            self._read_all(new=saved is None)
-        else:
-            self._test_on(self._own_test())
 
-    def _read_all(self, new: bool) -> None:
-        settings, note = self.settings, self.notes.append
-        threat = threat_of(settings) if new else self.threat_model
-        (frame, names), test = open_data(settings, note, self.readings)
-        pa.default_memory_pool().release_unused()  # Arrow would keep the room that the file's text took.
-        self.label = Label(str(names.name), frame.attrs.get("label_position", frame.shape[1]))
-        self.classes = classes_in(names, note) if new else self.classes
-        labels = class_numbers_of(names, self.classes)
-        rest, held = torch.arange(len(labels)), None
-        if test is None and settings.test_data is None:
-            rest, held = own_test_rows(labels, settings)
-        fitting, validation = (rest[rows] for rows in training_rows(labels[rest], settings))
-        if new:
-            options: Any = {"rows": fitting, "categorical": settings.categorical, "ignore": settings.ignore}
-            self.schema, self.threat_model = fitted_schema(
-                frame, threat, self.classes, self.budget_eps, note, **options
-            )
-        whole = Rows(self.schema, self.schema.read(frame, note), labels, encoded=self.encoded)
-        del frame
-        self.train, self.validation = whole.subset(fitting), whole.subset(validation)
-        if held is None:
-            self._test_on(test if test and settings.test_data is None else self._own_test())
-        else:
-            cells = {name: whole.tensors[name][held] for name in ("numbers", "codes")}
-            self.tests = {"test": Rows(self.schema, cells, labels[held], encoded=self.encoded)}
-        self.positive = positive_class(self.train.labels, self.threat_model.attacked_among(self.classes))
-        if settings.class_weight == "balanced":
-            self.class_weight = balanced_weights(self.train.labels, len(self.classes))
+def read_table(opening: TableOpening, *, encoded: bool, card: Card | None = None) -> TableData:
+    """All three splits.
 
-    def _own_test(self) -> Labelled:
-        path = Path(str(self.settings.test_data))
-        reading, note = self.readings.of("test_data"), self.notes.append
-        return read_like(
-            self.schema, self.label, path, self.settings, note, labelled=True, reading=reading, classes=self.classes
+    Args:
+        encoded: whether the model takes encoded rows.
+        card: that of a saved model. None fits a new one to the training rows.
+    """
+    settings = opening.settings
+    threat = threat_of(settings) if card is None else card.threat
+    (frame, names), named_test = open_data(settings, opening.note, opening.readings)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the room that the file's text took.
+    classes = classes_in(names, opening.note) if card is None else card.classes
+    labels = class_numbers_of(names, classes)
+    cut = _cut(labels, settings, has_test=named_test is not None or settings.test_data is not None)
+    if card is None:
+        budget_eps = settings.test_eps or settings.eps
+        schema, threat = fitted_schema(
+            frame,
+            threat,
+            classes,
+            budget_eps,
+            opening.note,
+            rows=cut.train,
+            categorical=settings.categorical,
+            ignore=settings.ignore,
         )
+        card = Card(
+            classes=classes,
+            positive=positive_class(threat.attacked_among(classes), labels[cut.train]),
+            schema=schema,
+            label=Label(str(names.name), frame.attrs.get("label_position", frame.shape[1])),
+            threat=threat,
+            budget_eps=budget_eps,
+        )
+    whole = Rows(card.schema, card.schema.read(frame, opening.note), labels, encoded=encoded)
+    del frame
+    if cut.test is not None:
+        cells = {name: whole.tensors[name][cut.test] for name in ("numbers", "codes")}
+        test = Rows(card.schema, cells, labels[cut.test], encoded=encoded)
+    elif named_test is not None and settings.test_data is None:
+        test = _rows_of(named_test, card, opening, encoded)
+    else:
+        test = _rows_of(_test_file(card, opening), card, opening, encoded)
+    weights = balanced_weights(labels[cut.train], len(classes)) if settings.class_weight == "balanced" else None
+    training = TrainingSplits(whole.subset(cut.train), whole.subset(cut.validation), weights)
+    return TableData(card, training, tests_of(test, card.schema))
 
-    def _test_on(self, test: Labelled) -> None:
-        cells = self.schema.read(test[0], lambda text: self.notes.append(f"In the test data, {text}"))
-        self.tests = {"test": Rows(self.schema, cells, class_numbers_of(test[1], self.classes), encoded=self.encoded)}
 
-    def card(self) -> dict[str, Any]:
-        """The entries of model.json that every table model has."""
-        return {
-            "format_version": FORMAT_VERSION,
-            "classes": self.classes,
-            "positive": self.positive,
-            "schema": self.schema.to_dict(),
-            "label": self.label._asdict(),
-            "threat": self.threat_model.to_dict(),
-            "budget_eps": self.budget_eps,
-        }
+def read_tests(opening: TableOpening, card: Card, *, encoded: bool) -> TestSplits:
+    """For a saved model. A test file of its own needs no training data."""
+    if opening.settings.test_data is None:
+        return read_table(opening, encoded=encoded, card=card).tests
+    return tests_of(_rows_of(_test_file(card, opening), card, opening, encoded), card.schema)
+
+
+def tests_of(rows: Rows, schema: Schema) -> TestSplits:
+    return TestSplits({"test": rows}, partial(_content_of, schema))
+
+
+def _content_of(schema: Schema, test: Examples) -> str:
+    """Of the numbers and the classes' sizes. The codes of categories and classes differ from model to model."""
+    order = sorted(range(len(schema.numeric)), key=lambda at: schema.numeric[at].name)
+    if not order:
+        return test.fingerprint()
+    parts = [
+        test.inputs(rows)["numbers"].cpu()[:, order].nan_to_num(-1e300)
+        for rows in torch.arange(len(test)).split(ROWS_AT_ONCE)
+    ]
+    sizes = test.labels.unique(return_counts=True)[1]
+    return checksum([*parts, sizes.sort().values])
+
+
+def _cut(labels: Tensor, settings: TableSettings, *, has_test: bool) -> _Cut:
+    rest, test = (torch.arange(len(labels)), None) if has_test else own_test_rows(labels, settings)
+    train, validation = training_rows(labels[rest], settings)
+    return _Cut(rest[train], rest[validation], test)
+
+
+def _test_file(card: Card, opening: TableOpening) -> Labelled:
+    return read_like(
+        card.schema,
+        card.label,
+        Path(str(opening.settings.test_data)),
+        opening.settings,
+        opening.note,
+        labelled=True,
+        reading=opening.readings.of("test_data"),
+        classes=card.classes,
+    )
+
+
+def _rows_of(test: Labelled, card: Card, opening: TableOpening, encoded: bool) -> Rows:
+    frame, names = test
+    cells = card.schema.read(frame, lambda text: opening.note(f"In the test data, {text}"))
+    return Rows(card.schema, cells, class_numbers_of(names, card.classes), encoded=encoded)

@@ -1,48 +1,52 @@
-"""What the runs and the audits of tables tell the final figures."""
+"""The threat to a table model, as its runs and audits report it."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-import torch
-
-from sparring.core.examples import Examples, checksum
+from sparring.adversary.balls import Norm
 from sparring.core.exhibits import Exhibit
-from sparring.evaluation.verdicts import Verdicts
-from sparring.runs.tested import ModelUnderTest
+from sparring.evaluation.result import budget_words
+from sparring.evaluation.subject import Subject
+from sparring.runs.figures import ThreatStatement
+from sparring.runs.parts.threats import AttackOutcome, TaskThreat
 from sparring_tabular.constraints.description import describe, threat_details
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.runs.report import attacked_rows
-from sparring_tabular.settings import TableSettings
+
+SAME_CATEGORY_CHANGES = "The number of category changes is the same at every budget above 0."
 
 
-class TableUnderTest(ModelUnderTest[TableSettings]):
-    ranking = True
+@dataclass(frozen=True)
+class TableThreat(TaskThreat):
+    """A threat model's rules, and the model that they are about.
+
+    Attributes:
+        budget_eps: the ε at which the threat model's own budgets hold.
+        subject_at: the model as it is now, under the attacker with a budget.
+    """
+
     rules: RowRules
     budget_eps: float
-    """The ε at which the threat model's own budgets hold."""
+    norm: Norm
+    subject_at: Callable[[float], Subject]
 
-    def identity(self) -> dict[str, Any]:
-        """With the budgets as they are at the present ε."""
-        threat, share = self.rules.threat, self.settings.eps / self.budget_eps if self.budget_eps else 0.0
+    def subject(self, eps: float) -> Subject:
+        return self.subject_at(eps)
+
+    def statement(self, eps: float) -> ThreatStatement:
+        threat = self.rules.threat
+        share = eps / self.budget_eps if self.budget_eps else 0.0
         budgets = {name: float(f"{amount * share:.12g}") for name, amount in threat.budgets.items()}
-        return replace(threat, budgets=budgets).to_dict()
-
-    def threat(self, eps: float) -> list[str]:
-        return describe(self.rules, eps)
-
-    def threat_details(self) -> dict[str, Any]:
-        return threat_details(self.rules, self.settings.eps, self.settings.norm)
-
-    def content_of(self, test: Examples) -> str:
-        """Of the numbers and the classes' sizes. The codes of categories and classes differ from model to model."""
-        order = sorted(range(len(self.rules.cells.units)), key=lambda at: self.rules.schema.numeric[at].name)
-        parts = [
-            test.inputs(rows)["numbers"].cpu()[:, order].nan_to_num(-1e300)
-            for rows in torch.arange(len(test)).split(8192)
-        ]
-        return (
-            checksum([*parts, test.labels.unique(return_counts=True)[1].sort().values]) if order else test.fingerprint()
+        details = threat_details(self.rules, eps, self.norm)
+        return ThreatStatement(
+            **{"summary": budget_words({"eps": eps, "norm": self.norm})} | details,
+            description=describe(self.rules, eps),
+            identity=replace(threat, budgets=budgets).to_dict(),
+            attacked_class=threat.attacked_class,
+            curve_remark=SAME_CATEGORY_CHANGES if threat.category_changes else "",
         )
 
-    def exhibits_of_all(self, examples: Examples, verdicts: Verdicts) -> list[Exhibit]:
-        return attacked_rows(self.subject().classifier, self.rules.schema, examples, verdicts)
+    def exhibits(self, outcome: AttackOutcome) -> list[Exhibit]:
+        if not outcome.verdicts.worst:
+            return []
+        return attacked_rows(outcome.subject.classifier, self.rules.schema, outcome.examples, outcome.verdicts)

@@ -1,5 +1,6 @@
 """Tables as a task, with a tree ensemble as the model."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -7,25 +8,33 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import clone
-from torch import Tensor, nn
+from torch import nn
 
 from sparring.core.batches import Batch
-from sparring.core.errors import UsageError, require
-from sparring.core.examples import checksum
+from sparring.core.errors import require
+from sparring.core.examples import Examples, checksum
 from sparring.core.settings import flag_of
 from sparring.evaluation.subject import Subject
 from sparring.files.layout import FileLayout
 from sparring.files.predictions import prediction_table
-from sparring.storage.decision import load_decision
-from sparring.storage.writing import damaged, write_json
-from sparring_tabular.attacks.cell_search import search
+from sparring.files.reading import Note
+from sparring.methods.base import Method
+from sparring.runs.parts.kinds import TaskKind
+from sparring.runs.parts.models import ModelStore, TrainedModel
+from sparring.runs.parts.splits import TestSplits
+from sparring.runs.parts.trainers import Job, Plan, RunTrial, Snapshot, Trained, Trainer
+from sparring.runs.parts.trial import Trial
+from sparring.runtime.processes import Processes
+from sparring.storage.writing import damaged
 from sparring_tabular.attacks.threat import RowThreat
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.hardened_trees import HardenedTrees
 from sparring_tabular.models.base import Boosting, TreeModel
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.libraries import TREE_LIBRARIES, tree_library
-from sparring_tabular.runs.splits import TableRun, as_written, cells_to_predict, read_card
+from sparring_tabular.runs.cards import CARD, Card, read_entries
+from sparring_tabular.runs.splits import TableOpening, read_table, read_tests
+from sparring_tabular.runs.threat import TableThreat
 from sparring_tabular.settings import TableSettings
 from sparring_tabular.trees.columns import NativeColumns
 from sparring_tabular.trees.hardening import METHODS, Hardening
@@ -34,72 +43,31 @@ from sparring_tabular.trees.subject import foreign_subject
 FOR_NETWORKS = ("method_options", "clean_weight", "awp", "rwp", "swa", "guard", "minutes", "move_one_hot", "compile")
 
 
-class TreeTask(TableRun):
-    encoded = has_epochs = False
+class RunEnsemble(TrainedModel[Any]):
+    """A run's trees, as their library's own estimator, with the rows that they are tested on."""
 
-    def __init__(self, settings: TableSettings, *, saved: Path | None = None, model: nn.Module | None = None) -> None:
-        require(model is None, "Trees are named by --model. For an ensemble of your own, use HardenedTrees.")
-        require(settings.method in METHODS, f"Trees train with --method {', '.join(METHODS)}; not {settings.method}.")
-        for name in (name for name in FOR_NETWORKS if getattr(settings, name)):
-            raise UsageError(f"{flag_of(name)} is for networks, and {settings.model} is a tree ensemble. Drop it.")
-        require(settings.attack == "auto", f"Trees have no gradients, so drop --attack {settings.attack}.")
+    def __init__(self, settings: TableSettings, card: Card, test: Examples) -> None:
+        self.settings = settings
+        self.card = card
+        self.test = _whole(test)
         self.library = tree_library(settings.model)
+        self.rules = RowRules(card.schema, card.threat, card.budget_eps)
+        self.columns = NativeColumns(card.schema)
         boosting = Boosting(settings.trees, settings.depth, settings.shrinkage, settings.seed % 2**31)
-        self.trees = (self.library.new(boosting) if saved is None else _opened(saved)).served
-        super().__init__(settings, saved=saved)
-        self.rules, self.columns = RowRules(self.schema, self.threat_model, self.budget_eps), NativeColumns(self.schema)
-        self.fitted, self._subjects = saved is not None, dict[tuple[float, str], Subject]()
-        most = self.library.most_categories
-        require(
-            most is None or self.rules.cells.sizes.max(initial=0) <= most,
-            f"{settings.model} takes at most {most} categories in a column. Choose another --model.",
-        )
+        self.trees = self.library.new(boosting).served
+        self._subjects: dict[float, Subject] = {}
 
-    def _classifier(self, batch: Batch) -> FrameClassifier:
-        classifier = FrameClassifier(ForeignModel(self.trees, self.columns.of(batch.select(slice(1)))), self.columns.of)
-        classifier.classes = self.classes
-        return classifier
+    def learned(self) -> Any:
+        return self.trees
 
-    def _threat(self) -> RowThreat:
-        attacked = self.threat_model.attacked_among(self.classes)
-        return RowThreat(rules=self.rules, attacked=attacked, eps=self.settings.eps, norm=self.settings.norm)
+    def use(self, learned: Any) -> None:
+        if learned is not self.trees:
+            self.trees = learned
+            self._subjects.clear()
 
-    def fit(self) -> None:
-        batch = self.train.batch(torch.arange(len(self.train)))
-        labels = batch.labels.numpy()
-
-        def fit(model: Any, inputs: Any, order: Any, shares: np.ndarray | None) -> Any:
-            weights = np.ones(len(inputs)) if self.class_weight is None else self.class_weight.numpy()[labels[order]]
-            return model.fit(inputs, labels[order], sample_weight=weights * (1 if shares is None else shares))
-
-        self.trees = fit(clone(self.trees), self.columns.of(batch), slice(None), None)
-        if self.settings.method != "standard":
-            random = np.random.default_rng(self.settings.seed)
-            self.trees = Hardening(self._classifier(batch), self._threat(), batch, fit, random).run(
-                self.settings.method
-            )[0]
-        self.fitted = True
-
-    def subject(self, adapter: Any = None) -> Subject:
-        settings, test = self.settings, next(iter(self.tests.values()))
-        if not self.fitted:  # Enough to plan with.
-            unfitted = FrameClassifier(None, self.columns.of)  # type: ignore[arg-type]
-            return Subject(classifier=unfitted, threat=self._threat(), attacks={"auto": search})
-        if (key := (settings.eps, settings.norm)) not in self._subjects:
-            batch = test.batch(torch.arange(len(test)))
-            self._subjects[key] = foreign_subject(self._classifier(batch), self.rules, batch, *key)
-        return self._subjects[key].deciding(self.classes, self.positive, self.threshold)
-
-    def to(self, device: torch.device) -> None:
-        """Trees run on the CPU."""
-
-    def weights(self) -> dict[str, Tensor]:
-        return {}
-
-    def use(self, weights: dict[str, Tensor]) -> str:
-        """A run has one ensemble, which is known by what it predicts."""
-        test = next(iter(self.tests.values()))
-        return checksum([self.subject().classifier.scores(test.batch(torch.arange(len(test))))])
+    def checksum(self) -> str:
+        """An ensemble is known by what it predicts."""
+        return checksum([self.classifier().scores(self.test)])
 
     def save(self, folder: Path) -> None:
         settings = self.settings
@@ -107,39 +75,137 @@ class TreeTask(TableRun):
         self.library(self.trees).save(path)
         parameters = {name: getattr(settings, name) for name in ("method", "eps", "norm", "false_positive_rate")}
         own = {"library": settings.model, "crc32": checksum([path.read_bytes()]), "parameters": parameters}
-        write_json(folder / "model.json", self.card() | own)
+        self.card.write(folder, own)
 
-    @classmethod
-    def check_saved(cls, folder: Path) -> None:
+    def restore(self, folder: Path) -> None:
+        self.use(_opened(folder).served)
+
+    def classifier(self) -> FrameClassifier:
+        model = ForeignModel(self.trees, self.columns.of(self.test.select(slice(1))))
+        classifier = FrameClassifier(model, self.columns.of)
+        classifier.decision = self.card.decision()
+        return classifier
+
+    def subject_at(self, eps: float) -> Subject:
+        """Kept, as its verifier takes time to read the trees."""
+        if eps not in self._subjects:
+            self._subjects[eps] = foreign_subject(self.classifier(), self.rules, self.test, eps, self.settings.norm)
+        return self._subjects[eps]
+
+
+@dataclass(frozen=True)
+class TreeTrainer(Trainer):
+    """A few ordinary fits, with no epochs and no checkpoints."""
+
+    ensemble: RunEnsemble
+
+    def plan(self, job: Job, processes: Processes, note: Note) -> Plan:
+        return Plan(precision="fp32", test_size=job.trial.settings.test_size)
+
+    def train(self, job: Job, method: Method, folder: Path, processes: Processes) -> Trained:
+        ensemble = self.ensemble
+        settings = ensemble.settings
+        batch = _whole(job.splits.train)
+        labels = batch.labels.numpy()
+        class_weight = job.splits.class_weight
+
+        def fit(model: Any, inputs: Any, order: Any, shares: np.ndarray | None) -> Any:
+            weights = np.ones(len(inputs)) if class_weight is None else class_weight.numpy()[labels[order]]
+            return model.fit(inputs, labels[order], sample_weight=weights * (1 if shares is None else shares))
+
+        ensemble.use(fit(clone(ensemble.trees), ensemble.columns.of(batch), slice(None), None))
+        if settings.method != "standard":
+            attacked = ensemble.card.threat.attacked_among(ensemble.card.classes)
+            threat = RowThreat(rules=ensemble.rules, attacked=attacked, eps=settings.eps, norm=settings.norm)
+            hardening = Hardening(ensemble.classifier(), threat, batch, fit, np.random.default_rng(settings.seed))
+            ensemble.use(hardening.run(settings.method)[0])
+        only = Snapshot(1, ensemble.learned())
+        return Trained(best=only, last=only)
+
+
+class TreeStore(ModelStore):
+    def check(self, folder: Path) -> None:
         _opened(folder)
 
-    @classmethod
-    def load(cls, folder: Path, model: nn.Module | None) -> HardenedTrees:
-        card, trees = read_card(folder), _opened(folder).served
-        loaded = HardenedTrees(trees, threat=card["threat"], **card["parameters"])
-        loaded.estimator_, loaded.classes_, loaded.threshold_ = (
-            trees,
-            as_written(card["classes"]),
-            load_decision(folder)[0],
-        )
-        loaded._schema, loaded._threat, loaded._columns = card["schema"], card["threat"], NativeColumns(card["schema"])
-        loaded._budget_eps, loaded._positive = card["budget_eps"], card["positive"]
+    def load(self, folder: Path, network: nn.Module | None) -> HardenedTrees:
+        card = Card.read(folder)
+        trees = _opened(folder).served
+        loaded = HardenedTrees(trees, threat=card.threat, **read_entries(folder, "parameters")["parameters"])
+        loaded.estimator_ = trees
+        loaded.classes_ = card.classes_as_written()
+        loaded.threshold_ = card.saved_decision(folder).stated_threshold
+        loaded._schema = card.schema
+        loaded._threat = card.threat
+        loaded._columns = NativeColumns(card.schema)
+        loaded._budget_eps = card.budget_eps
+        loaded._positive = card.positive
         return loaded
 
-    @classmethod
-    def predict(cls, folder: Path, source: Path, layout: FileLayout, model: nn.Module | None) -> pd.DataFrame:
-        card, cells = read_card(folder), cells_to_predict(folder, source, layout)
-        frame = NativeColumns(card["schema"]).of(Batch(cells, torch.empty(0)))
-        return prediction_table(ForeignModel(_opened(folder), frame)(frame), card["classes"], *load_decision(folder))
+    def predict(self, folder: Path, source: Path, layout: FileLayout, network: nn.Module | None) -> pd.DataFrame:
+        card = Card.read(folder)
+        frame = NativeColumns(card.schema).of(Batch(card.cells_of(source, layout), torch.empty(0)))
+        return prediction_table(ForeignModel(_opened(folder), frame)(frame), card.saved_decision(folder))
+
+
+def _start(opening: TableOpening) -> Job:
+    _check(opening)
+    settings = opening.settings
+    data = read_table(opening, encoded=False)
+    trial = _trial(settings, data.card, data.tests)
+    most = trial.model.library.most_categories
+    require(
+        most is None or all(len(column.categories) <= most for column in data.card.schema.categorical),
+        f"{settings.model} takes at most {most} categories in a column. Choose another --model.",
+    )
+    return Job(trial, data.training, TreeTrainer(trial.model))
+
+
+def _reopen(opening: TableOpening, saved: Path) -> RunTrial:
+    _check(opening)
+    card = Card.read(saved)
+    trial = _trial(opening.settings, card, read_tests(opening, card, encoded=False))
+    trial.model.restore(saved)
+    return trial
+
+
+def _check(opening: TableOpening) -> None:
+    settings = opening.settings
+    require(opening.network is None, "Trees are named by --model. For an ensemble of your own, use HardenedTrees.")
+    require(settings.method in METHODS, f"Trees train with --method {', '.join(METHODS)}; not {settings.method}.")
+    for name in FOR_NETWORKS:
+        require(
+            not getattr(settings, name),
+            f"{flag_of(name)} is for networks, and {settings.model} is a tree ensemble. Drop it.",
+        )
+    require(settings.attack == "auto", f"Trees have no gradients, so drop --attack {settings.attack}.")
+    tree_library(settings.model)  # A library that is not installed must not wait for the data.
+
+
+def _trial(settings: TableSettings, card: Card, tests: TestSplits) -> Trial[RunEnsemble]:
+    ensemble = RunEnsemble(settings, card, tests.first)
+    return Trial(
+        settings=settings,
+        tests=tests,
+        model=ensemble,
+        threat=TableThreat(ensemble.rules, card.budget_eps, settings.norm, ensemble.subject_at),
+        decision=card.decision(settings.threshold),
+    )
+
+
+def _whole(examples: Examples) -> Batch:
+    return examples.batch(torch.arange(len(examples)))
 
 
 def _opened(folder: Path) -> TreeModel:
-    card = read_card(folder)
-    if card.get("library") not in TREE_LIBRARIES:
-        raise damaged(folder / "model.json", "it names no library of trees")
-    library = tree_library(card["library"])
+    own = read_entries(folder, "library", "crc32")
+    if own["library"] not in TREE_LIBRARIES:
+        raise damaged(folder / CARD, "it names no library of trees")
+    library = tree_library(own["library"])
     path = folder / library.file_name
     require(path.is_file(), f"{path} is missing.")
-    if checksum([path.read_bytes()]) != card.get("crc32"):
+    if checksum([path.read_bytes()]) != own["crc32"]:
         raise damaged(path, "its checksum does not match")
     return library.open(path)
+
+
+TREE_TASK = TaskKind(start=_start, reopen=_reopen, store=TreeStore(), has_checkpoints=False)

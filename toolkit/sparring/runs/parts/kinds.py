@@ -1,0 +1,111 @@
+"""What a modality's settings name in `task_path` and `audit_path`, and what those are given."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from torch import nn
+
+from sparring.core.errors import UsageError
+from sparring.core.settings import Settings
+from sparring.files.reading import Readings
+from sparring.runs.parts.models import HeldModel, ModelStore
+from sparring.runs.parts.trainers import Job, RunTrial
+from sparring.runs.parts.trial import Trial
+from sparring.storage.folder import Run
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Opening(Generic[S]):
+    """What a task needs to read and check its data, and to make or open its model. That writes nothing."""
+
+    settings: S
+    notes: list[str] = field(default_factory=list, kw_only=True)
+    """What the user should know about how their data was read."""
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+    @contextmanager
+    def notes_on_errors(self) -> Iterator[None]:
+        """An error carries the notes so far, since a wrong sheet or header is often its cause."""
+        try:
+            yield
+        except UsageError as error:
+            for note in self.notes:
+                error.add_note(f"Note: {note}")
+            raise
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOpening(Opening[S]):
+    """For a run.
+
+    Attributes:
+        network: the user's own, if they gave one.
+        readings: the decisions about the data. A run that has begun keeps its own.
+        pinned: what a run that has begun keeps, though a new one with its settings would do otherwise.
+    """
+
+    network: nn.Module | None = None
+    readings: Readings = field(default_factory=Readings)
+    pinned: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, settings: S, config: dict[str, Any] | None, network: nn.Module | None = None) -> "RunOpening[S]":
+        """`config` is that of the run, if it has begun."""
+        return cls(settings, network=network, readings=Readings(config), pinned=config["pinned"] if config else {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOpening(Opening[S]):
+    """For an audit.
+
+    Attributes:
+        classes: the user's map from the data's class names to the model's.
+        reference: the rows that the threat takes its scales from, for a task whose settings take them.
+        run: the one that `settings.model` names, if it names a run.
+    """
+
+    classes: Mapping[str, str]
+    reference: str | None
+    run: Run | None
+
+
+def _with_changes(settings: S, changes: dict[str, Any], eps: float | None) -> S:
+    return replace(settings, **changes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskKind(Generic[S]):
+    """A kind of run.
+
+    Attributes:
+        start: reads all the data, and makes a new model.
+        reopen: opens the saved model in that folder, with the test data. With `test_data`, it needs no other.
+        has_checkpoints: False if a run that was stopped, or has lost its model, trains again from the start.
+        evaluation_options: the settings, beside those of every task, that `evaluate_run` may change.
+        for_evaluation: a run's settings with those changes, given the ε that was asked for, if any.
+    """
+
+    start: Callable[[RunOpening[S]], Job]
+    reopen: Callable[[RunOpening[S], Path], RunTrial]
+    store: ModelStore
+    has_checkpoints: bool = True
+    evaluation_options: tuple[str, ...] = ()
+    for_evaluation: Callable[[S, dict[str, Any], float | None], S] = _with_changes
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditKind(Generic[S]):
+    """A kind of audit.
+
+    Attributes:
+        open: opens the model, and reads the data in its terms.
+    """
+
+    open: Callable[[AuditOpening[S]], Trial[HeldModel]]

@@ -1,0 +1,203 @@
+"""Attacking a finished run again."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from sparring.adversary.balls import Norm
+from sparring.core import console
+from sparring.core.errors import UsageError, require
+from sparring.core.settings import AttackName, Settings, flag_of, format_amount
+from sparring.evaluation.reference import check_autoattack
+from sparring.files.layout import FileLayout
+from sparring.files.reading import Note, Reading
+from sparring.runs.assessment import Assessment, cost_of, planned_test_size
+from sparring.runs.finished import layout_of_new_file
+from sparring.runs.locking import locked
+from sparring.runs.parts.kinds import RunOpening
+from sparring.runs.parts.models import TrainedNetwork
+from sparring.runs.parts.trainers import RunTrial, Snapshot, Trained
+from sparring.runs.publish import publish
+from sparring.runs.records import VerdictBook, digests_of_splits, load_seen
+from sparring.runs.task import kind_of, reopen_trial, start_job
+from sparring.runtime.processes import Processes
+from sparring.runtime.seeds import seeded
+from sparring.storage.decision import read_decision
+from sparring.storage.folder import Run, shell_line
+from sparring.storage.ownership import check_page
+
+SHARED_OPTIONS = ("attack", "norm", "test_size", "test_data", "threshold")
+
+
+def evaluate_run(
+    run: str | PathLike[str],
+    *,
+    attack: AttackName = "auto",
+    eps: float | None = None,
+    norm: Norm | None = None,
+    test_size: int | None = None,
+    test_data: str | PathLike[str] | None = None,
+    layout: FileLayout | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    model: nn.Module | None = None,
+    threshold: float | None = None,
+    certify: bool = False,
+    edits: int | None = None,
+    edit_kinds: Sequence[str] = (),
+    synonyms: str | PathLike[str] | None = None,
+    attacked_class: str | None = None,
+    attacked_text: str | None = None,
+) -> dict[str, Any]:
+    """Attack a run's best and last models, update its metrics.json and report, and return the new metrics.
+
+    Whatever is None stays as the run had it. `layout` is that of `test_data`. `edits` and the arguments after it
+    attack a text model with real text, and `eps` attacks its embeddings.
+    """
+    asked = {
+        "attack": attack,
+        "norm": norm,
+        "test_size": test_size,
+        "test_data": test_data and str(test_data),
+        "threshold": threshold,
+        "certify": certify or None,
+        "edits": edits,
+        "edit_kinds": tuple(edit_kinds) or None,
+        "synonyms": synonyms and str(synonyms),
+        "attacked_class": attacked_class,
+        "attacked_text": attacked_text,
+    }
+    changes = {name: value for name, value in asked.items() if value is not None}
+    return _evaluate(Run(Path(run)), changes, eps, layout, model, Processes.launched(device))
+
+
+def _evaluate(
+    run: Run,
+    changes: dict[str, Any],
+    eps: float | None,
+    layout: FileLayout | None,
+    network: nn.Module | None,
+    processes: Processes,
+) -> dict[str, Any]:
+    known = run.metrics
+    config = run.config
+    saved = run.model_folder()
+    is_new_data = "test_data" in changes
+    flags = changes if eps is None else changes | {"eps": format_amount(eps)}
+    _check_options(run, changes)
+    if is_new_data and isinstance(run.settings, FileLayout):
+        file_flags = vars(layout_of_new_file(layout, run))
+        changes = changes | file_flags
+        flags = flags | {
+            name: file_flags[name] for name, usual in vars(FileLayout()).items() if file_flags[name] != usual
+        }
+    settings = kind_of(run.settings).for_evaluation(run.settings, changes | {"false_positive_rate": None}, eps)
+    with ExitStack() as stack:
+        processes.from_main(lambda: stack.enter_context(locked(run.folder)))
+        check_page(run.folder / "report.html")
+        stack.enter_context(seeded(processes.device, "evaluate"))
+        opening = RunOpening.of(settings, config, network)
+        if is_new_data:
+            opening.readings.files["test_data"] = Reading()
+            opening.readings.lenient = False
+        trial = reopen_trial(opening, saved)
+        budget = settings.test_eps if eps is None else eps
+        if budget is not None and not settings.budget_name:
+            trial = trial.at_budget(budget)
+        if not is_new_data:
+            _check_same_data(run, trial)
+        _check_attack(trial)
+        trained = _saved_models(run, trial, known, changes.get("threshold"))
+        trial.model.to(processes.device)
+
+        size = changes.get("test_size") or config["resolved"]["test_size"]
+        seen_share = config["resolved"]["seen_share"]
+        if is_new_data:
+            size = size or planned_test_size(trial, processes, opening.note)
+            seen_share = float(np.isin(trial.tests.first.digests(), trained_on(run, network, opening.note)).mean())
+        notes = [note for note in opening.notes if note not in config["notes"]]
+        for note in notes:
+            console.say(f"Note: {note}")
+        assessment = Assessment(
+            processes=processes,
+            cost=cost_of(trial, processes),
+            test_size=size,
+            book=processes.from_main(lambda: VerdictBook.of(run.folder)),
+            seen_share=seen_share,
+        )
+        assessed = assessment.of_run(trial, trained)
+        record = replace(assessed.record, command=_command(run, flags), notes=[*assessed.record.notes, *notes])
+        processes.from_main(lambda: assessment.book.save(run.folder))
+        processes.from_main(lambda: publish(run, replace(assessed, record=record)))
+        return processes.from_main(lambda: run.metrics)
+
+
+def _check_options(run: Run, changes: dict[str, Any]) -> None:
+    settings = run.settings
+    for name in changes:
+        applies = name in (*SHARED_OPTIONS, *kind_of(settings).evaluation_options)
+        require(applies, f"{flag_of(name)} does not apply to a {settings.task_name} run. Drop it.")
+    if (test_data := changes.get("test_data")) is not None:
+        require(
+            Path(test_data).resolve() not in (Path(settings.data), Path(settings.data, "train")),
+            f"{test_data} is what {run.folder} was trained on, and would flatter it. "
+            "Name other data, or drop the flag.",
+        )
+
+
+def _check_same_data(run: Run, trial: RunTrial) -> None:
+    checksums = {name: split["crc32"] for name, split in run.config["data"].items()}
+    require(
+        all(checksums.get(name) == test.fingerprint() for name, test in trial.tests.named.items()),
+        f"The data has changed since {run.folder} was trained, so its test split may hold training "
+        "examples. Restore it, or name other data with --test-data.",
+    )
+
+
+def _check_attack(trial: RunTrial) -> None:
+    if trial.settings.attack == "autoattack" and isinstance(trial.model, TrainedNetwork):
+        check_autoattack(trial.model.adapter, trial.tests.first.batch(torch.arange(1)), len(trial.decision.classes))
+
+
+def _saved_models(run: Run, trial: RunTrial, known: dict[str, Any], threshold: float | None) -> Trained:
+    """The best model, which `trial` holds, and the last; each with its own threshold, unless another is given."""
+
+    def snapshot(checkpoint: str, epoch: int) -> Snapshot:
+        stored = read_decision(run.model_folder(checkpoint), trial.decision.classes)
+        return Snapshot(epoch, trial.model.learned(), stored.about(trial.decision.positive).at(threshold))
+
+    best = snapshot("best", known["epoch"])
+    if known["last"]["epoch"] == best.epoch:
+        return Trained(best, best)
+    trial.model.restore(run.model_folder("last"))
+    return Trained(best, snapshot("last", known["last"]["epoch"]))
+
+
+def _command(run: Run, flags: dict[str, Any]) -> str:
+    words = ["sparring", "evaluate", str(run.folder)]
+    for name, value in flags.items():
+        if isinstance(value, bool) and not hasattr(FileLayout, name):  # A file's flags take True or False.
+            words.append(flag_of(name))
+        else:
+            words += [flag_of(name), *map(str, value if isinstance(value, tuple) else [value])]
+    return shell_line(words)
+
+
+def trained_on(run: Run, network: nn.Module | None, note: Note) -> np.ndarray:
+    """The digests of a run's training and validation examples: stored, or else from its data."""
+    if (stored := load_seen(run.folder)) is not None:
+        return stored
+    settings: Settings = kind_of(run.settings).store.without_downloads(run.settings, run.model_folder())
+    try:
+        require(network is not None or ":" not in run.settings.model, "A name in a run folder is never imported.")
+        splits = start_job(RunOpening.of(settings, run.config, network)).splits
+    except UsageError:
+        note("The training data is out of reach, so the test examples were not checked for ones that it holds too.")
+        return np.empty(0, np.int64)
+    return digests_of_splits([splits.train, splits.validation])
