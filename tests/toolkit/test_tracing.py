@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parametrizations
+from torch.utils.dlpack import to_dlpack
 
 from sparring import UsageError, evaluate
 from sparring.adversary.adapter import TensorAdapter
@@ -138,6 +139,8 @@ REFUSED = {
     "random numbers": lambda net, hidden: hidden * (random.random() < 0.9999),
     "NumPy's random numbers": lambda net, hidden: hidden * float(np.random.rand() < 0.9999),
     "do not give its own answers": lambda net, hidden: hidden * (1 if len(hidden) == WIDTH else 1.01),
+    "depend on the size of the batch": lambda net, hidden: hidden * (1.01 if len(hidden) == 1 else 1),
+    "uses lt where it cannot be followed": lambda net, h: h + (torch.from_dlpack(to_dlpack(h)) < -1e6).any(),
 }  # fmt: skip
 scripted_peak = scripted(lambda x: x.amax())
 scripted_clamp = scripted(lambda x: x.clamp_(max=50))
@@ -156,6 +159,14 @@ def test_a_step_that_is_not_understood_in_full_is_refused_by_name(named):
 def test_a_model_in_half_precision_is_not_proved_through_a_float32_copy():
     model = nn.Linear(2, 2).bfloat16()
     with pytest.raises(UsageError, match=r"its weight weight is in torch\.bfloat16"):
+        evaluate(model, torch.randn(8, 2), torch.ones(8, dtype=torch.long), eps=0.01, certify=True)
+
+
+def test_a_model_that_accelerate_runs_under_autocast_is_not_proved_without_it():
+    model = nn.Linear(2, 2)
+    model._original_forward = model.forward  # As `Accelerator.prepare` leaves it.
+    model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)
+    with pytest.raises(UsageError, match="Accelerate runs it under autocast"):
         evaluate(model, torch.randn(8, 2), torch.ones(8, dtype=torch.long), eps=0.01, certify=True)
 
 
@@ -235,6 +246,7 @@ UNDERSTOOD = [
     lambda net, hidden: hidden * net.inner.bias.double().to(hidden),
     lambda net, hidden: functional.avg_pool2d(images(hidden), (1, 3), 1, (0, 1), False, False).mean(axis=(1, 2)),
     lambda net, hidden: hidden.relu() + hidden + hidden,
+    lambda net, hidden: hidden.unsqueeze(1).mean(1, keepdims=True).squeeze(1),
     lambda net, hidden: torch.dropout(hidden, 0.5, False),
 ]
 

@@ -71,12 +71,12 @@ class NetworkVerifier(Verifier):
             relaxation = relaxed(network, claims.region)
             # A network trained on intervals is often bounded better by them than by lines.
             bounds = relaxation.minimum(network.top, claims.leads).fmax(relaxation.by_intervals(claims.leads))
-            _record(state, network, claims, (bounds + claims.constants > 0).all(1))
+            self._record(state, network, claims, (bounds + claims.constants > 0).all(1))
         if self.quick:
             return
         for claims in _open_claims(state, network):
             bounds = relaxed(network, claims.region, steps=0).minimum(network.top, claims.leads)
-            _record(state, network, claims, (bounds + claims.constants > 0).all(1))
+            self._record(state, network, claims, (bounds + claims.constants > 0).all(1))
 
     def settle(self, state: AttackState) -> None:
         assert isinstance(state, GradientState)
@@ -95,7 +95,21 @@ class NetworkVerifier(Verifier):
             holds = proved_by_splitting(
                 relaxation, claims.leads, claims.constants, most_cases=most_cases, deadline=deadline
             )
-            _record(state, network, claims, holds)
+            self._record(state, network, claims, holds)
+
+    def _record(self, state: GradientState, network: ReluNetwork, claims: _Claims, holds: Tensor) -> None:
+        """A bound is about the copy. It is a proof once the module itself agrees, within that example's region."""
+        rows = claims.rows[holds]
+        if len(rows) == 0:
+            return
+        regions = claims.region[holds]
+        counts = [len(rows)]
+        if self.seconds is not None and len(rows) > 1:
+            counts.append(1)  # A user's module may treat a single example, as it is often served, in another way.
+        for count in counts:
+            some = rows[:count]
+            check_copy(network, regions[:count], state.labels[some], partial(state.adapter, state.batch.select(some)))
+        state.prove(rows)
 
     def _read(self, state: GradientState) -> ReluNetwork:
         read = _copy_of if self.seconds is None else read_network
@@ -158,12 +172,3 @@ def _needed_leads(decision: Decision, labels: Tensor, classes: int) -> Tensor:
     first_below, second_above = decision.logit_band(PROBABILITY_ERROR)
     by_label = torch.tensor([-first_below, second_above], device=labels.device)
     return (by_label + SLACK * abs(decision.boundary))[labels, None]
-
-
-def _record(state: GradientState, network: ReluNetwork, claims: _Claims, holds: Tensor) -> None:
-    """A bound is about the copy. It counts as a proof once the module itself agrees, within that example's region."""
-    rows = claims.rows[holds]
-    if len(rows):
-        forward = partial(state.adapter, state.batch.select(rows))
-        check_copy(network, claims.region[holds], state.labels[rows], forward)
-        state.prove(rows)

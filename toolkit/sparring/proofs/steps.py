@@ -254,13 +254,20 @@ def _pool(call: Call, input: Value, *args: object, **kwargs: object) -> Layer:
 
 
 def _mean(
-    call: Call, input: Value, dim: Sizes | None = None, keepdim: bool = False, *, axis: Sizes | None = None
+    call: Call,
+    input: Value,
+    dim: Sizes | None = None,
+    keepdim: bool = False,
+    *,
+    axis: Sizes | None = None,
+    keepdims: bool = False,
 ) -> Layer:
+    """torch takes NumPy's names for the two arguments too."""
     source = _plain(input)
-    named = axis if dim is None else dim  # torch takes NumPy's name too.
+    named = axis if dim is None else dim
     axes = [_axis(source, each) for each in ([named] if isinstance(named, int) else named or ())]
     understood(axes and 0 not in axes, "across the examples of a batch")
-    return _average(call, source, lambda x: x.mean(axes, keepdim))
+    return _average(call, source, lambda x: x.mean(axes, keepdim or keepdims))
 
 
 # Arithmetic, element by element.

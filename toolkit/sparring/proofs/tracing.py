@@ -23,6 +23,7 @@ from sparring.proofs.layers import INPUT, Layer, ReluNetwork
 from sparring.proofs.steps import Call, NotUnderstood, Value, understood
 
 FULL_PRECISION = (torch.float32, torch.float64)
+PLAIN_TENSORS = (Tensor, nn.Parameter)  # A subclass may change what any call does.
 
 
 class NotProvable(UsageError):
@@ -36,7 +37,9 @@ class NotProvable(UsageError):
 
 def require_full_precision(model: nn.Module) -> None:
     """Ask this of a model as it is served, before it is converted. A proof for a float32 copy would not hold for it."""
-    for name, weight in model.named_parameters():
+    if hasattr(model, "_original_forward"):
+        raise NotProvable("Accelerate runs it under autocast (see unwrap_model and its keep_fp32_wrapper)")
+    for name, weight in (*model.named_parameters(), *model.named_buffers()):
         if weight.is_floating_point() and weight.dtype not in FULL_PRECISION:
             raise NotProvable(f"its weight {name} is in {weight.dtype}")
 
@@ -143,7 +146,7 @@ class _Trace(TorchFunctionMode):
     ) -> None:
         understood(isinstance(result, Tensor))
         for tensor in tensors:
-            understood(type(tensor) in (Tensor, nn.Parameter), f"on a {type(tensor).__name__}")
+            understood(type(tensor) in PLAIN_TENSORS, f"on a {type(tensor).__name__}")
             is_known = id(tensor) in self.followed or tensor is self.delta
             understood(is_known or _address(tensor) not in self.addresses, "on a view that cannot be followed")
         if any(tensor is self.delta for tensor in tensors):
@@ -248,4 +251,5 @@ class _Guard(TorchDispatchMode):
 
 def _address(tensor: Tensor) -> int:
     """Tensors that share memory have the same one."""
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+    has_plain_memory = type(tensor) in PLAIN_TENSORS and tensor.layout == torch.strided
+    return tensor.untyped_storage().data_ptr() if has_plain_memory else id(tensor)
