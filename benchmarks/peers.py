@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from sparring_vision.networks import ConvNormReLU, NormReLU
+from sparring_vision.networks import ConvNormReLU, ConvNormSiLU, NormReLU
 
 EPS = 8 / 255
 
@@ -16,7 +16,8 @@ def ordinary(model):
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if isinstance(child, ConvNormReLU):
-                setattr(parent, name, nn.Sequential(child.conv, child.norm, nn.ReLU(inplace=True)))
+                activation = nn.SiLU() if isinstance(child, ConvNormSiLU) else nn.ReLU(inplace=True)
+                setattr(parent, name, nn.Sequential(child.conv, child.norm, activation))
             elif isinstance(child, NormReLU):
                 norm = nn.BatchNorm2d(child.num_features).to(child.weight.device)
                 norm.load_state_dict(child.state_dict())

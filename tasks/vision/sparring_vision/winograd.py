@@ -22,9 +22,8 @@ def suits(maps: Tensor) -> bool:
         return False
     images, channels, height, width = maps.shape
     in_float32 = maps.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return (
-        in_float32 and height == width and height in SIDES and channels >= FEWEST_CHANNELS and images >= FEWEST_IMAGES
-    )
+    is_small_square = height == width and height in SIDES
+    return in_float32 and is_small_square and channels >= FEWEST_CHANNELS and images >= FEWEST_IMAGES
 
 
 def convolve(maps: Tensor, filters: Tensor) -> Tensor:
