@@ -188,7 +188,7 @@ def test_the_model_and_all_random_state_are_left_alone_at_any_batch_size():
     assert (np.random.get_state()[1] == before[3]).all()
     assert model[1].training
     assert not model[0].training
-    assert all((weight.grad is None for weight in model.parameters()))
+    assert all(weight.grad is None for weight in model.parameters())
 
 
 def test_loaders_arrays_half_weights_and_outer_modes_give_the_same_figure():
@@ -199,7 +199,7 @@ def test_loaders_arrays_half_weights_and_outer_modes_give_the_same_figure():
     results += [evaluate(model, x.numpy(), y.tolist(), eps=0.03), evaluate(copy.deepcopy(model).half(), x, y, eps=0.03)]
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         results.append(evaluate(model, x.clone(), y.clone(), eps=0.03))
-    assert all((torch.equal(result.robust, exact) for result in results))
+    assert all(torch.equal(result.robust, exact) for result in results)
     assert results[1].adversarial is None
 
 
