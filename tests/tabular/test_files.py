@@ -14,8 +14,8 @@ from sparring.files.predictions import csv_content
 from sparring.runs.parts.kinds import RunOpening
 from sparring.runs.task import start_job
 from sparring_tabular import TableSettings
-from sparring_tabular.runs.datasets import open_data
-from sparring_tabular.schema import Schema
+from sparring_tabular.data.datasets import open_data
+from sparring_tabular.data.training_schema import training_schema
 
 TABLE = pd.DataFrame(
     {
@@ -96,7 +96,7 @@ def test_accountants_negatives_and_whole_amounts(tmp_path):
 def test_another_spelling_is_no_other_class_or_category(spelling):
     names = pd.Series(["São Tomé", "Oslo", "São Tomé", spelling], name="city")
     assert class_numbers_of(names, classes := classes_in(names, print)).tolist() == [1, 0, 1, 1]
-    schema = Schema.fit(names.to_frame(), print)
+    schema = training_schema(names.to_frame(), print)
     assert classes == schema.categorical[0].categories == ["Oslo", "São Tomé"]
     assert schema.read(names.to_frame(), print)["codes"][:, 0].tolist() == [1, 0, 1, 1]
 

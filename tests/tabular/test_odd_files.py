@@ -13,8 +13,8 @@ from sparring import FileLayout, UsageError
 from sparring.files.cells import read_cells
 from sparring.files.reading import Readings
 from sparring_tabular import TableSettings
-from sparring_tabular.runs.datasets import open_data
-from sparring_tabular.schema import Schema
+from sparring_tabular.data.datasets import open_data
+from sparring_tabular.data.training_schema import training_schema
 
 QUICK = {"epochs": 1, "model": "linear", "attack": "fgsm", "curve": False}
 
@@ -88,7 +88,7 @@ def test_rows_that_spill_past_the_named_columns(first, read):
 
 def test_ticket_numbers_with_a_prefix_are_an_identifier(read):
     features = read("Ticket,fare,y", [f"{'PC ' * (n % 4 == 0)}{10**5 + 37 * n},{n / 8},{n % 2}" for n in range(200)])[0]
-    assert Schema.fit(features, print).used == ["fare"]
+    assert training_schema(features, print).used == ["fare"]
 
 
 @pytest.mark.parametrize("name", ["table.arff", "table.txt"])

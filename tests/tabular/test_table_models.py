@@ -26,8 +26,8 @@ from sparring_tabular import HardenedTrees, TableSettings, ThreatModel, evaluate
 from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.ensemble import Ensemble, Tree
 from sparring_tabular.models.features import dense
-from sparring_tabular.models.libraries import TREE_LIBRARIES
 from sparring_tabular.models.loading import open_model
+from sparring_tabular.tree_libraries import TREE_LIBRARIES
 
 WHOLE_STEP = ThreatModel(budgets={"a": 1, "b": 1}, ranges={"a": (0, 9), "b": (0, 9)})
 

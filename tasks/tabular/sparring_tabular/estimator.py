@@ -19,7 +19,7 @@ from sparring.adversary.checks import check_budget
 from sparring.adversary.gradients import autograd_on
 from sparring.core.decision import Decision, positive_class
 from sparring.core.errors import require
-from sparring.core.examples import stratified_split
+from sparring.core.examples import Examples, stratified_split
 from sparring.evaluation.evaluator import AnyAttack
 from sparring.evaluation.result import Evaluation
 from sparring.evaluation.subject import Subject
@@ -32,24 +32,16 @@ from sparring.training.plan import planned_adversary, planned_method
 from sparring.training.selection import Selection
 from sparring_tabular.attacks.networks import network_subject
 from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained
+from sparring_tabular.data.labels import class_labels, label_numbers, names_of
+from sparring_tabular.data.training_schema import fitted_schema
+from sparring_tabular.measuring.figures import ROWS_AT_ONCE, evaluate_rows, warn
+from sparring_tabular.measuring.networks import network_on_frame, row_adapter
 from sparring_tabular.models.own import NetworkModel
-from sparring_tabular.network.adapter import Rows, build_network
+from sparring_tabular.network.adapter import RowAdapter, Rows, build_network
 from sparring_tabular.network.encoding import Encoder
-from sparring_tabular.preparation import (
-    ROWS_AT_ONCE,
-    as_threat,
-    class_labels,
-    evaluate_rows,
-    fitted_schema,
-    label_numbers,
-    names_of,
-    network_on_frame,
-    row_adapter,
-    warn,
-)
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import NETWORKS, TableSettings
-from sparring_tabular.threat import COLUMN_LISTS, SEEN, Range, ThreatModel
+from sparring_tabular.threat import COLUMN_LISTS, SEEN, Range, ThreatModel, as_threat
 
 LEAST_VALIDATION = 100  # Fewer rows than this choose an epoch by chance, so the last one is kept and all rows train.
 # The parameters that a run's settings also have.
@@ -130,17 +122,44 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         decimals: Mapping[Any, int] | None = None,
         fill_blanks: bool | None = None,
     ) -> None:
-        self.method, self.eps, self.norm, self.steps, self.step_size = method, eps, norm, steps, step_size
-        self.epochs, self.warmup_epochs, self.batch_size, self.lr = epochs, warmup_epochs, batch_size, lr
-        self.model, self.hidden, self.class_weight, self.awp, self.swa = model, hidden, class_weight, awp, swa
-        self.categorical, self.threat, self.immutable, self.mutable = categorical, threat, immutable, mutable
-        self.budgets, self.ranges, self.integers = budgets, ranges, integers
-        self.increase_only, self.decrease_only, self.category_changes = increase_only, decrease_only, category_changes
-        self.relations, self.attacked_class, self.new_categories = relations, attacked_class, new_categories
-        self.rwp, self.threshold, self.false_positive_rate = rwp, threshold, false_positive_rate
-        self.derived, self.tied, self.values, self.decimals = derived, tied, values, decimals
+        self.method = method
+        self.eps = eps
+        self.norm = norm
+        self.steps = steps
+        self.step_size = step_size
+        self.epochs = epochs
+        self.warmup_epochs = warmup_epochs
+        self.batch_size = batch_size
+        self.lr = lr
+        self.model = model
+        self.hidden = hidden
+        self.class_weight = class_weight
+        self.awp = awp
+        self.swa = swa
+        self.categorical = categorical
+        self.threat = threat
+        self.immutable = immutable
+        self.mutable = mutable
+        self.budgets = budgets
+        self.ranges = ranges
+        self.integers = integers
+        self.increase_only = increase_only
+        self.decrease_only = decrease_only
+        self.category_changes = category_changes
+        self.relations = relations
+        self.attacked_class = attacked_class
+        self.validation_fraction = validation_fraction
+        self.device = device
+        self.random_state = random_state
+        self.new_categories = new_categories
+        self.rwp = rwp
+        self.threshold = threshold
+        self.false_positive_rate = false_positive_rate
+        self.derived = derived
+        self.tied = tied
+        self.values = values
+        self.decimals = decimals
         self.fill_blanks = fill_blanks
-        self.validation_fraction, self.device, self.random_state = validation_fraction, device, random_state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An estimator pickled before a parameter existed gets that parameter's default."""
@@ -167,43 +186,26 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train on rows `X` with labels `y`."""
-        frame, own = as_frame(X), self.method if isinstance(self.method, Method) else None
+        frame = as_frame(X)
         classes, numbers = class_labels(y, frame, "AdversarialClassifier")
-        require(
-            0 <= self.validation_fraction < 1, f"validation_fraction must be in [0, 1), not {self.validation_fraction}."
-        )
-        settings = TableSettings(
-            data="",
-            method=str(self.method) if own is None else name_of(own),
-            seed=int(check_random_state(self.random_state).randint(2**31)),
-            **{name: getattr(self, name) for name in SHARED},
-        )
-        require(
-            self.model in NETWORKS,
-            f"Unknown model {self.model!r}. Choose from: mlp, linear. For trees, see HardenedTrees.",
-        )
-        method, labels = planned_method(settings, own), torch.from_numpy(numbers).long()
-        size = min(settings.validation_limit, int(self.validation_fraction * len(labels)))
-        held, kept = stratified_split(labels, size if size >= LEAST_VALIDATION else 0, settings.seed, spare=True)
+        labels = torch.from_numpy(numbers).long()
+        names = names_of(classes)
+        settings = self._settings()
+        method = planned_method(settings, self.method if isinstance(self.method, Method) else None)
+        held, kept = self._split(labels, settings)
+        if self.threshold is not None or self.false_positive_rate is not None:
+            Decision(names).require_two_classes()
 
         categorical = [self.categorical] if isinstance(self.categorical, str) else self.categorical or ()
-        names, rate = names_of(classes), self.false_positive_rate
-        if self.threshold is not None or rate is not None:
-            Decision(names).require_two_classes()
-        require(
-            rate is None or len(held),
-            f"false_positive_rate needs {LEAST_VALIDATION} held-out rows, and validation_fraction gives fewer. "
-            "Raise it, or give a threshold.",
-        )
         schema, threat = fitted_schema(frame, self._threat(), names, self.eps, warn, rows=kept, categorical=categorical)
-        attacked = threat.attacked_among(names)
-        rows, processes = Rows(schema, schema.read(frame, warn), labels), Processes(pick_device(self.device))
+        rows = Rows(schema, schema.read(frame, warn), labels)
+        weights = torch.tensor(compute_class_weight(self.class_weight, classes=classes, y=classes[numbers]))
+        processes = Processes(pick_device(self.device))
         with seeded(processes.device, settings.seed, "initial weights"), autograd_on():
-            self._set_up(schema, classes, names, threat, positive_class(attacked, labels))
+            self._set_up(schema, classes, names, threat, positive_class(threat.attacked_among(names), labels))
             adapter = row_adapter(self.network_, schema, threat, names, self.eps).to(processes.device)
             if self.eps > 0 and (held_still := adapter.rules.held_still(self.eps)):
                 warn(f"These whole numbers have a budget below 1, and are not attacked: {', '.join(held_still[:12])}.")
-            weights = torch.tensor(compute_class_weight(self.class_weight, classes=classes, y=classes[numbers]))
             loop = Loop(
                 adapter,
                 rows.subset(kept) if len(held) else rows,
@@ -213,21 +215,56 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
                 processes=processes,
                 class_weight=None if self.class_weight is None else weights / weights[labels].mean(),
             )
-
-            def subject(model: Any) -> Subject:
-                return network_subject(model, self.eps, self.norm).decided_by(self.decision_)
-
-            selection = Selection(loop, rows.subset(held), subject) if len(held) else None
-            self.history_ = [selection.review(line) if selection else line for line in loop.epochs()]
-            adapter.load_state_dict(selection.best_weights if selection else loop.candidate().state_dict())
-            if rate is not None:
-                decision = subject(adapter).classifier.decision_at(rate, rows.subset(held), ROWS_AT_ONCE, loop.device)
-                self.threshold_ = decision.positive_threshold
+            self._train(loop, adapter, rows.subset(held) if len(held) else None)
         self.network_.cpu().eval().zero_grad()
         self.__dict__.pop("feature_names_in_", None)
         if has_names(X):
             self.feature_names_in_ = np.array(schema.columns, dtype=object)
         return self
+
+    def _settings(self) -> TableSettings:
+        require(
+            self.model in NETWORKS,
+            f"Unknown model {self.model!r}. Choose from: mlp, linear. For trees, see HardenedTrees.",
+        )
+        return TableSettings(
+            data="",
+            method=name_of(self.method) if isinstance(self.method, Method) else str(self.method),
+            seed=int(check_random_state(self.random_state).randint(2**31)),
+            **{name: getattr(self, name) for name in SHARED},
+        )
+
+    def _split(self, labels: Tensor, settings: TableSettings) -> tuple[Tensor, Tensor]:
+        """The rows that are held out, and those that train."""
+        require(
+            0 <= self.validation_fraction < 1, f"validation_fraction must be in [0, 1), not {self.validation_fraction}."
+        )
+        size = min(settings.validation_limit, int(self.validation_fraction * len(labels)))
+        held, kept = stratified_split(labels, size if size >= LEAST_VALIDATION else 0, settings.seed, spare=True)
+        require(
+            self.false_positive_rate is None or len(held),
+            f"false_positive_rate needs {LEAST_VALIDATION} held-out rows, and validation_fraction gives fewer. "
+            "Raise it, or give a threshold.",
+        )
+        return held, kept
+
+    def _train(self, loop: Loop, adapter: RowAdapter, validation: Examples | None) -> None:
+        """Held-out rows choose the epoch, and then the threshold."""
+        if validation is None:
+            self.history_ = list(loop.epochs())
+            adapter.load_state_dict(loop.candidate().state_dict())
+            return
+
+        def subject(model: Any) -> Subject:
+            return network_subject(model, self.eps, self.norm).decided_by(self.decision_)
+
+        selection = Selection(loop, validation, subject)
+        self.history_ = [selection.review(line) for line in loop.epochs()]
+        adapter.load_state_dict(selection.best_weights)
+        if self.false_positive_rate is not None:
+            classifier = subject(adapter).classifier
+            decision = classifier.decision_at(self.false_positive_rate, validation, ROWS_AT_ONCE, loop.device)
+            self.threshold_ = decision.positive_threshold
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Class probabilities, [rows, classes], in the order of `classes_`."""
@@ -257,15 +294,15 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
 
         The attacker follows the present parameters, so `set_params` tries another one on the same fitted model.
         """
-        frame, schema = self._matched(X), self.schema_
+        frame = self._matched(X)
         threat, budget_eps = self._present_threat()
         eps = budget_eps if eps is None else eps
         check_budget(eps, self.norm, None)
-        labels, device = label_numbers(y, self.class_names_, frame), pick_device(self.device)
-        adapter = row_adapter(copy.deepcopy(self.network_), schema, threat, self.class_names_, budget_eps, frame).to(
-            device
-        )
-        writer = FrameWriter(frame, schema, warn, X)
+        labels = label_numbers(y, self.class_names_, frame)
+        device = pick_device(self.device)
+        network = copy.deepcopy(self.network_)
+        adapter = row_adapter(network, self.schema_, threat, self.class_names_, budget_eps, frame).to(device)
+        writer = FrameWriter(frame, self.schema_, warn, X)
         subject = network_on_frame(adapter, writer, eps, self.norm)
         subject.decided_by(self.decision_.about(threat.attacked_among(self.class_names_)))
         return evaluate_rows(subject, writer, labels, attack, device=device)
@@ -305,9 +342,15 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
     def _set_up(
         self, schema: Schema, classes: np.ndarray, names: list[str], threat: ThreatModel, positive: int
     ) -> None:
-        self.schema_, self.classes_, self.class_names_, self.threat_ = schema, classes, names, threat
-        self.n_features_in_, self._fitted_eps, self._positive = len(schema.columns), self.eps, positive
-        self._fitted_attacker, self.threshold_ = self._attacker(), self.threshold
+        self.schema_ = schema
+        self.classes_ = classes
+        self.class_names_ = names
+        self.threat_ = threat
+        self.n_features_in_ = len(schema.columns)
+        self.threshold_ = self.threshold
+        self._positive = positive
+        self._fitted_eps = self.eps
+        self._fitted_attacker = self._attacker()
         self.network_ = build_network(schema.width, self.hidden if self.model == "mlp" else (), len(classes)).eval()
 
     def _matched(self, X: Any) -> pd.DataFrame:
@@ -316,7 +359,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
 
     def _probabilities(self, cells: dict[str, Tensor]) -> np.ndarray:
         """In float64, so that a row's result does not depend on the rows beside it."""
-        encode, network = Encoder(self.schema_), copy.deepcopy(self.network_).double()
+        encode = Encoder(self.schema_)
+        network = copy.deepcopy(self.network_).double()
         with torch.no_grad():
             parts = zip(cells["numbers"].split(ROWS_AT_ONCE), cells["codes"].split(ROWS_AT_ONCE), strict=True)
             return torch.cat([network(encode(*part).double()).softmax(1) for part in parts]).numpy()

@@ -9,9 +9,10 @@ from sparring.adversary.checks import check_budget
 from sparring.core.settings import check_decision
 from sparring.evaluation.evaluator import AnyAttack
 from sparring.evaluation.result import Evaluation
-from sparring_tabular.preparation import as_threat, evaluate_rows, label_numbers, warn
-from sparring_tabular.prepared_table import PreparedTable
-from sparring_tabular.threat import ThreatModel
+from sparring_tabular.data.labels import label_numbers
+from sparring_tabular.measuring.figures import evaluate_rows, warn
+from sparring_tabular.measuring.prepared_table import PreparedTable
+from sparring_tabular.threat import ThreatModel, as_threat
 from sparring_tabular.trees.verifier import SECONDS
 
 

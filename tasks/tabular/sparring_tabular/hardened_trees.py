@@ -24,20 +24,14 @@ from sparring.evaluation.result import Evaluation
 from sparring.runtime.seeds import seeded
 from sparring_tabular.attacks.threat import RowThreat
 from sparring_tabular.data.frames import as_frame, has_names
+from sparring_tabular.data.labels import class_labels, label_numbers, names_of
+from sparring_tabular.measuring.figures import evaluate_rows, warn
+from sparring_tabular.measuring.prepared_table import PreparedTable
 from sparring_tabular.models.base import Inputs, TableModel, TreeModel
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import Fitted, Staged
-from sparring_tabular.preparation import (
-    as_threat,
-    class_labels,
-    evaluate_rows,
-    label_numbers,
-    names_of,
-    warn,
-)
-from sparring_tabular.prepared_table import PreparedTable
-from sparring_tabular.threat import ThreatModel
+from sparring_tabular.threat import ThreatModel, as_threat
 from sparring_tabular.trees.columns import NativeColumns
 from sparring_tabular.trees.hardening import METHODS, Hardened, Hardening
 

@@ -4,9 +4,9 @@ The encoding is: standardised numbers, a flag for each numeric column that had g
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -18,16 +18,12 @@ from sparring.core.errors import UsageError, require
 from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
 from sparring.files.reading import Note
-from sparring.files.rows import MAX_COLUMNS
-from sparring_tabular.data.number_formats import SIGNS
 
-MAX_CATEGORIES = 2000
-MAX_WIDTH = 20_000
 MAX_COMBINATIONS = 10_000
 IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|index|row ?(no|number)?)$|[a-z]I[dD]$|^Unnamed: 0$")
 NO_CATEGORY = ("", "?")
-MISSING, UNSEEN = -1, -2  # The codes of a cell with no category, and with one that training did not see.
-NUMBERS_AS_TEXT = "it holds numbers written as text"
+MISSING = -1  # The code of a cell with no category.
+UNSEEN = -2  # The code of a category that is not in the schema.
 
 
 @dataclass(frozen=True)
@@ -89,12 +85,19 @@ class Categorical:
         return np.array([known.get(folded(name), UNSEEN) for name in names], np.int64)[found]
 
 
+class Combinations(TypedDict):
+    """A group of tied columns, and the rows of cells that were seen in them."""
+
+    columns: list[str]
+    rows: list[list[float | None]]
+
+
 @dataclass(frozen=True)
 class Schema:
     numeric: list[Numeric]
     categorical: list[Categorical]
     columns: list[str]  # All of the training table's, in order, used or not.
-    combinations: Sequence[dict[str, Any]] = ()  # For each group of tied `columns`, the `rows` of cells seen in them.
+    combinations: Sequence[Combinations] = ()
 
     @property
     def width(self) -> int:
@@ -103,43 +106,6 @@ class Schema:
     @property
     def used(self) -> list[str]:
         return [column.name for column in self.numeric] + [column.name for column in self.categorical]
-
-    @classmethod
-    def fit(
-        cls,
-        frame: pd.DataFrame,
-        note: Note,
-        *,
-        rows: Tensor | None = None,
-        categorical: Collection[Any] = (),
-        ignore: Collection[Any] = (),
-    ) -> "Schema":
-        """Fitted on `rows` alone. Column names are text."""
-        require(
-            frame.shape[1] <= MAX_COLUMNS, f"The table has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}."
-        )
-        forced, ignored = ({find_column(str(name), frame.columns) for name in names} for names in (categorical, ignore))
-        numeric, coded = [], []
-        for name in (name for name in frame.columns if name not in ignored):
-            cells = (frame[name] if rows is None else frame[name].iloc[rows.numpy()]).infer_objects()
-            if name not in forced and (reason := _unusable(name, cells)):
-                fix = "Convert it to numbers" if reason == NUMBERS_AS_TEXT else "Name it as categorical"
-                note(f"The column {name!r} is left out: {reason}. {fix} to use it all the same.")
-            elif holds_numbers(cells) and name not in forced:
-                unit = frame.attrs.get("units", {}).get(name, "")
-                decimal = frame.attrs.get("decimals", {}).get(name, "")
-                numeric.append(Numeric.of(name, cells, unit=unit, decimal=decimal))
-            else:
-                coded.append(_categorical(name, cells, note))
-        schema = cls(numeric, coded, list(frame.columns))
-        require(
-            schema.width > 0, "No column is left to learn from. The table needs numbers or categories beside its label."
-        )
-        require(
-            schema.width <= MAX_WIDTH,
-            f"The table has {schema.width:,} values per row once encoded; the limit is {MAX_WIDTH:,}.",
-        )
-        return schema
 
     def read(self, frame: pd.DataFrame, note: Note) -> dict[str, Tensor]:
         """`numbers`, float64 with NaN where missing, and `codes`, also MISSING or UNSEEN. Columns go by name."""
@@ -167,9 +133,12 @@ class Schema:
 
     def with_combinations(self, groups: Sequence[Sequence[str]], frame: pd.DataFrame) -> "Schema":
         """Knowing which cells occur together in each group of columns. Categories are codes, and a gap is None."""
-        found, cells = [], self.read(frame, lambda text: None) if groups else {}
+        if not groups:
+            return self
+        cells = self.read(frame, lambda text: None)
+        table = pd.DataFrame(np.column_stack([cells["numbers"], cells["codes"]]), columns=self.used)
+        found: list[Combinations] = []
         for group in groups:
-            table = pd.DataFrame(np.column_stack([cells["numbers"], cells["codes"]]), columns=self.used)
             seen = table[list(group)].drop_duplicates()
             require(
                 len(seen) <= MAX_COMBINATIONS,
@@ -179,7 +148,7 @@ class Schema:
             found.append(
                 {"columns": list(group), "rows": seen.astype(object).where(seen.notna(), None).to_numpy().tolist()}
             )
-        return replace(self, combinations=found) if found else self
+        return replace(self, combinations=found)
 
     def combinations_of(self, group: Sequence[str]) -> np.ndarray:
         """[combinations, columns], with infinity for a missing number."""
@@ -229,8 +198,9 @@ class Schema:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Schema":
-        numeric, coded = [Numeric(**c) for c in saved["numeric"]], [Categorical(**c) for c in saved["categorical"]]
-        return cls(numeric, coded, saved["columns"], saved.get("combinations", ()))
+        numeric = [Numeric(**column) for column in saved["numeric"]]
+        categorical = [Categorical(**column) for column in saved["categorical"]]
+        return cls(numeric, categorical, saved["columns"], saved.get("combinations", ()))
 
 
 def spellings(cells: pd.Series) -> pd.Series:
@@ -245,26 +215,6 @@ def holds_numbers(cells: pd.Series) -> bool:
     if cells.dtype == object:  # Decimals from a database, or numbers beside None.
         return types.infer_dtype(cells) in ("integer", "floating", "mixed-integer-float", "decimal")
     return types.is_numeric_dtype(cells) and not types.is_bool_dtype(cells)
-
-
-def _unusable(name: str, cells: pd.Series) -> str | None:
-    present = cells.dropna()
-    if len(present) == 0:
-        return "it is empty"
-    if holds_numbers(cells):
-        named = IDENTIFIER.search(name) and len(present) > 20 and (present % 1 == 0).all()
-        return "it looks like an identifier" if named and present.nunique() > 0.5 * len(present) else None
-    texts = label_names(present.head(20_000))
-    if texts.str.match(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4}\b").mean() > 0.9 or cells.dtype.kind in "mM":
-        return "it holds dates or times, which serve better as numbers such as an age or an hour"
-    if texts.isin(NO_CATEGORY).all():
-        return "it is empty"
-    texts = texts[~texts.isin(NO_CATEGORY)]
-    if texts.nunique() > max(20, 0.5 * len(texts)):
-        if not IDENTIFIER.search(name) and texts.str.fullmatch(rf"[-+(]?[{SIGNS}]?(?!0\d)[\d., ]+[{SIGNS})]?").all():
-            return NUMBERS_AS_TEXT
-        return "it looks like " + ("free text" if texts.str.count(" ").mean() >= 2 else "an identifier")
-    return None
 
 
 def numbers_in(name: str, cells: pd.Series, marker: float | None = None) -> np.ndarray:
@@ -303,17 +253,3 @@ def _check_unit(column: Numeric, unit: str, values: np.ndarray) -> None:
             f"in training, so its values are a hundred times too {'small' if unit else 'large'}: 4% is read as 0.04. "
             "Write them as the training file did.",
         )
-
-
-def _categorical(name: str, cells: pd.Series, note: Note) -> Categorical:
-    written = label_names(cells).value_counts().index
-    usual_ones: dict[str, str] = {}
-    for spelling in written.difference(NO_CATEGORY, sort=False):
-        if (usual := usual_ones.setdefault(folded(spelling), spelling)) != spelling:
-            note(f"In the column {name!r}, {spelling!r} is read as {usual!r}.")
-    require(
-        0 < len(usual_ones) <= MAX_CATEGORIES,
-        f"The column {name!r} has {len(usual_ones):,} categories; the limit is {MAX_CATEGORIES:,}. Group the rare "
-        "ones, or ignore the column.",
-    )
-    return Categorical(name, sorted(usual_ones.values(), key=folded), gaps=bool(written.isin(NO_CATEGORY).any()))

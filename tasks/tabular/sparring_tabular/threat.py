@@ -382,3 +382,10 @@ def _ends(stated: Range) -> Ends:
 def _as_stored(stated: Range) -> Range:
     """JSON has no infinity."""
     return SEEN if isinstance(stated, str) else [end if math.isfinite(end) else None for end in _ends(stated)]
+
+
+def as_threat(threat: ThreatModel | str | PathLike[str] | None) -> ThreatModel:
+    """From the path of a TOML file too. None is the default threat model."""
+    if threat is None:
+        return ThreatModel()
+    return threat if isinstance(threat, ThreatModel) else ThreatModel.read(threat)

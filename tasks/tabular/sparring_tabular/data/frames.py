@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from pandas.api import types
+from pandas.api.extensions import ExtensionArray
 from sklearn.utils import check_array
 from torch import Tensor
 
@@ -32,10 +34,12 @@ class FrameWriter:
     def __init__(
         self, frame: pd.DataFrame, schema: Schema, note: Note, given: Any = None, reference: pd.DataFrame | None = None
     ) -> None:
-        self.frame, self.schema, self.given = frame, schema, frame if given is None else given
+        self.frame = frame
+        self.schema = schema
+        self.given = frame if given is None else given
         self.cells = schema.read(frame, note) | {"row": torch.arange(len(frame))}
         self.names = [schema.locate(name, frame) for name in schema.used]
-        self.others = [name for name in frame.columns if name not in {*self.names}]
+        self.others = list(frame.columns.difference(self.names, sort=False))
         self.arrays = {name: cells.array for name, cells in frame.items()}
         # A frame of real numbers alone is written as one array, which is many times faster than column by column.
         self.block = frame.to_numpy() if {*map(str, frame.dtypes)} == {"float64"} and not schema.categorical else None
@@ -51,16 +55,18 @@ class FrameWriter:
     def __call__(self, rows: np.ndarray, numbers: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
         changed = (numbers != self.cells["numbers"].numpy()[rows]) & ~np.isnan(numbers)
         if self.block is not None:
-            block, (row, column) = self.block[rows], np.nonzero(changed)
+            block = self.block[rows]
+            row, column = np.nonzero(changed)
             block[row, self.places[column]] = numbers[row, column]
             return pd.DataFrame(block, columns=self.frame.columns, copy=False)
-        columns, count = {name: cells.take(rows) for name, cells in self.arrays.items()}, numbers.shape[1]
+        columns = {name: cells.take(rows) for name, cells in self.arrays.items()}
         for at in np.flatnonzero(changed.any(0)):
             columns[self.names[at]] = _with_numbers(columns[self.names[at]], changed[:, at], numbers[:, at])
         changed = codes != self.cells["codes"].numpy()[rows]
         for at in np.flatnonzero(changed.any(0)):
             used, which = np.unique(codes[changed[:, at], at], return_inverse=True)
-            name, values = self.names[count + at], [self.categories[at][code] for code in used]
+            name = self.names[numbers.shape[1] + at]
+            values = [self.categories[at][code] for code in used]
             columns[name] = _with_categories(columns[name], changed[:, at], values, which)
         return pd.DataFrame(
             {name: pd.Series(cells, dtype=cells.dtype, copy=False) for name, cells in columns.items()}, copy=False
@@ -78,25 +84,30 @@ class FrameWriter:
 
     def read(self, raw: Any, batch: Batch) -> dict[str, Tensor]:
         """The cells of changed rows. `row` is -1 where they changed what cannot be expressed in cells."""
-        before, after = self.of(batch), pd.DataFrame(raw)
+        before = self.of(batch)
+        after = pd.DataFrame(raw)
         require(after.shape == before.shape, f"The attack gave shape {after.shape} for rows of shape {before.shape}.")
         named = isinstance(raw, pd.DataFrame) and {*map(str, raw.columns)} == {*before.columns}
         after = after.rename(columns=str) if named else after.set_axis(before.columns, axis=1)
-        after, cells = after.reset_index(drop=True), self.schema.read(after, lambda text: None)
+        cells = self.schema.read(after, lambda text: None)
+        after = after.reset_index(drop=True)
         kept = (after[self.others].astype(str).fillna("") == before[self.others].astype(str).fillna("")).all(axis=1)
         cells["row"] = torch.where(torch.tensor(kept.to_numpy(bool)), batch.inputs["row"].cpu(), -1)
         return {name: part.to(batch.labels.device) for name, part in cells.items()}
 
 
-def _with_numbers(cells: Any, changed: np.ndarray, numbers: np.ndarray) -> Any:
-    dtype, values = getattr(cells.dtype, "numpy_dtype", cells.dtype), numbers[changed]
+def _with_numbers(cells: ExtensionArray, changed: np.ndarray, numbers: np.ndarray) -> ExtensionArray:
+    dtype = getattr(cells.dtype, "numpy_dtype", cells.dtype)
+    values = numbers[changed]
     if isinstance(dtype, np.dtype) and dtype.kind in "iu" and not _whole_within(values, dtype):
         return pd.array(np.where(changed, numbers, cells.to_numpy(float, na_value=np.nan)), dtype=np.float64)
     cells[changed] = values.astype(dtype) if isinstance(dtype, np.dtype) else values
     return cells
 
 
-def _with_categories(cells: Any, changed: np.ndarray, values: list[Any], which: np.ndarray) -> Any:
+def _with_categories(
+    cells: ExtensionArray, changed: np.ndarray, values: list[Any], which: np.ndarray
+) -> ExtensionArray:
     """The changed cells become `values[which]`."""
     column = _holding(pd.Series(cells, dtype=cells.dtype), values)
     new = pd.Series(values, dtype=object).astype(column.dtype)
@@ -149,8 +160,9 @@ def _category_values(columns: list[pd.Series], block: Categorical) -> list[Any]:
     return [examples[code] if code in examples else value(name) for code, name in enumerate(block.categories)]
 
 
-def _whole_within(values: Any, dtype: np.dtype) -> bool:
-    numbers, limits = np.array(values, dtype=float), np.iinfo(dtype)
+def _whole_within(values: ArrayLike, dtype: np.dtype) -> bool:
+    numbers = np.array(values, dtype=float)
+    limits = np.iinfo(dtype)
     return bool(((numbers % 1 == 0) & (numbers >= limits.min) & (numbers <= limits.max)).all())
 
 

@@ -70,37 +70,53 @@ def typed(
         reading: decisions to keep to. Those that it lacks are made, and added to it.
         trained: the decimal mark of each column in the training file, for where this file leaves it in doubt.
     """
-    text, numeric, reading = {*map(simplified, text)}, {*map(simplified, numeric)}, reading or Reading()
-    found, result = [], {name: cells for name, cells in frame.items()}  # noqa: C416
-    for name, cells in result.items():
-        textual = cells.dtype == object or isinstance(cells.dtype, pd.StringDtype)
-        if textual and simplified(name) not in text and reading.columns.get(name) != "text":
-            array = pa.array(cells.astype(TEXT)) if len(cells) else pa.array([], pa.string())
-            if pc.any(empty := pc.equal(array, "")).as_py():  # Only then is the column copied.
-                array = pc.if_else(empty, None, array)
-            column = _Column(name, frame.index, array)
-            if _holds_numbers(column, simplified(name) in numeric or name in reading.columns, reading.lenient, note):
-                found.append(column)
-            else:
-                reading.columns[name] = "text"
-
+    reading = reading or Reading()
+    found = _numeric_columns(frame, {*map(simplified, text)}, {*map(simplified, numeric)}, reading, note)
     shown = {column.name: column.marks for column in found if len(column.marks) == 1 and column.where("[.,]").any()}
+    result = dict(frame.items())
     for column in found:
-        mark = reading.columns.get(column.name) or _mark(column, decimal, {*shown.values()}, reading, trained or {})
-        reading.columns[column.name], values = mark, column.values
-        if values is None or mark == ",":
-            bare = pc.replace_substring_regex(column.cells, r"^\+|," if mark == "." else r"^\+|\.", "")
-            values = _plain(pc.replace_substring(bare, ",", "."))
-        if values is None:
-            raise UsageError(f"The column {column.name!r} does not hold numbers with the decimal mark {mark!r}.")
-        # A percentage is read as a spreadsheet holds it, so that an xlsx file and its CSV agree.
-        result[column.name] = pd.Series(values / 100 if column.unit == "%" else values, frame.index, copy=False)
+        if column.name not in reading.columns:
+            reading.columns[column.name] = _mark(column, decimal, {*shown.values()}, reading, trained or {})
+        result[column.name] = pd.Series(_values(column, reading.columns[column.name]), frame.index, copy=False)
     converted = pd.DataFrame(result, index=frame.index)
     converted.attrs = frame.attrs | {
         "units": _Shared({column.name: column.unit for column in found if column.unit}),
         "decimals": _Shared(shown),
     }
     return converted
+
+
+def _numeric_columns(
+    frame: pd.DataFrame, text: set[str], numeric: set[str], reading: Reading, note: Note
+) -> list[_Column]:
+    """The columns of text that hold numbers. `reading` learns which others do not."""
+    found = []
+    for name, cells in frame.items():
+        is_written = cells.dtype == object or isinstance(cells.dtype, pd.StringDtype)
+        if not is_written or simplified(name) in text or reading.columns.get(name) == "text":
+            continue
+        array = pa.array(cells.astype(TEXT)) if len(cells) else pa.array([], pa.string())
+        empty = pc.equal(array, "")
+        if pc.any(empty).as_py():  # Only then is the column copied.
+            array = pc.if_else(empty, None, array)
+        column = _Column(name, frame.index, array)
+        required = simplified(name) in numeric or name in reading.columns
+        if _holds_numbers(column, required, reading.lenient, note):
+            found.append(column)
+        else:
+            reading.columns[name] = "text"
+    return found
+
+
+def _values(column: _Column, mark: str) -> np.ndarray:
+    values = column.values
+    if values is None or mark == ",":
+        bare = pc.replace_substring_regex(column.cells, r"^\+|," if mark == "." else r"^\+|\.", "")
+        values = _plain(pc.replace_substring(bare, ",", "."))
+    if values is None:
+        raise UsageError(f"The column {column.name!r} does not hold numbers with the decimal mark {mark!r}.")
+    # A percentage is read as a spreadsheet holds it, so that an xlsx file and its CSV agree.
+    return values / 100 if column.unit == "%" else values
 
 
 class _Shared(dict[str, str]):
@@ -126,7 +142,8 @@ def _plain(cells: pa.Array) -> np.ndarray | None:
 
 def _holds_numbers(column: _Column, required: bool, lenient: bool, note: Note) -> bool:
     """Decide. If it does, strip the column's cells to bare numbers, and find its possible marks and its unit."""
-    raw, name = _Column(column.name, column.rows, column.cells), column.name
+    name = column.name
+    raw = _Column(name, column.rows, column.cells)
     if not required and pc.any(pc.match_substring_regex(raw.cells[:10_000], r"^0\d+$")).as_py():
         note(f"The column {name!r} has leading zeros, so it is read as codes. If it holds numbers, drop the zeros.")
         return False
@@ -135,7 +152,8 @@ def _holds_numbers(column: _Column, required: bool, lenient: bool, note: Note) -
             pc.all(pc.match_substring_regex(part, PATTERNS[","]), min_count=0).as_py()
             for part in (raw.cells[:100], raw.cells)
         )
-        column.values, column.marks = values, ".," if grouped else "."
+        column.values = values
+        column.marks = ".," if grouped else "."
         return True
 
     column.cells = pc.if_else(pc.is_in(pc.utf8_lower(raw.cells), MISSING), None, raw.cells)
@@ -164,7 +182,8 @@ def _holds_numbers(column: _Column, required: bool, lenient: bool, note: Note) -
 
 def _is_text_after_all(raw: _Column, present: np.ndarray, odd: np.ndarray, lenient: bool, note: Note) -> bool:
     """For a column of numbers with `odd` cells among them."""
-    different, different_odd = (len(raw.cells.filter(pa.array(chosen)).unique()) for chosen in (present, odd))
+    different = len(raw.cells.filter(pa.array(present)).unique())
+    different_odd = len(raw.cells.filter(pa.array(odd)).unique())
     if odd.sum() >= (1 - MOSTLY) * present.sum():
         return True
     if different_odd > 10 and different > MOSTLY * present.sum() and raw.where(r"^\d+$")[present & ~odd].all():
@@ -204,14 +223,18 @@ def _mark(column: _Column, decimal: str | None, shown: set[str], reading: Readin
         )
     if decimal is not None or len(column.marks) == 1 or not (marked := column.where("[.,]")).any():
         return decimal or column.marks[0]
-    written, usual = "." if column.where(r"\.").any() else ",", "," if reading.separator == ";" else "."
+    written = "." if column.where(r"\.").any() else ","
     # Whoever writes 12.500 to three decimals does not write 980 with none.
-    mixed = column.where(r"^[-+]?[1-9]\d{0,2}$").any() and not reading.lenient
-    mark = next(iter(shown)) if len(shown) == 1 else None if shown else trained.get(column.name)
-    if mark is None and not shown and written == usual and not mixed:
-        return usual
-    if mark is not None and not (mark == written and mixed and column.where(r"[.,]\d\d0$").any()):
-        return mark
+    has_short_wholes = column.where(r"^[-+]?[1-9]\d{0,2}$").any() and not reading.lenient
+    if not shown and column.name not in trained:
+        usual = "," if reading.separator == ";" else "."
+        if written == usual and not has_short_wholes:
+            return usual
+    elif len(shown) <= 1:
+        mark = next(iter(shown)) if shown else trained[column.name]
+        looks_like_thousands = mark == written and has_short_wholes and column.where(r"[.,]\d\d0$").any()
+        if not looks_like_thousands:
+            return mark
     raise UsageError(
         f"In the column {column.name!r}, {column.quote(marked)}, where the mark could set off thousands or decimals. "
         "Name the decimal mark: --decimal . or --decimal ,"

@@ -8,7 +8,7 @@ from sparring.core.errors import require
 from sparring.files.names import folded
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.schema import MAX_CATEGORIES, Categorical, Numeric, Schema, holds_numbers, numbers_in, spellings
+from sparring_tabular.schema import Categorical, Numeric, Schema, holds_numbers, numbers_in, spellings
 
 
 def served_schema(
@@ -35,11 +35,11 @@ def served_schema(
             note(f"The column {name!r} is not attacked: it is empty.")
         elif holds_numbers(cells) and not is_category:
             numeric.append(Numeric.of(name, cells, marker=use.missing))
-        elif is_category or not (reason := _no_categories(cells)):
+        elif is_category or cells.dtype.kind not in "mM":
             categorical.append(_categorical(name, cells, audited[name], use))
             _note_near_misses(name, audited[name], use, note)
         else:
-            note(f"The column {name!r} is not attacked: {reason}. Name it as categorical to attack it all the same.")
+            note(f"The column {name!r} is not attacked: it holds dates or times. Name it as categorical to attack it.")
     require(numeric or categorical, "No column can be attacked. The table needs numbers or categories.")
     return Schema(numeric, categorical, list(audited.columns))
 
@@ -48,14 +48,6 @@ def _is_blank(cells: pd.Series, use: ColumnUse) -> bool:
     if holds_numbers(cells):
         return bool(pd.isna(numbers_in(str(cells.name), cells, use.missing)).all())
     return bool(cells.isna().all())
-
-
-def _no_categories(cells: pd.Series) -> str | None:
-    """Why a column that the model says nothing about is no set of categories."""
-    if cells.dtype.kind in "mM":
-        return "it holds dates or times"
-    different = cells.nunique()
-    return f"it holds {different:,} different texts" if different > MAX_CATEGORIES else None
 
 
 def _categorical(name: str, reference: pd.Series, audited: pd.Series, use: ColumnUse) -> Categorical:

@@ -1,7 +1,7 @@
 """What Sparring needs to know about a table model, whichever library made it.
 
 A library is one module with a subclass of `TableModel`, or of `TreeModel` if its trees can be read, and one line in
-`libraries.py`. Nothing else in the package names a library.
+`tree_libraries.py`. Nothing else in the package names a library.
 """
 
 from abc import ABC, abstractmethod
@@ -15,6 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from sparring.core.decision import Decision
+from sparring.core.errors import UsageError
 from sparring.evaluation.own_decision import deciding_step, own_decision, predicted_classes
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
@@ -91,6 +92,11 @@ class TableModel:
     def classes(self) -> Sequence[object] | None:
         """The labels of its outputs, if it has any."""
         return getattr(self.served, "classes_", None)
+
+    @property
+    def numbers_its_classes(self) -> bool:
+        """Whether it knows its classes only as 0, 1, ..., so that which of the data's each one is must be guessed."""
+        return self.classes is None or (isinstance(self.last, TreeModel) and self.last.takes_class_numbers)
 
     @property
     def names(self) -> list[str] | None:
@@ -205,6 +211,10 @@ class OwnEstimator(Protocol):
     """One of Sparring's estimators, which says for itself what it is."""
 
     def table_model(self) -> TableModel: ...
+
+
+def not_fitted(served: object) -> UsageError:
+    return UsageError(f"The {type(served).__name__} is not fitted. Call its fit first.")
 
 
 def libraries_of(served: object) -> set[str]:

@@ -21,6 +21,7 @@ from sparring.files.names import find_column, simplified
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.data.frames import FrameWriter
 from sparring_tabular.data.integer_columns import IntegerColumns
+from sparring_tabular.models.base import not_fitted
 from sparring_tabular.models.features import has_category_dtype
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import Staged
@@ -117,7 +118,7 @@ class ForeignModel:
         except UsageError:
             raise
         except NotFittedError as error:
-            raise UsageError(f"The {type(self.model.served).__name__} is not fitted. Call its fit first.") from error
+            raise not_fitted(self.model.served) from error
         except Exception as error:  # It is the user's code.
             advice = "Check that the columns, their types and their categories are those of training."
             raise model_failed(error, "these rows, or on rows that the threat model allows", advice) from error

@@ -67,6 +67,10 @@ class Fitted(Staged):
         return self.inner.schema
 
     @property
+    def numbers_its_classes(self) -> bool:
+        return False
+
+    @property
     def width(self) -> int | None:
         return self.inner.width
 

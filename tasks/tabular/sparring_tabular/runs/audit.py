@@ -5,15 +5,15 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from sparring.files.classes import matched_classes
+from sparring.files.classes import check_guessed_order, matched_classes
 from sparring.files.labels import label_names
 from sparring.runs.parts.kinds import AuditKind, AuditOpening
 from sparring.runs.parts.models import HeldModel, HeldNetwork
 from sparring.runs.parts.trial import Trial
 from sparring_tabular.attacks.networks import RowNetwork
+from sparring_tabular.measuring.prepared_table import PreparedTable
 from sparring_tabular.models.loading import open_model
 from sparring_tabular.network.adapter import Rows
-from sparring_tabular.prepared_table import PreparedTable
 from sparring_tabular.runs.audited_rows import audited_rows
 from sparring_tabular.runs.splits import tests_of
 from sparring_tabular.runs.threat import TableThreat
@@ -43,6 +43,8 @@ def _open(opening: AuditOpening[TableSettings]) -> Trial[HeldModel]:
         (attacked,) = matched_classes([wanted], table.classes, {}, in_data)
         threat = replace(threat, attacked_class=classes[attacked])
     labels = torch.tensor(outputs)[torch.from_numpy(codes.copy())]
+    if model.numbers_its_classes and not opening.classes:
+        check_guessed_order(labels.numpy(), table.foreign(table.frame).argmax(1), classes)
 
     table.classes = classes
     table.under(threat, settings.eps, settings.categorical)

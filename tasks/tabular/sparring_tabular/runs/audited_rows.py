@@ -10,12 +10,12 @@ from sparring.files.labels import label_column, labelled_rows
 from sparring.files.names import find_column
 from sparring.files.reading import Note
 from sparring.runs.parts.splits import own_test_rows
+from sparring_tabular.data.datasets import NAMED, data_file, open_data
 from sparring_tabular.data.frames import numbers_as_trained
 from sparring_tabular.data.written_table import WrittenTable
 from sparring_tabular.models.base import TableModel
 from sparring_tabular.models.foreign import ForeignModel
 from sparring_tabular.models.served_cells import served_rows
-from sparring_tabular.runs.datasets import NAMED, data_file, open_data
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import TableSettings
 

@@ -13,7 +13,7 @@ from sparring.files.layout import FileLayout
 from sparring.storage.decision import read_decision
 from sparring.storage.migrations import read_stored
 from sparring.storage.writing import FORMAT_VERSION, damaged, write_json
-from sparring_tabular.runs.datasets import Label, read_like
+from sparring_tabular.data.datasets import Label, read_like
 from sparring_tabular.schema import Schema
 from sparring_tabular.threat import ThreatModel
 

@@ -15,12 +15,15 @@ from sparring.runs.onnx_models import OUTPUT, Export
 from sparring_tabular.estimator import AdversarialClassifier
 from sparring_tabular.schema import Categorical, Schema
 
-OPSET, IR_VERSION = 20, 9  # The first with regular expressions.
+OPSET = 20  # The first with regular expressions.
+IR_VERSION = 9
 
 
 class _Graph:
     def __init__(self) -> None:
-        self.onnx, self.nodes, self.constants = optional("onnx", "Exporting"), list[Any](), list[Any]()
+        self.onnx = optional("onnx", "Exporting")
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
 
     def constant(self, values: Any, dtype: type = np.float64) -> str:
         self.constants.append(
@@ -58,7 +61,8 @@ def _escaped(word: str) -> str:
 
 def _one_hot(graph: _Graph, block: Categorical) -> str:
     """One regular expression for each bit of the category's number. No match gives 0, which is no category."""
-    numbers, number = np.arange(1, len(block.categories) + 1), graph.constant(0)
+    numbers = np.arange(1, len(block.categories) + 1)
+    number = graph.constant(0)
     for bit in (1 << place for place in range(len(numbers).bit_length())):
         choices = "|".join(_pattern(name) for name, each in zip(block.categories, numbers, strict=True) if each & bit)
         found = graph("RegexFullMatch", block.name, pattern=rf"(?i)[\s\pZ]*(?:{choices})[\s\pZ]*")
@@ -66,39 +70,54 @@ def _one_hot(graph: _Graph, block: Categorical) -> str:
     return graph.cast(graph("Equal", graph.column(number), graph.constant(numbers)))
 
 
-def exported(estimator: AdversarialClassifier) -> Export:
-    schema, graph, parts = estimator.schema_, _Graph(), []
-    require(
-        OUTPUT not in schema.used,
-        f"A column is named {OUTPUT!r}, as the graph's output is. Rename it, and train again.",
-    )
+def _encoded(graph: _Graph, schema: Schema) -> str:
+    """As `Encoder` makes it: standardised numbers, a flag for each column that had gaps, then one-hot blocks."""
+    parts = []
     if schema.numeric:
         numbers = graph("Concat", *(graph.column(column.name) for column in schema.numeric), axis=1)
-        fill, mean, std = (
-            graph.constant([getattr(column, name) for column in schema.numeric]) for name in ("fill", "mean", "std")
-        )
+        fill = graph.constant([column.fill for column in schema.numeric])
+        mean = graph.constant([column.mean for column in schema.numeric])
+        std = graph.constant([column.std for column in schema.numeric])
         filled = graph("Where", graph("IsNaN", numbers), fill, numbers)
         parts.append(graph.cast(graph.cast(graph("Div", graph("Sub", filled, mean), std), "FLOAT")))
         parts += [graph.column(graph.cast(graph("IsNaN", column.name))) for column in schema.numeric if column.gaps]
-    values = graph("Concat", *parts, *(_one_hot(graph, block) for block in schema.categorical), axis=1)
-    for layer in estimator.network_:
-        if isinstance(layer, nn.Linear):
-            weight, bias = (graph.constant(part.detach().numpy()) for part in (layer.weight.T, layer.bias))
-            values = graph("Add", graph("MatMul", values, weight), bias)
-        else:
-            values = graph("Max", values, graph.constant(0))
-    graph.cast(graph("Softmax", values, axis=1), "FLOAT", OUTPUT)
-    helper, kinds, texts = graph.onnx.helper, graph.onnx.TensorProto, {block.name for block in schema.categorical}
-    names = [name for name in schema.columns if name in schema.used]
+    return graph("Concat", *parts, *(_one_hot(graph, block) for block in schema.categorical), axis=1)
+
+
+def _model(graph: _Graph, schema: Schema, classes: int) -> Any:
+    """With an input for each column that is used."""
+    helper = graph.onnx.helper
+    kinds = graph.onnx.TensorProto
+    texts = {block.name for block in schema.categorical}
     inputs = [
-        helper.make_tensor_value_info(name, kinds.STRING if name in texts else kinds.DOUBLE, ["rows"]) for name in names
+        helper.make_tensor_value_info(name, kinds.STRING if name in texts else kinds.DOUBLE, ["rows"])
+        for name in schema.columns
+        if name in schema.used
     ]
-    output = helper.make_tensor_value_info(OUTPUT, kinds.FLOAT, ["rows", len(estimator.classes_)])
-    model = helper.make_model(
+    output = helper.make_tensor_value_info(OUTPUT, kinds.FLOAT, ["rows", classes])
+    return helper.make_model(
         helper.make_graph(graph.nodes, "table", inputs, [output], graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
     )
+
+
+def exported(estimator: AdversarialClassifier) -> Export:
+    schema = estimator.schema_
+    require(
+        OUTPUT not in schema.used,
+        f"A column is named {OUTPUT!r}, as the graph's output is. Rename it, and train again.",
+    )
+    graph = _Graph()
+    values = _encoded(graph, schema)
+    for layer in estimator.network_:
+        if isinstance(layer, nn.Linear):
+            weight = graph.constant(layer.weight.T.detach().numpy())
+            values = graph("Add", graph("MatMul", values, weight), graph.constant(layer.bias.detach().numpy()))
+        else:
+            values = graph("Max", values, graph.constant(0))
+    graph.cast(graph("Softmax", values, axis=1), "FLOAT", OUTPUT)
+    model = _model(graph, schema, len(estimator.classes_))
     batches = [
         _trial_rows(schema, count)
         for count in (1, max([200, *(len(block.categories) * 3 + 2 for block in schema.categorical)]))
@@ -109,7 +128,8 @@ def exported(estimator: AdversarialClassifier) -> Export:
 
 def _trial_rows(schema: Schema, count: int) -> dict[str, np.ndarray]:
     """With gaps, every category in several spellings, and one that is new."""
-    random, rows = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    rows = {}
     for column in schema.numeric:
         rows[column.name] = np.where(random.random(count) < 0.1, np.nan, random.normal(column.mean, column.std, count))
     for block in schema.categorical:

@@ -23,8 +23,8 @@ from sparring.storage.tensors import load_weights, save_state
 from sparring.storage.writing import damaged
 from sparring.training.plan import parameters_of, planned_method
 from sparring_tabular.estimator import SHARED, AdversarialClassifier
+from sparring_tabular.measuring.networks import row_adapter
 from sparring_tabular.network.adapter import build_network
-from sparring_tabular.preparation import row_adapter
 from sparring_tabular.runs import export
 from sparring_tabular.runs.cards import CARD, Card, read_entries
 from sparring_tabular.runs.splits import TableOpening, read_table, read_tests

@@ -13,10 +13,11 @@ from sparring.core.examples import Examples, checksum
 from sparring.files.labels import class_numbers_of, classes_in
 from sparring.runs.parts.kinds import RunOpening
 from sparring.runs.parts.splits import TestSplits, TrainingSplits, own_test_rows, training_rows
+from sparring_tabular.data.datasets import Label, Labelled, open_data, read_like
+from sparring_tabular.data.labels import balanced_weights
+from sparring_tabular.data.training_schema import fitted_schema
 from sparring_tabular.network.adapter import Rows
-from sparring_tabular.preparation import balanced_weights, fitted_schema
 from sparring_tabular.runs.cards import Card
-from sparring_tabular.runs.datasets import Label, Labelled, open_data, read_like
 from sparring_tabular.runs.threat_flags import threat_of
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import TableSettings

@@ -31,11 +31,12 @@ from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.hardened_trees import HardenedTrees
 from sparring_tabular.models.base import Boosting, TreeModel
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
-from sparring_tabular.models.libraries import TREE_LIBRARIES, tree_library
+from sparring_tabular.models.libraries import tree_library
 from sparring_tabular.runs.cards import CARD, Card, read_entries
 from sparring_tabular.runs.splits import TableOpening, read_table, read_tests
 from sparring_tabular.runs.threat import TableThreat
 from sparring_tabular.settings import TableSettings
+from sparring_tabular.tree_libraries import TREE_LIBRARIES
 from sparring_tabular.trees.columns import NativeColumns
 from sparring_tabular.trees.hardening import METHODS, Hardening
 from sparring_tabular.trees.subject import foreign_subject
@@ -53,8 +54,7 @@ class RunEnsemble(TrainedModel[Any]):
         self.library = tree_library(settings.model)
         self.rules = RowRules(card.schema, card.threat, card.budget_eps)
         self.columns = NativeColumns(card.schema)
-        boosting = Boosting(settings.trees, settings.depth, settings.shrinkage, settings.seed % 2**31)
-        self.trees = self.library.new(boosting).served
+        self.trees = _unfitted(settings).served
         self._subjects: dict[float, Subject] = {}
 
     def learned(self) -> Any:
@@ -178,7 +178,12 @@ def _check(opening: TableOpening) -> None:
             f"{flag_of(name)} is for networks, and {settings.model} is a tree ensemble. Drop it.",
         )
     require(settings.attack == "auto", f"Trees have no gradients, so drop --attack {settings.attack}.")
-    tree_library(settings.model)  # A library that is not installed must not wait for the data.
+    _unfitted(settings)  # A library that is not installed must not wait for the data.
+
+
+def _unfitted(settings: TableSettings) -> TreeModel:
+    boosting = Boosting(settings.trees, settings.depth, settings.shrinkage, settings.seed % 2**31)
+    return tree_library(settings.model).new(boosting)
 
 
 def _trial(settings: TableSettings, card: Card, tests: TestSplits) -> Trial[RunEnsemble]:

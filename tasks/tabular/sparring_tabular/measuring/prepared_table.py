@@ -19,11 +19,12 @@ from sparring.files.reading import Note
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained, single_precision
+from sparring_tabular.data.labels import names_of
 from sparring_tabular.data.served_schema import served_schema
+from sparring_tabular.measuring.networks import network_on_frame, row_adapter
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import NetworkModel
-from sparring_tabular.preparation import names_of, network_on_frame, row_adapter
 from sparring_tabular.schema import Schema
 from sparring_tabular.threat import ThreatModel
 from sparring_tabular.trees.subject import foreign_subject
@@ -144,9 +145,24 @@ class PreparedTable:
         seen_in = seen_in if self.has_reference else "the training rows"
         self.rules = RowRules(schema, threat, eps, single_precision(self.frame, schema), seen_in)
 
+    def _reference_limits_attacker(self) -> bool:
+        """It does not where only numbers move, each by a stated budget, and no range is taken from it."""
+        limits = self.rules.cells
+        threat = self.rules.threat
+        has_blanks = bool(self.writer.cells["numbers"][:, limits.moves].isnan().any())
+        takes_ranges = any(threat.keeps_to_seen(name) for name in threat.budgets)
+        keeps_sign = any(
+            column.low >= 0 and column.name not in threat.ranges
+            for column in self.rules.schema.numeric
+            if threat.can_move(column.name)
+        )
+        takes_values = limits.changeable.any() or threat.tied or has_blanks
+        return bool(not limits.all_budgets_stated or takes_ranges or keeps_sign or takes_values)
+
     def _narrow_reference(self, labels: torch.Tensor) -> list[Caveat]:
         one_class = self.is_own_reference and len(labels.unique()) == 1
-        if not self.has_reference or (len(self.reference) >= ENOUGH_EXAMPLES and not one_class):
+        is_narrow = one_class or len(self.reference) < ENOUGH_EXAMPLES
+        if not (self.has_reference and is_narrow and self._reference_limits_attacker()):
             return []
         message = (
             f"Standard deviations, ranges and categories come from {len(self.reference):,} row(s)"

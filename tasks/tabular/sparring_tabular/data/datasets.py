@@ -33,6 +33,14 @@ class Label(NamedTuple):
     position: int
 
 
+class NamedTable(NamedTuple):
+    """`test` is None where the data set has no test rows of its own."""
+
+    frame: pd.DataFrame
+    test: pd.DataFrame | None
+    label: str
+
+
 def open_data(
     settings: TableSettings, note: Note, readings: Readings | None = None
 ) -> tuple[Labelled, Labelled | None]:
@@ -117,10 +125,10 @@ def _from_openml(number: int, name: str, layout: str) -> pd.DataFrame:
         return fetch_openml(data_id=number, as_frame=True, n_retries=1).frame
 
 
-def _adult() -> tuple[pd.DataFrame, pd.DataFrame, str]:
+def _adult() -> NamedTable:
     if folder := local_copy("adult"):
         options = {"names": ADULT_COLUMNS, "skipinitialspace": True, "comment": "|"}
-        return (
+        return NamedTable(
             _local(folder, "adult.data", ADULT_COLUMNS, **options),
             _local(folder, "adult.test", ADULT_COLUMNS, **options),
             "income",
@@ -129,10 +137,10 @@ def _adult() -> tuple[pd.DataFrame, pd.DataFrame, str]:
     # OpenML joins UCI's two files. The training file's first row shows where that file begins.
     start = int(((frame["age"] == 39) & (frame["fnlwgt"] == 77516)).to_numpy().argmax())
     training = frame.index[start : start + ADULT_TRAINING_ROWS]
-    return frame.loc[training, ADULT_COLUMNS], frame.drop(training)[ADULT_COLUMNS], "income"
+    return NamedTable(frame.loc[training, ADULT_COLUMNS], frame.drop(training)[ADULT_COLUMNS], "income")
 
 
-def _fraud() -> tuple[pd.DataFrame, None, str]:
+def _fraud() -> NamedTable:
     """Without `Time`, which OpenML treats as a row number and leaves out."""
     columns = [*(f"V{number}" for number in range(1, 29)), "Amount", "Class"]
     folder = local_copy("fraud")
@@ -141,14 +149,14 @@ def _fraud() -> tuple[pd.DataFrame, None, str]:
         if folder
         else _from_openml(1597, "fraud", "fraud/creditcard.csv")[columns]
     )
-    return frame.assign(Class=frame["Class"].astype(str).str.strip("'")), None, "Class"
+    return NamedTable(frame.assign(Class=frame["Class"].astype(str).str.strip("'")), None, "Class")
 
 
-def _breast_cancer() -> tuple[pd.DataFrame, None, str]:
+def _breast_cancer() -> NamedTable:
     from sklearn.datasets import load_breast_cancer
 
     bunch = load_breast_cancer(as_frame=True)
-    return bunch.data.assign(diagnosis=bunch.target_names[bunch.target]), None, "diagnosis"
+    return NamedTable(bunch.data.assign(diagnosis=bunch.target_names[bunch.target]), None, "diagnosis")
 
 
 NAMED = {"adult": _adult, "fraud": _fraud, "breast-cancer": _breast_cancer}
