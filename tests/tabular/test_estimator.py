@@ -27,7 +27,8 @@ def test_grid_search_over_a_pipeline_and_pickling():
     x, y = load_wine(return_X_y=True)
     pipeline = make_pipeline(StandardScaler(), AdversarialClassifier(epochs=10, random_state=0))
     search = GridSearchCV(pipeline, {"adversarialclassifier__lr": [1e-8, 0.01]}, cv=2).fit(x, y)
-    assert search.best_params_ == {"adversarialclassifier__lr": 0.01} and search.best_score_ > 0.9
+    assert search.best_params_ == {"adversarialclassifier__lr": 0.01}
+    assert search.best_score_ > 0.9
     assert (pickle.loads(pickle.dumps(search)).predict_proba(x) == search.predict_proba(x)).all()
 
 
@@ -36,9 +37,8 @@ def test_columns_go_by_name():
     state = torch.get_rng_state()
     model = AdversarialClassifier(epochs=2, random_state=0).fit(frame, y)
     shuffled = frame[frame.columns[::-1]].rename(columns=str.title).assign(extra=1)
-    assert (model.predict_proba(shuffled) == model.predict_proba(frame)).all() and torch.equal(
-        state, torch.get_rng_state()
-    )
+    assert (model.predict_proba(shuffled) == model.predict_proba(frame)).all()
+    assert torch.equal(state, torch.get_rng_state())
     with pytest.raises(UsageError, match="'hue' is missing"):
         model.predict(frame.drop(columns="hue"))
 
@@ -60,7 +60,8 @@ def test_gaps_new_categories_and_identifiers_are_reported():
         "not seen in training, and are encoded as missing: job 2",
     ):
         assert part in said
-    assert np.isfinite(probabilities).all() and model.schema_.used == ["x", "job"]
+    assert np.isfinite(probabilities).all()
+    assert model.schema_.used == ["x", "job"]
 
 
 def test_class_weights_raise_the_recall_of_a_rare_class():
@@ -93,7 +94,8 @@ def test_every_method_hardens_a_table_model(method):
     plain, hardened = (
         AdversarialClassifier(name, **options).fit(x, y).evaluate(x, y, attack="pgd") for name in ("standard", method)
     )
-    assert hardened.clean_accuracy > 0.8 and hardened.robust_accuracy > plain.robust_accuracy + 0.05
+    assert hardened.clean_accuracy > 0.8
+    assert hardened.robust_accuracy > plain.robust_accuracy + 0.05
 
 
 def test_an_attacker_who_can_change_nothing_is_named():

@@ -53,7 +53,8 @@ def read(path, **flags):
 
 def check(path, **flags):
     features, labels = read(path, **flags)
-    assert labels.tolist() == TABLE["fraud"].tolist() and features["count"].dtype.kind == "i"
+    assert labels.tolist() == TABLE["fraud"].tolist()
+    assert features["count"].dtype.kind == "i"
     pd.testing.assert_frame_equal(features.reset_index(drop=True), TABLE.iloc[:, :3], check_dtype=False)
 
 
@@ -77,7 +78,8 @@ def test_an_error_says_which_sheet_was_read(command, tmp_path):
         pd.DataFrame({"About": ["Exported on Monday"]}).to_excel(book, sheet_name="Cover", index=False)
         TABLE.to_excel(book, sheet_name="Rows", index=False)
     said = command("train tabular --label fraud --data", tmp_path / "table.xlsx", status=2)
-    assert "Unknown label column" in said and "the first of 2 sheets, 'Cover'; --sheet" in said
+    assert "Unknown label column" in said
+    assert "the first of 2 sheets, 'Cover'; --sheet" in said
     check(tmp_path / "table.xlsx", sheet="Rows")
 
 
@@ -89,7 +91,8 @@ def test_a_formulas_error_is_a_missing_cell(tmp_path):
 def test_accountants_negatives_and_whole_amounts(tmp_path):
     (tmp_path / "table.csv").write_text("balance,price,fraud\n4.5-,3.00,no\n(2.25),10.00,yes\n7,5.00,no\n")
     features = read(tmp_path / "table.csv")[0]
-    assert features["balance"].tolist() == [-4.5, -2.25, 7] and features["price"].dtype.kind == "f"
+    assert features["balance"].tolist() == [-4.5, -2.25, 7]
+    assert features["price"].dtype.kind == "f"
 
 
 @pytest.mark.parametrize("spelling", ["São\u00a0Tomé", "Sa\u0303o Tome\u0301", "Ｓão  tomé."])
@@ -163,7 +166,8 @@ def test_fraud_has_metrics_for_a_rare_class(real_data, tmp_path):
     metrics = sparring.train(
         TableSettings(data="fraud", epochs=2, eps=0.4, curve=False, test_size=1000, out=tmp_path)
     ).metrics
-    assert metrics["positive_class"] == "1" and metrics["per_class"][1]["examples"] == 26
+    assert metrics["positive_class"] == "1"
+    assert metrics["per_class"][1]["examples"] == 26
     for name in ("recall", "balanced_accuracy", "average_precision"):
         assert 0.5 < metrics["clean_metrics"][name] >= metrics["robust_metrics"][name]
 
@@ -191,8 +195,10 @@ def test_a_file_from_training_to_prediction(tmp_path, command):
     frame.assign(outcome=labels).to_csv(path, index=False, sep=";", decimal=",")
     command(f"train tabular --data {path} --lr 0.01 --budgets <B>amount=5 --out", run)
     page, model = (run / "report.html").read_text(), sparring.load(run)
-    assert "<script>" not in page and "<b>amount" not in page and "&lt;b&gt;amount: " in page
-    training = job_for(data=str(path)).train.batch(torch.arange(288)).inputs["numbers"]
+    assert "<script>" not in page
+    assert "<b>amount" not in page
+    assert "&lt;b&gt;amount: " in page
+    training = job_for(data=str(path)).splits.train.batch(torch.arange(288)).inputs["numbers"]
     assert (
         model.schema_.numeric[0].mean
         == pytest.approx(training.mean().item())
@@ -203,7 +209,8 @@ def test_a_file_from_training_to_prediction(tmp_path, command):
     frame[["kind", "<b>amount"]].to_csv(tmp_path / "new.csv", index=False)
     command("predict", run, tmp_path / "new.csv", "--out", tmp_path / "out.csv")
     predicted = pd.read_csv(tmp_path / "out.csv")["prediction"].str.removeprefix("'")
-    assert (predicted == model.predict(frame)).all() and (predicted == labels).mean() > 0.9
+    assert (predicted == model.predict(frame)).all()
+    assert (predicted == labels).mean() > 0.9
     path.write_text(path.read_text() + "1;a;=high\n")
     assert "data has changed" in command("evaluate", run, status=2)
     assert "training data has changed" in command(
@@ -229,9 +236,8 @@ def test_thousands_are_neither_decimals_nor_dropped(tmp_path):
 
 def test_an_empty_row_inside_a_table_gets_a_note(tmp_path, capsys):
     (tmp_path / "table.csv").write_text("\na,fraud\n1,no\n,\n5,yes\n\n")
-    assert (
-        len(read(tmp_path / "table.csv")[1]) == 2 and "1 empty row(s), the first being row 4" in capsys.readouterr().out
-    )
+    assert len(read(tmp_path / "table.csv")[1]) == 2
+    assert "1 empty row(s), the first being row 4" in capsys.readouterr().out
 
 
 def test_percentages_are_what_a_spreadsheet_holds(tmp_path):

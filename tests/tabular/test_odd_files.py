@@ -33,7 +33,8 @@ def read(tmp_path):
 @pytest.mark.parametrize("gap", ["NA", "N/A", "NaN", "NULL", "#N/A"])
 def test_a_missing_label_is_no_class(gap, read):
     labels = read("a,y", [f"{n},{['none', 'some', gap][n % 3]}" for n in range(30)])[1]
-    assert {*labels} == {"none", "some"} and any("Left out 10 row" in note and gap in note for note in read.notes)
+    assert {*labels} == {"none", "some"}
+    assert any("Left out 10 row" in note and gap in note for note in read.notes)
 
 
 @pytest.mark.parametrize("damage", ["####", "#VALUE!"])
@@ -44,7 +45,8 @@ def test_a_spreadsheets_damage_among_few_numbers_is_named(damage, read):
 
 def test_levels_among_numbers_are_categories_with_a_note(read):
     features = read("children,y", [f"{['0', '1', '2', '3+'][n % 4]},{n % 2}" for n in range(40)])[0]
-    assert features["children"].iloc[3] == "3+" and any("'children' is mostly numbers" in note for note in read.notes)
+    assert features["children"].iloc[3] == "3+"
+    assert any("'children' is mostly numbers" in note for note in read.notes)
 
 
 @pytest.mark.parametrize("beside", ["7", "0.25"])
@@ -83,7 +85,8 @@ def test_a_stored_decision_is_not_made_again(tmp_path):
 def test_rows_that_spill_past_the_named_columns(first, read):
     rows = [f"{'ab'[n % 2]},message {n},{'and,some,more' if n % 70 == first else ',,'}" for n in range(200)]
     features, labels = read("kind,message,,,", rows, label="kind")
-    assert (list(features), len(labels)) == (["message"], 200) and "stray cell" in read.notes[0]
+    assert (list(features), len(labels)) == (["message"], 200)
+    assert "stray cell" in read.notes[0]
 
 
 def test_ticket_numbers_with_a_prefix_are_an_identifier(read):
@@ -121,7 +124,8 @@ def test_a_huge_cell_and_a_name_that_is_not_utf8(tmp_path):
     path = tmp_path / os.fsdecode(b"caf\xe9.csv")
     path.write_text("a,note,y\n" + f'0,"{"x " * 1_500_000}",p\n' + "".join(f"{n},b,{'pq'[n % 2]}\n" for n in range(40)))
     run = sparring.train(TableSettings(data=path, ignore="note", out=tmp_path / "run", **QUICK))
-    assert run.settings.data == str(path) and len(sparring.predict(run, path)) == 41
+    assert run.settings.data == str(path)
+    assert len(sparring.predict(run, path)) == 41
 
 
 def test_small_files_that_describe_huge_tables_or_are_cut(tmp_path):
