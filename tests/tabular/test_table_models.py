@@ -11,11 +11,11 @@ from lightgbm import LGBMClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
@@ -213,6 +213,24 @@ def test_numbers_with_leading_zeros_are_attacked_as_the_numbers_that_pandas_read
     run = sparring.audit(TableSettings(model="model.json", data="rows.csv", eps=0.5, curve=False, out="audit"))
     assert run.metrics["robust_accuracy"] == evaluate_table(model, X, y, eps=0.5).robust_accuracy
     assert run.metrics["robust_accuracy"] < run.metrics["clean_accuracy"]
+
+
+def only(name):
+    return make_column_transformer(("passthrough", [name]))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(make_union(only("a"), only("b")), DecisionTreeClassifier(random_state=0)),
+        VotingClassifier([(name, make_pipeline(only(name), LogisticRegression())) for name in "ab"], voting="soft"),
+    ],
+    ids=["union", "voting"],
+)
+def test_a_column_that_one_part_drops_and_another_reads_is_attacked(model):
+    X, y = digits()
+    result = evaluate_table(model.fit(X, y), X, y, eps=0.5)  # That is one whole step in each column.
+    assert result.robust.tolist() == survives_whole_steps(model, X, y)
 
 
 def behind_encoder(last):

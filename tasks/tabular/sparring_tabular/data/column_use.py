@@ -44,7 +44,6 @@ class ColumnUse:
         """For a column that two parts of a model read."""
         categories = list(dict.fromkeys([*(self.categories or ()), *(other.categories or ())]))
         return ColumnUse(
-            is_read=self.is_read or other.is_read,
             is_category=self.is_category or other.is_category,
             categories=categories or None,
             category_dtype=self.category_dtype or other.category_dtype,

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from sparring.files.reading import Note, Reading
 from sparring_tabular.data.number_formats import typed
 from sparring_tabular.schema import spellings
 
+PLAIN_NUMBER = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*"
 BOOLEANS = {"True": True, "TRUE": True, "true": True, "False": False, "FALSE": False, "false": False}  # As in pandas.
 
 
@@ -65,6 +67,25 @@ class WrittenTable:
     def holds_text(self, name: str) -> bool:
         return types.infer_dtype(self.cells[name]) in ("string", "mixed", "mixed-integer")
 
+    def filled(self, name: str) -> pd.Series:
+        """A column of text, without the cells that pandas takes for blanks."""
+        cells = self.cells[name].dropna().astype(TEXT)
+        return cells[~cells.isin(STR_NA_VALUES)] if self.is_all_text else cells
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """What pandas makes of each column of text."""
+        return {name: _kind_of(self.filled(name)) for name in self.cells if self.holds_text(name)}
+
+    def as_pandas_reads(self, name: str) -> pd.Series:
+        kind = self.kinds.get(name)
+        if kind is Kind.NUMBERS:
+            numbers = self.filled(name).str.strip().str.removeprefix("+").astype("float64[pyarrow]").astype(float)
+            return numbers.reindex(self.cells.index)
+        if kind is Kind.BOOLEANS:
+            return self.booleans(name)
+        return self.text(name) if kind is Kind.TEXT else self.cells[name]
+
     def text(self, name: str, categories: Collection[object] = ()) -> pd.Series:
         """With a blank wherever pandas reads one, unless the cell is one of a model's `categories`."""
         cells = self.cells[name]
@@ -86,6 +107,12 @@ class WrittenTable:
         for name in required:  # What pandas takes for a blank is one, and its other cells must be numbers.
             trimmed[name] = trimmed[name].mask(trimmed[name].isin(STR_NA_VALUES), "")
         return typed(trimmed, self.decimal, note, numeric=required, reading=replace(self.reading, columns={}))
+
+
+def _kind_of(filled: pd.Series) -> Kind:
+    if filled.str.fullmatch(PLAIN_NUMBER).all():
+        return Kind.NUMBERS
+    return Kind.BOOLEANS if filled.isin(list(BOOLEANS)).all() else Kind.TEXT
 
 
 def _without_layout(written: pd.DataFrame) -> pd.DataFrame:

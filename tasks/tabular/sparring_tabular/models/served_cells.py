@@ -14,12 +14,11 @@ from pandas._libs.parsers import STR_NA_VALUES
 from sparring.core.errors import UsageError, require
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.data.written_table import BOOLEANS, Kind, WrittenTable
+from sparring_tabular.data.written_table import Kind, WrittenTable
 from sparring_tabular.models.base import TableModel
 from sparring_tabular.models.features import has_category_dtype
 from sparring_tabular.models.foreign import ForeignModel
 
-PLAIN_NUMBER = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*"
 DECIMAL_COMMA = r"\s*[-+]?\d*,?\d+\s*"
 Kinds = dict[str, Kind]
 
@@ -90,10 +89,11 @@ class CellReader:
         return self._settle(kinds)
 
     def frame(self, table: WrittenTable, kinds: Kinds, note: Note) -> pd.DataFrame:
-        columns = {name: table.text(name) if table.holds_text(name) else cells for name, cells in table.cells.items()}
         numeric = [name for name, kind in kinds.items() if kind in (Kind.NUMBERS, Kind.REALS)]
         written = [name for name in numeric if table.holds_text(name)]
-        columns |= dict(table.numbers(written, note, required=written).items())
+        columns = dict(table.cells.items()) | dict(table.numbers(written, note, required=written).items())
+        for name in table.cells.columns.difference(list(kinds)):
+            columns[name] = table.text(name) if table.holds_text(name) else columns[name]
         for name, kind in kinds.items():
             columns[name] = self._as_kind(table, name, kind, columns[name])
         return pd.DataFrame(columns)
@@ -124,9 +124,7 @@ class CellReader:
                 "not. Give the training rows as --reference, which then number the categories as pandas did.",
             )
             return cells.cat.categories
-        trained = self.reference.cells[name]
-        if self.reference.holds_text(name):
-            trained = _as_pandas_reads(self.reference, [name])[name]
+        trained = self.reference.as_pandas_reads(name)
         return trained.astype("category").cat.categories
 
     def _first_kind(self, name: str, is_forced: bool) -> Kind:
@@ -140,9 +138,9 @@ class CellReader:
             cells = self.audited.cells[name]
             dtype = cells.cat.categories.dtype if has_category_dtype(cells) else cells.infer_objects().dtype
             return Kind.NUMBERS if dtype.kind in "iuf" else Kind.AS_STORED
-        kind = _pandas_kind(self.audited, name)
+        kind = self.audited.kinds[name]
         if kind is Kind.NUMBERS:
-            written = self.audited.text(name).dropna().astype(str)
+            written = self.audited.filled(name)
             if not self.audited.is_all_text or is_forced:
                 self.doubts[name] = Doubt(Kind.TEXT)
             elif written.str.match(r"\s*0\d").any():  # pandas drops leading zeros, unless it is told not to.
@@ -155,6 +153,8 @@ class CellReader:
         """The columns that are text to pandas, and numbers to a person: 4%, $1,200, or numbers beside a ?."""
         plain = [name for name in kinds if kinds[name] is Kind.NUMBERS and self.audited.holds_text(name)]
         texts = [name for name in kinds if kinds[name] is Kind.TEXT and not self.uses[name].is_category]
+        if not texts:
+            return
         try:
             read = self.audited.numbers([*plain, *texts], lambda text: None, required=plain)
         except UsageError:
@@ -164,7 +164,7 @@ class CellReader:
             if read[name].dtype.kind not in "iuf" or read[name].isna().all():
                 continue
             has_decimal_commas = self.audited.reading.separator != "," or self.audited.decimal == ","
-            if has_decimal_commas and self.audited.text(name).dropna().str.fullmatch(DECIMAL_COMMA).all():
+            if has_decimal_commas and self.audited.filled(name).str.fullmatch(DECIMAL_COMMA).all():
                 self.doubts[name] = Doubt(Kind.TEXT, is_as_written=False)  # Those are part of the layout.
             else:
                 self.doubts[name] = Doubt(Kind.TEXT)
@@ -230,23 +230,8 @@ class Trials:
         return np.allclose(answers, other_answers, rtol=1e-9, atol=0, equal_nan=True)
 
 
-def _pandas_kind(table: WrittenTable, name: str) -> Kind:
-    written = pd.Series(table.text(name).dropna().unique(), dtype=object).astype(str)
-    if len(written) == 0 or written.str.fullmatch(PLAIN_NUMBER).all():
-        return Kind.NUMBERS
-    return Kind.BOOLEANS if written.isin(BOOLEANS).all() else Kind.TEXT
-
-
 def _as_pandas_reads(table: WrittenTable, names: list[str]) -> pd.DataFrame:
-    def column(name: str) -> pd.Series:
-        if not table.holds_text(name):
-            return table.cells[name]
-        kind = _pandas_kind(table, name)
-        if kind is Kind.NUMBERS:
-            return pd.to_numeric(table.text(name))
-        return table.booleans(name) if kind is Kind.BOOLEANS else table.text(name)
-
-    return pd.DataFrame({name: column(name) for name in names})
+    return pd.DataFrame({name: table.as_pandas_reads(name) for name in names})
 
 
 def _spaced_as_trained(foreign: ForeignModel, table: WrittenTable) -> WrittenTable:

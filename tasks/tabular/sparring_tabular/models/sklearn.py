@@ -42,6 +42,10 @@ class Wrapper(TableModel):
         self.inner.remarks(note)
 
     def column_uses(self, rows: pd.DataFrame) -> dict[int, ColumnUse]:
+        uses = self._inner_uses(rows)
+        return _all_read(uses) if self._overridden else uses
+
+    def _inner_uses(self, rows: pd.DataFrame) -> dict[int, ColumnUse]:
         return self.inner.column_uses(rows)
 
     @property
@@ -78,14 +82,17 @@ class PipelineModel(Wrapper):
     def inner(self) -> TableModel:
         return model_of(self.served.steps[-1][1])
 
-    def column_uses(self, rows: pd.DataFrame) -> dict[int, ColumnUse]:
+    def _inner_uses(self, rows: pd.DataFrame) -> dict[int, ColumnUse]:
         uses: dict[int, ColumnUse] = {}
         sources = _follow(self._own_steps, list(range(rows.shape[1])), uses)
         if sources:
             unknown = pd.Series(0.0, rows.index)
             reaching = pd.concat([unknown if at is None else rows.iloc[:, at] for at in sources], axis=1)
-            for place, use in self.inner.column_uses(reaching).items():
+            for place, use in _all_read(self.inner.column_uses(reaching)).items():
                 _record(uses, sources[place], use)
+        first = next(iter(self._own_steps), None)
+        if type(first) is ColumnTransformer:  # Further in, another branch may read what one drops.
+            uses |= dict.fromkeys(_dropped(first), ColumnUse(is_read=False))
         return uses
 
     @property
@@ -108,7 +115,7 @@ class Committee(TableModel):
         drawn = getattr(self.served, "estimators_features_", None)  # Bagging gives each member some of the columns.
         for number, member in enumerate(self._members):
             columns = range(rows.shape[1]) if drawn is None else drawn[number].tolist()
-            for place, use in member.column_uses(rows.iloc[:, columns]).items():
+            for place, use in _all_read(member.column_uses(rows.iloc[:, columns])).items():
                 _record(uses, columns[place], use)
         return uses
 
@@ -131,6 +138,17 @@ def _holds_trees(model: TableModel) -> bool:
 
 def acting(steps: Sequence[Any]) -> list[Step]:
     return [step for step in steps if step not in (None, "passthrough") and not hasattr(step, "fit_resample")]
+
+
+def _all_read(uses: dict[int, ColumnUse]) -> dict[int, ColumnUse]:
+    """For a part of a model, as another part may read the columns that this one drops."""
+    return {at: use for at, use in uses.items() if use.is_read}
+
+
+def _dropped(step: ColumnTransformer) -> set[int]:
+    inputs = step._transformer_to_input_indices
+    read = {at for name, branch, _ in step.transformers_ if branch != "drop" for at in inputs[name]}
+    return {*range(step.n_features_in_)} - read
 
 
 def _record(uses: dict[int, ColumnUse], column: int | None, use: ColumnUse) -> None:
@@ -170,17 +188,13 @@ def _through(step: Any, sources: Sources, uses: dict[int, ColumnUse]) -> Sources
 
 def _through_branches(step: ColumnTransformer, sources: Sources, uses: dict[int, ColumnUse]) -> Sources:
     outputs: Sources = [None] * max(span.stop for span in step.output_indices_.values())
-    read: set[int | None] = set()
     for name, branch, _ in step.transformers_:
         chosen = [sources[at] for at in step._transformer_to_input_indices[name]]
         if branch != "drop" and chosen:
-            read.update(chosen)
             passed = _follow([branch], chosen, uses)
             span = step.output_indices_[name]
             if len(passed) == span.stop - span.start:
                 outputs[span] = passed
-    for column in {*sources} - read:
-        _record(uses, column, ColumnUse(is_read=False))
     return outputs
 
 
