@@ -9,6 +9,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas._libs.parsers import STR_NA_VALUES
 from pandas.api import types
 
@@ -81,7 +83,8 @@ class WrittenTable:
         kind = self.kinds.get(name)
         if kind is Kind.NUMBERS:
             numbers = self.filled(name).str.strip().str.removeprefix("+").astype("float64[pyarrow]").astype(float)
-            return numbers.reindex(self.cells.index)
+            numbers = numbers.reindex(self.cells.index)
+            return numbers.astype(int) if (numbers % 1 == 0).all() and numbers.abs().max() < 2**53 else numbers
         if kind is Kind.BOOLEANS:
             return self.booleans(name)
         return self.text(name) if kind is Kind.TEXT else self.cells[name]
@@ -109,8 +112,13 @@ class WrittenTable:
         return typed(trimmed, self.decimal, note, numeric=required, reading=replace(self.reading, columns={}))
 
 
+def matches(filled: pd.Series, pattern: str) -> np.ndarray:
+    """By Arrow, which is many times faster than pandas' own methods are with a regular expression."""
+    return np.asarray(pc.match_substring_regex(pa.array(filled), pattern))
+
+
 def _kind_of(filled: pd.Series) -> Kind:
-    if filled.str.fullmatch(PLAIN_NUMBER).all():
+    if matches(filled, f"^{PLAIN_NUMBER}$").all():
         return Kind.NUMBERS
     return Kind.BOOLEANS if filled.isin(list(BOOLEANS)).all() else Kind.TEXT
 

@@ -14,12 +14,12 @@ from pandas._libs.parsers import STR_NA_VALUES
 from sparring.core.errors import UsageError, require
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.data.written_table import Kind, WrittenTable
+from sparring_tabular.data.written_table import Kind, WrittenTable, matches
 from sparring_tabular.models.base import TableModel
 from sparring_tabular.models.features import has_category_dtype
 from sparring_tabular.models.foreign import ForeignModel
 
-DECIMAL_COMMA = r"\s*[-+]?\d*,?\d+\s*"
+DECIMAL_COMMA = r"^\s*[-+]?\d*,?\d+\s*$"
 Kinds = dict[str, Kind]
 
 
@@ -143,7 +143,7 @@ class CellReader:
             written = self.audited.filled(name)
             if not self.audited.is_all_text or is_forced:
                 self.doubts[name] = Doubt(Kind.TEXT)
-            elif written.str.match(r"\s*0\d").any():  # pandas drops leading zeros, unless it is told not to.
+            elif matches(written, r"^\s*0\d").any():  # pandas drops leading zeros, unless it is told not to.
                 self.doubts[name] = Doubt(Kind.TEXT, is_as_written=False)
             elif len(written) and written.str.endswith(".0").all():
                 self.doubts[name] = Doubt(Kind.REALS)
@@ -164,7 +164,7 @@ class CellReader:
             if read[name].dtype.kind not in "iuf" or read[name].isna().all():
                 continue
             has_decimal_commas = self.audited.reading.separator != "," or self.audited.decimal == ","
-            if has_decimal_commas and self.audited.filled(name).str.fullmatch(DECIMAL_COMMA).all():
+            if has_decimal_commas and matches(self.audited.filled(name), DECIMAL_COMMA).all():
                 self.doubts[name] = Doubt(Kind.TEXT, is_as_written=False)  # Those are part of the layout.
             else:
                 self.doubts[name] = Doubt(Kind.TEXT)
