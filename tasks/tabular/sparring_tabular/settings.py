@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings
 from sparring.files.layout import FileLayout
-from sparring_tabular.tree_libraries import TREE_LIBRARIES
+from sparring_tabular.models.libraries import TREE_LIBRARIES
 
 NETWORKS = ("mlp", "linear")
 TREES = tuple(TREE_LIBRARIES)
