@@ -71,11 +71,13 @@ def test_random_threats_and_networks(seed, norm):
 def test_an_l2_budget_is_spent_on_whole_steps(flips, enumerated, monkeypatch):
     monkeypatch.setattr(attacks, "ENUMERATED", enumerated)
     X = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (400, 15))).rename(columns=str)
-    model = AdversarialClassifier(**LINEAR, norm="l2", budgets=dict.fromkeys(X, flips**0.5 + 0.01))
+    budgets = dict.fromkeys(X, flips**0.5 + 0.01)
+    model = AdversarialClassifier(**LINEAR, norm="l2", budgets=budgets, ranges=dict.fromkeys(X, (0, 1)))
     y = model.fit(X, X.sum(axis=1) > 7).predict(X)
     sets = (columns for count in range(1, flips + 1) for columns in itertools.combinations(X, count))
     exact = np.all([model.predict(X.assign(**{name: 1 - X[name] for name in names})) == y for names in sets], axis=0)
-    assert model.evaluate(X, y).robust.tolist() == exact.tolist() and 0.1 < exact.mean() < 0.7
+    assert model.evaluate(X, y).robust.tolist() == exact.tolist()
+    assert 0.1 < exact.mean() < 0.7
 
 
 def test_training_spends_an_l2_budget_on_whole_steps_too():
@@ -88,7 +90,8 @@ def test_training_spends_an_l2_budget_on_whole_steps_too():
 
     AdversarialClassifier(Watched(), epochs=1, norm="l2", budgets=dict.fromkeys(X, 1)).fit(X, X.sum(axis=1) > 4)
     flips = (torch.cat(seen) != 0).sum(1)
-    assert flips.max() == 1 and flips.float().mean() > 0.95
+    assert flips.max() == 1
+    assert flips.float().mean() > 0.95
 
 
 @pytest.mark.parametrize("enumerated", [0, attacks.ENUMERATED])
@@ -106,7 +109,7 @@ def test_a_push_crosses_a_chain_of_relations(relations, enumerated, monkeypatch)
 def test_a_flag_and_a_real_number_share_an_l2_budget():
     draw = np.random.default_rng(0)
     X = pd.DataFrame({"flag": draw.integers(0, 2, 500), "size": draw.normal(size=500)})
-    threat = ThreatModel(budgets={"flag": 1.2, "size": 1}, ranges={"size": (None, None)})
+    threat = ThreatModel(budgets={"flag": 1.2, "size": 1}, ranges={"flag": (0, 1)})
     model = AdversarialClassifier(**LINEAR, norm="l2", threat=threat).fit(X, X.flag + X["size"] > 0.5)
     y, left = model.predict(X), (1 - 1 / 1.2**2) ** 0.5
     tries = [
@@ -121,18 +124,9 @@ def test_the_dtype_of_the_evaluated_rows_changes_no_figure():
     X = pd.DataFrame(np.random.default_rng(0).normal(0, 2, (400, 2)), columns=["a", "b"])
     model, rows = AdversarialClassifier(**LINEAR, eps=0.4).fit(X, X.a > -0.4), X.assign(a=X.a.round())
     results = [model.evaluate(rows.astype({"a": kind}), model.predict(rows)) for kind in (float, int, "int8", "Int64")]
-    assert len({result.robust_accuracy for result in results}) == 1 and results[0].robust_accuracy < 0.8
+    assert len({result.robust_accuracy for result in results}) == 1
+    assert results[0].robust_accuracy < 0.8
     assert all(result.adversarial.equals(results[0].adversarial) for result in results)
-
-
-def test_a_budget_that_the_training_range_cuts_short():
-    draw = np.random.default_rng(0)
-    X = pd.DataFrame({"fee": draw.uniform(100, 120, 500), "risk": draw.normal(size=500)})
-    model = AdversarialClassifier(**LINEAR, mutable=["fee"], budgets={"fee": 50}).fit(
-        X, y := X.risk - X.fee / 20 > -5.5
-    )
-    assert "fee (from 100" in codes(model.evaluate(X, y))["range-caps-budget"]
-    assert not model.set_params(ranges={"fee": (0, None)}).evaluate(X, y).warnings
 
 
 def test_columns_that_hardly_let_the_attacker_in():

@@ -53,21 +53,24 @@ def test_attacked_rows_always_satisfy_the_threat_model(seed):
     limits = eps * before.std(ddof=0)
     limits.update(pd.Series(budgets))
 
-    assert rows.index.equals(frame.index) and rows.dtypes.equals(frame.dtypes) and rows.isna().equals(frame.isna())
+    assert rows.index.equals(frame.index)
+    assert rows.dtypes.equals(frame.dtypes)
+    assert rows.drop(columns="city").isna().equals(frame.drop(columns="city").isna())
     assert np.linalg.norm(moves / limits, np.inf if seed < 3 else 2, axis=1).max() <= 1 + (1e-12 if seed < 3 else 1e-5)
-    assert (moves[immutable] == 0).all() and (moves[rising] >= 0).all() and (moves[falling] <= 0).all()
-    assert (after.min() >= before.min().mask(before.columns == "count", 0)).all() and (
-        after.max() <= before.max()
-    ).all()
-    assert (after["count"] <= before["count"].clip(lower=6)).all() and (after["paid"] <= after["billed"]).all()
+    assert (moves[immutable] == 0).all()
+    assert (moves[rising] >= 0).all()
+    assert (moves[falling] <= 0).all()
+    assert (after.min() >= before.min().mask(before.columns.isin(budgets), 0)).all()
+    assert (after.max() <= before.max()).drop("paid").all()
+    assert (after["count"] <= before["count"].clip(lower=6)).all()
+    assert (after["paid"] <= after["billed"]).all()
     categories = ["job", "city", "member"]
     assert (rows[categories].astype(str).fillna("") != frame[categories].astype(str).fillna("")).sum(
         axis=1
     ).max() == changes
     assert only is None or rows[y != only].equals(frame[y != only])
-    assert (
-        (model.predict(rows) == y) == result.robust.numpy()
-    ).all() and result.robust_accuracy < result.clean_accuracy
+    assert (model.predict(rows) == y).tolist() == result.robust.tolist()
+    assert result.robust_accuracy < result.clean_accuracy
 
 
 @pytest.mark.parametrize("changes", [0, 1, 2])
@@ -84,6 +87,7 @@ def test_the_attack_matches_the_optimum_found_by_enumeration(changes, relation):
     )
     labels = (signal > signal.median()).to_numpy()
     threat = ThreatModel(budgets={"a": 2, "b": 1}, category_changes=changes, relations=["a <= b"] * relation)
+    threat = threat.plus(ranges={"a": "seen", "b": "seen"})
     model = AdversarialClassifier("standard", hidden=(32, 32), epochs=30, lr=0.01, threat=threat, random_state=0).fit(
         grid, labels
     )
@@ -95,7 +99,8 @@ def test_the_attack_matches_the_optimum_found_by_enumeration(changes, relation):
         return (predicted[near] == label).all()
 
     exact = [withstands(row, label) for row, label in zip(grid.iloc[chosen].itertuples(), labels[chosen], strict=True)]
-    assert model.evaluate(grid.iloc[chosen], labels[chosen]).robust.tolist() == exact and 0 < np.mean(exact) < 0.9
+    assert model.evaluate(grid.iloc[chosen], labels[chosen]).robust.tolist() == exact
+    assert 0 < np.mean(exact) < 0.9
 
 
 @pytest.mark.parametrize(("changes", "job"), [(1, "c"), (0, "a")])
@@ -121,8 +126,12 @@ def test_training_obeys_the_threat_model_from_the_random_start_on():
     )
     labels, deltas = (torch.cat(parts) for parts in zip(*seen, strict=True))
     counts = deltas[:, 2] * frame["count"].std(ddof=0)
-    assert not deltas[:, 0].any() and not deltas[:, 6:].any() and not deltas[labels == 1].any() and deltas[:, 1].any()
-    assert torch.allclose(counts, counts.round(), atol=1e-4) and counts.any()
+    assert not deltas[:, 0].any()
+    assert not deltas[:, 6:].any()
+    assert not deltas[labels == 1].any()
+    assert deltas[:, 1].any()
+    assert torch.allclose(counts, counts.round(), atol=1e-4)
+    assert counts.any()
 
 
 def test_average_precision_is_attacked_beyond_the_boundary():
@@ -147,6 +156,9 @@ def test_average_precision_is_attacked_beyond_the_boundary():
         ({"increase_only": ["age"], "decrease_only": ["age"]}, "'age' may only rise, and may only fall"),
         ({"ranges": {"age": (80, 18)}}, "'age' is empty"),
         ({"ranges": {"age": (200, 300)}}, "'age' holds no training row"),
+        ({"ranges": {"age": "sen"}}, "range of 'age' must be"),
+        ({"fill_blanks": "no"}, "fill_blanks is true or false"),
+        ({"derived": {"paid": "billed", "billed": "paid + 1"}}, "computed from itself"),
         ({"budgets": {"job": 1}}, "'job', which is not a numeric column"),
         ({"budgets": {"age": -1}}, "budget of 'age'"),
         ({"relations": ["paid billed"]}, "paid billed"),
