@@ -76,7 +76,7 @@ def threat(kind=WithDistance):
 
 def withstands(model, most):
     moves = [each for each in itertools.product(range(-BUDGET, BUDGET + 1), repeat=3) if np.abs(each).sum() <= most]
-    answers = model.predict(pd.concat([ROWS + move for move in moves])).reshape(len(moves), -1)
+    answers = model.predict(pd.concat([ROWS + list(move) for move in moves])).reshape(len(moves), -1)
     return (answers == LABELS.to_numpy()).all(0)
 
 

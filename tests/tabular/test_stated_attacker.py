@@ -124,8 +124,8 @@ def test_the_search_finds_the_one_bad_category_among_thousands():
         return np.column_stack([1 - chance, chance])
 
     threat = ThreatModel(mutable=["merchant"], category_changes=1)
-    reference = pd.concat([merchants] * 3)
-    assert evaluate_table(model, merchants[:20], [1] * 20, threat=threat, reference=reference).robust_accuracy == 0
+    result = evaluate_table(model, merchants[:20], [1] * 20, threat=threat, reference=merchants, categorical="merchant")
+    assert result.robust_accuracy == 0
 
 
 def test_a_category_that_only_the_model_knows_is_tried():
