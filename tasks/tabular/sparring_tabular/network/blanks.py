@@ -71,10 +71,10 @@ class BlankFills(nn.Module):
     def ascended(self, delta: Tensor, start: Tensor, gradient: Tensor, share: Tensor, fillable: Tensor) -> Tensor:
         """`delta`, with the fills of `start` after a step of that share of a budget.
 
-        A whole budget crosses the range. A blank is then filled if, to first order, that beats leaving it.
+        A whole budget is half the range. A blank is then filled if, to first order, that beats leaving it.
         """
         slope = gradient.nan_to_num(0, 0, 0)
-        step = share * (self.most - self.least) * slope[:, : self.count].sign()
+        step = share * (self.most - self.least) / 2 * slope[:, : self.count].sign()
         moves = (start[:, : self.count] + step).clamp(self.least, self.most)
         gain = slope[:, : self.count] * moves
         gain[:, self.flagged] -= slope[:, self.flags]
