@@ -62,6 +62,15 @@ def _late_settings(config: Json, folder: Path) -> None:
 def _pinned_defaults(config: Json, folder: Path) -> None:
     """What a run that began then keeps, though a new run with the same settings would do otherwise."""
     config["pinned"] = {}
+    if config["task"] == "tabular" and "threat" in config["resolved"]:
+        config["pinned"]["threat"] = _table_defaults(config["resolved"]["threat"])
+
+
+def _table_defaults(threat: Json) -> Json:
+    """Keys that say what a table's threat then meant: budgets kept to the ranges seen, and blanks were held still."""
+    budgeted = [name for name, amount in threat.get("budgets", {}).items() if amount]
+    stated = threat.get("ranges", {})
+    return {"ranges": {name: "seen" for name in budgeted if name not in stated}, "fill_blanks": False}
 
 
 def _reading_from_notes(config: Json, folder: Path) -> None:
@@ -204,10 +213,17 @@ def _combinations(card: Json, folder: Path) -> None:
         card["schema"].setdefault("combinations", [])
 
 
+def _table_threat(card: Json, folder: Path) -> None:
+    if "schema" in card:
+        threat = card["threat"]
+        defaults = _table_defaults(threat)
+        threat.update(defaults, ranges=defaults["ranges"] | threat.get("ranges", {}))
+
+
 STEPS: dict[str, list[Step]] = {
     "config.json": [_late_settings, _pinned_defaults, _reading_from_notes],
     "metrics.json": [_late_figures, _threat_statements, _own_question],
     "exhibits.json": [_advglue_section],
     "sparring.json": [_data_classes],
-    "model.json": [_combinations],
+    "model.json": [_table_threat, _combinations],
 }

@@ -1,5 +1,6 @@
 """A table's threat model in words and in its own units, and what tells it from another."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,9 +85,26 @@ def threat_details(rules: RowRules, eps: float, norm: str) -> dict[str, Any]:
     sentences += [f"{title}: {', '.join(items)}." for title, items in lists.items() if items]
     return {
         "summary": _summary(limits, moving, eps) + (" (L2)" if norm == "l2" else ""),
+        "aside": _aside(limits, moving, eps),
         "table": {"columns": ["Column", "Can change by", "Within", "Values"], "rows": rows},
         "rules": sentences,
     }
+
+
+def stated_threat(rules: RowRules, eps: float) -> dict[str, Any]:
+    """The keys of the threat model, with budgets as they are at `eps`, for joining evaluations of one model.
+
+    Ranges and blanks appear only where the attacker goes beyond the ranges seen, or changes a blank.
+    """
+    threat = rules.threat
+    limits = rules.cells
+    share = eps / limits.budget_eps if limits.budget_eps else 0.0
+    budgets = {name: float(f"{amount * share:.12g}") for name, amount in threat.budgets.items()}
+    beyond_seen = [column for column in rules.schema.numeric if not threat.keeps_to_seen(column.name)]
+    ranges = {each.name: [end if np.isfinite(end) else None for end in threat.range_of(each)] for each in beyond_seen}
+    keys = replace(threat, budgets=budgets, ranges=ranges, fill_blanks=True).to_dict()
+    blank_categories = not threat.new_categories and (limits.changeable & limits.leaves_blank).any()
+    return keys | {"fill_blanks": True} if _fillable(limits) or blank_categories else keys
 
 
 def resolved_threat(rules: RowRules, eps: float, norm: str, has_blanks: np.ndarray) -> dict[str, Any]:
@@ -184,6 +202,16 @@ def _summary(limits: CellLimits, moving: list[int], eps: float) -> str:
     if threat.category_changes:
         parts.append(_counted(threat.category_changes, "category change"))
     return ", ".join(parts) or "no change"
+
+
+def _aside(limits: CellLimits, moving: list[int], eps: float) -> str:
+    """What the summary leaves out, and the rows settle."""
+    numeric = limits.schema.numeric
+    by_eps = [at for at in moving if numeric[at].name not in limits.threat.budgets]
+    parts = [f"{numeric[at].name} {_change(limits, at, eps)} within {_span(limits.ranges, at)}" for at in by_eps or moving]
+    blocks = np.flatnonzero(limits.changeable).tolist()
+    parts += [f"{limits.sizes[block]:,} categories of {limits.schema.categorical[block].name}" for block in blocks]
+    return ", ".join(parts[:NAMED_BUDGETS]) + (", ..." if len(parts) > NAMED_BUDGETS else "")
 
 
 def _counted(count: int, thing: str) -> str:
