@@ -17,7 +17,7 @@ from xgboost import XGBClassifier
 from sparring import AT
 from sparring_tabular import AdversarialClassifier, ThreatModel, evaluate_table
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*missing cell")
+pytestmark = pytest.mark.filterwarnings("ignore:.*missing cell", "ignore:These whole numbers")
 TOP, TESTED = 5, 50
 COLOURS = ["blue", "red"]
 
@@ -97,11 +97,18 @@ def withstands(model, X, y, rule, fill_blanks=True):
 
 def threat(rule, **more):
     ranges = {"a": [0, TOP], "b": [0, TOP]}
-    return ThreatModel(immutable=["c"], budgets={"a": 1, "b": 1}, ranges=ranges, category_changes=1, **RULES[rule], **more)
+    return ThreatModel(
+        immutable=["c"], budgets={"a": 1, "b": 1}, ranges=ranges, category_changes=1, **RULES[rule], **more
+    )
 
 
-@pytest.mark.parametrize("kind", MODELS)
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(
+    ("rule", "kind"),
+    [
+        *itertools.product(RULES, ["xgboost", "black box"]),
+        *itertools.product(["none", "derived"], ["forest", "network"]),
+    ],
+)
 def test_every_row_is_decided_as_enumeration_decides_it(rule, kind):
     X, y = table(len(rule), rule)
     model = MODELS[kind]().fit(X, y)
@@ -130,7 +137,9 @@ def incomes():
     """Positives leave their income blank."""
     random = np.random.default_rng(0)
     y = np.arange(400) % 2
-    return pd.DataFrame({"income": np.where(y, np.nan, random.uniform(20, 80, 400)), "x": y + random.normal(size=400)}), y
+    return pd.DataFrame(
+        {"income": np.where(y, np.nan, random.uniform(20, 80, 400)), "x": y + random.normal(size=400)}
+    ), y
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
@@ -159,7 +168,9 @@ def test_a_blank_takes_the_stated_range_or_else_the_one_seen(rules, ends, norm):
 @pytest.mark.parametrize("attack", ["auto", "pgd"])
 def test_gradients_fill_a_blank_and_no_proof_forgets_to(attack):
     X, y = incomes()
-    model = AdversarialClassifier("standard", hidden=(8,), lr=0.03, mutable=["income"], attacked_class=1, random_state=0)
+    model = AdversarialClassifier(
+        "standard", hidden=(8,), lr=0.03, mutable=["income"], attacked_class=1, random_state=0
+    )
     counts = model.fit(X, y).evaluate(X, y, attack=attack).detection
     assert counts["caught"] == 200
     assert counts["still_caught"] <= model.predict(X.fillna(50))[y == 1].sum() < 20

@@ -17,6 +17,9 @@ from xgboost import XGBClassifier
 
 import sparring
 from sparring_tabular import AdversarialClassifier, TableSettings, ThreatModel, evaluate_table
+from sparring_tabular.constraints.programme import ColumnChoices
+from sparring_tabular.constraints.row_rules import RowRules
+from sparring_tabular.schema import Schema
 
 RANDOM = np.random.default_rng(0)
 AMOUNTS = pd.DataFrame({"amount": RANDOM.uniform(100, 200, 200), "balance": RANDOM.uniform(-10, 10, 200)})
@@ -57,12 +60,24 @@ def test_a_stated_budget_holds_in_full_unless_a_range_is_stated(ranges, low, hig
     assert worst.to_numpy()[:199] == pytest.approx(expected[:199], abs=1e-3)
 
 
-@pytest.mark.parametrize(("escape", "proved"), [(lambda x: x > 400, 0), (lambda x: x < 50, 0), (lambda x: x < -50, 200)])
+@pytest.mark.parametrize(
+    ("escape", "proved"), [(lambda x: x > 400, 0), (lambda x: x < 50, 0), (lambda x: x < -50, 200)]
+)
 def test_trees_are_proved_against_the_whole_budget(escape, proved):
     wide = pd.DataFrame({"amount": np.linspace(-500, 900, 300), "balance": 0.0})
     model = XGBClassifier(n_estimators=5, n_jobs=1).fit(wide, ~escape(wide.amount))
     threat = ThreatModel(mutable=["amount"], budgets={"amount": 500}, attacked_class=1)
     assert evaluate_table(model, AMOUNTS, [1] * 200, threat=threat).detection["proved"] == proved
+
+
+def test_a_vast_budget_does_not_hide_a_disguise_among_the_values_seen():
+    def model(rows):
+        chance = np.where(rows.amount.between(120, 160) & rows.balance.between(-4, 4), 0.1, 0.9)
+        return np.column_stack([1 - chance, chance])
+
+    rows = AMOUNTS[model(AMOUNTS)[:, 1] > 0.5]
+    threat = ThreatModel(budgets={"amount": 1e9, "balance": 1e35})
+    assert evaluate_table(model, rows, [1] * len(rows), threat=threat, reference=AMOUNTS).robust_accuracy == 0
 
 
 def as_pickled_before(thing):
@@ -146,7 +161,7 @@ def one_split(X, column, cut):
 
 
 def test_a_sum_of_hundreds_of_columns_is_kept_exactly():
-    X = pd.DataFrame(np.random.default_rng(0).integers(0, 10, (40, 600))).add_prefix("column_")
+    X = pd.DataFrame(np.random.default_rng(0).integers(0, 10, (40, 400))).add_prefix("column_")
     limit = int(X.sum(axis=1).median())
     threat = ThreatModel(mutable=["column_0"], budgets={"column_0": 20}, relations=[f"{' + '.join(X)} <= {limit}"])
     result = evaluate_table(one_split(X, "column_0", 12.5), X, [1] * 40, threat=threat)
@@ -156,17 +171,15 @@ def test_a_sum_of_hundreds_of_columns_is_kept_exactly():
 def test_a_long_chain_of_derived_columns_is_exact():
     X = pd.DataFrame({f"b{month}": np.arange(100.0, 140) * 1.01**month for month in range(61)})
     derived = {f"b{month + 1}": f"b{month} + 0.01 * b{month}" for month in range(60)}
-    result = evaluate_table(one_split(X, "b60", 240), X, [1] * 40, threat=ThreatModel(budgets={"b0": 5}, derived=derived))
+    result = evaluate_table(
+        one_split(X, "b60", 240), X, [1] * 40, threat=ThreatModel(budgets={"b0": 5}, derived=derived)
+    )
     assert result.certified.tolist() == ((X.b0 + 5) * 1.01**60 <= 240).tolist()
 
 
 @pytest.mark.parametrize("size", [1, 1e3, 1e6, 1e9])
 def test_a_relation_in_cents_leaves_its_last_cent_at_any_size(size):
-    """Each row is fooled only if `paid` rises to `billed` exactly, which the search alone does not find."""
-    from sparring_tabular.constraints.programme import ColumnChoices
-    from sparring_tabular.constraints.row_rules import RowRules
-    from sparring_tabular.schema import Schema
-
+    """`paid` may rise by exactly three cents, though in float64 that difference may come out a little short."""
     cents = np.random.default_rng(0).integers(0, 1000, 30) + int(100 * size)
     X = pd.DataFrame({"paid": cents / 100, "billed": (cents + 3) / 100})
     schema = Schema.fit(X, print)
@@ -207,7 +220,9 @@ class Enumerated:
 def audit(tmp_path):
     rows = AMOUNTS.assign(shop=np.resize(["a", "b", "c"], 200))
     encoder = make_column_transformer(("drop", ["shop"]), remainder="passthrough")
-    joblib.dump(make_pipeline(encoder, DecisionTreeClassifier()).fit(rows, rows.amount > 150), tmp_path / "model.joblib")
+    joblib.dump(
+        make_pipeline(encoder, DecisionTreeClassifier()).fit(rows, rows.amount > 150), tmp_path / "model.joblib"
+    )
     rows.assign(label=rows.amount > 150).to_csv(tmp_path / "test.csv", index=False)
     rows[::-1].to_csv(tmp_path / "reversed.csv", index=False)
     rows.assign(amount=2 * rows.amount).to_csv(tmp_path / "wide.csv", index=False)

@@ -204,8 +204,13 @@ class RowSearch:
         reach = self.reach[active]
         options = [reach.low, reach.high]
         if inside:
-            between = reach.low + self.random.random(reach.low.shape) * (reach.high - reach.low)
-            options += [reach.numbers, self.limits.snapped(reach, between)]
+            share = self.random.random(reach.low.shape)
+            options += [reach.numbers, self.limits.snapped(reach, reach.low + share * (reach.high - reach.low))]
+            # A model has its structure where it was trained, which may be a small part of a wide budget.
+            if seen := self.limits.familiar(reach):
+                options += [
+                    self.limits.snapped(reach, each) for each in (*seen, seen.low + share * (seen.high - seen.low))
+                ]
         found = []
         for number, values in enumerate(options):
             new = np.all([differ(values, other) for other in (cells.numbers, *options[:number])], axis=0)
@@ -248,6 +253,8 @@ class RowSearch:
         shape = reach.low.shape
         share = np.where(random.random(shape) < CORNER_SHARE, random.integers(2, size=shape), random.random(shape))
         numbers = reach.low + share * (reach.high - reach.low)
+        if seen := self.limits.familiar(reach):
+            numbers[1::2] = (seen.low + share * (seen.high - seen.low))[1::2]
         if reach.fillable.any():
             numbers[reach.fillable & (random.random(shape) < 1 / 3)] = np.nan
         for label in np.unique(self.labels[active]):

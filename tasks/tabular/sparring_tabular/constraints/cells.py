@@ -20,6 +20,7 @@ class CellLimits:
         units: how far one unit of ε moves a number.
         moves: whether the attacker changes a numeric column directly.
         ranges: the ends that a number may not pass.
+        seen: the ends that the reference rows show.
         fills: the values that a blank number can be given; NaN where blanks are held still.
         changeable: whether a categorical column can change.
         leaves_blank: whether a blank cell in it can, too.
@@ -38,6 +39,7 @@ class CellLimits:
         self.rises_only = self._among(threat.increase_only)
         self.falls_only = self._among(threat.decrease_only)
         self.ranges = Span(*np.array([threat.range_of(column) for column in schema.numeric], float).reshape(-1, 2).T)
+        self.seen = Span(*np.array([(each.low, each.high) for each in schema.numeric], float).reshape(-1, 2).T)
         self.fills = self._fills()
 
         self.sizes = np.array([len(column.categories) for column in schema.categorical], int)
@@ -58,8 +60,7 @@ class CellLimits:
     def _fills(self) -> Span:
         """A stated range, or else the one seen. Where a stated one is open, as far as any row seen can be moved."""
         threat = self.threat
-        columns = self.schema.numeric
-        seen = Span(np.array([each.low for each in columns]), np.array([each.high for each in columns]))
+        seen = self.seen
         budgets = self.budget_eps * self.units
         low = np.where(np.isfinite(self.ranges.low), self.ranges.low, seen.low - budgets)
         high = np.where(np.isfinite(self.ranges.high), self.ranges.high, seen.high + budgets)
@@ -112,11 +113,18 @@ class CellLimits:
     def _end(self, numbers: np.ndarray, moves: np.ndarray, limit: np.ndarray, eps: float, sign: int) -> np.ndarray:
         """How far each number goes in one direction."""
         budgets = eps * self.units
+        limit = limit.clip(-tolerances.LARGEST, tolerances.LARGEST)
         to_limit = sign * (limit - numbers)
         room = np.where(moves, np.clip(to_limit, 0, budgets), 0)
         end = np.where(to_limit == room, limit, numbers + sign * room)
         end = np.where(np.abs(end - numbers) > budgets, np.nextafter(end, numbers), end)
         return self.grid.last_before(numbers, end, sign)
+
+    def familiar(self, reach: Reach) -> Span | None:
+        """The part of each number's reach that is within the range seen. None if that is all of it."""
+        low = np.minimum(np.maximum(reach.low, np.fmin(self.seen.low, reach.numbers)), reach.high)
+        high = np.maximum(np.minimum(reach.high, np.fmax(self.seen.high, reach.numbers)), reach.low)
+        return Span(low, high) if ((low > reach.low) | (high < reach.high)).any() else None
 
     def snapped(self, reach: Reach, numbers: np.ndarray) -> np.ndarray:
         """The nearest value that each number may take on its own. Derived cells are put back as they were."""

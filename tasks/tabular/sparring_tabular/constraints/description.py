@@ -208,7 +208,9 @@ def _aside(limits: CellLimits, moving: list[int], eps: float) -> str:
     """What the summary leaves out, and the rows settle."""
     numeric = limits.schema.numeric
     by_eps = [at for at in moving if numeric[at].name not in limits.threat.budgets]
-    parts = [f"{numeric[at].name} {_change(limits, at, eps)} within {_span(limits.ranges, at)}" for at in by_eps or moving]
+    parts = [
+        f"{numeric[at].name} {_change(limits, at, eps)} within {_span(limits.ranges, at)}" for at in by_eps or moving
+    ]
     blocks = np.flatnonzero(limits.changeable).tolist()
     parts += [f"{limits.sizes[block]:,} categories of {limits.schema.categorical[block].name}" for block in blocks]
     return ", ".join(parts[:NAMED_BUDGETS]) + (", ..." if len(parts) > NAMED_BUDGETS else "")

@@ -147,8 +147,9 @@ class RowProgramme:
         return self.anchor[0, column] if np.isnan(own) else own
 
     def blanks_in(self, formula: Formula) -> list[int]:
-        """The variables that leave one of its cells blank."""
-        choices = (self.choices[at] for at in sorted(formula.columns) if at in self.choices)
+        """The variables that leave one of its cells blank, or a source of one."""
+        columns = formula.columns | self.limits.derived.roots(formula)
+        choices = (self.choices[at] for at in sorted(columns) if at in self.choices)
         return [each.blank for each in choices if each.blank is not None]
 
     def move(self, at: int) -> Move:
