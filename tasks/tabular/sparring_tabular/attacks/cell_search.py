@@ -59,11 +59,12 @@ def search(state: AttackState, *, sweeps: int = 6, restarts: int = 4) -> None:
     rows.offer()
 
 
-def deepen(state: AttackState) -> None:
-    """Look for each row's worst score, on whichever side of the boundary."""
+def deepen(state: AttackState, *, peaks: bool = True) -> None:
+    """Look for each row's worst score, on whichever side of the boundary. A verifier that follows needs no `peaks`."""
     rows = RowSearch(state, state.movable.nonzero()[:, 0].cpu().numpy(), goal=np.inf)
     rows.climb_from_best(sweeps=3)
-    rows.try_peaks()
+    if peaks:
+        rows.try_peaks()
     rows.offer()
 
 
