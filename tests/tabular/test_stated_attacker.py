@@ -72,7 +72,7 @@ def test_trees_are_proved_against_the_whole_budget(escape, proved):
 
 def test_a_vast_budget_does_not_hide_a_disguise_among_the_values_seen():
     def model(rows):
-        chance = np.where(rows.amount.between(120, 160) & rows.balance.between(-4, 4), 0.1, 0.9)
+        chance = np.where(rows.amount.between(190, 500) & rows.balance.between(8, 50), 0.1, 0.9)
         return np.column_stack([1 - chance, chance])
 
     rows = AMOUNTS[model(AMOUNTS)[:, 1] > 0.5]

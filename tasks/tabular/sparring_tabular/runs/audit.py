@@ -52,11 +52,12 @@ def _open(opening: AuditOpening[TableSettings]) -> Trial[HeldModel]:
     subject = table.subject(labels, settings.eps, settings.norm, settings.threshold, decided=decided)
     classifier = subject.classifier
     schema = table.rules.schema
+    tests = tests_of(Rows(schema, table.writer.cells, labels, encoded=table.is_network), schema)
     return Trial(
         settings=settings,
-        tests=tests_of(Rows(schema, table.writer.cells, labels, encoded=table.is_network), schema),
+        tests=tests,
         model=HeldNetwork(classifier.adapter) if isinstance(classifier, RowNetwork) else HeldModel(),
-        threat=TableThreat(table.rules, settings.eps, settings.norm, lambda eps: subject),  # An audit has one budget.
+        threat=TableThreat(table.rules, tests, settings.norm, lambda eps: subject),  # An audit has one budget.
         decision=classifier.decision,
     )
 

@@ -64,7 +64,7 @@ def _trial(settings: TableSettings, card: Card, tests: TestSplits) -> Trial[Trai
         settings=settings,
         tests=tests,
         model=TrainedNetwork(adapter, partial(_save, network, card, settings)),
-        threat=TableThreat(adapter.rules, card.budget_eps, settings.norm, subject_at),
+        threat=TableThreat(adapter.rules, tests, settings.norm, subject_at),
         decision=card.decision(settings.threshold),
     )
 

@@ -50,7 +50,7 @@ def read_table(opening: TableOpening, *, encoded: bool, card: Card | None = None
         card: that of a saved model. None fits a new one to the training rows.
     """
     settings = opening.settings
-    threat = threat_of(settings) if card is None else card.threat
+    threat = threat_of(settings).plus(**opening.pinned.get("threat", {})) if card is None else card.threat
     (frame, names), named_test = open_data(settings, opening.note, opening.readings)
     pa.default_memory_pool().release_unused()  # Arrow would keep the room that the file's text took.
     classes = classes_in(names, opening.note) if card is None else card.classes

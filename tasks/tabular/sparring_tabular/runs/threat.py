@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
 
 from sparring.adversary.balls import Norm
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import budget_words
 from sparring.evaluation.subject import Subject
 from sparring.runs.figures import ThreatStatement
+from sparring.runs.parts.splits import TestSplits
 from sparring.runs.parts.threats import AttackOutcome, TaskThreat
-from sparring_tabular.constraints.description import describe, stated_threat, threat_details
+from sparring_tabular.constraints.description import describe, resolved_threat, stated_threat, threat_details
 from sparring_tabular.constraints.row_rules import RowRules
-from sparring_tabular.runs.report import attacked_rows
+from sparring_tabular.runs.report import ROWS_AT_ONCE, attacked_rows
 
 SAME_CATEGORY_CHANGES = "The number of category changes is the same at every budget above 0."
 
@@ -21,12 +26,12 @@ class TableThreat(TaskThreat):
     """A threat model's rules, and the model that they are about.
 
     Attributes:
-        budget_eps: the ε at which the threat model's own budgets hold.
+        tests: the rows that it is about.
         subject_at: the model as it is now, under the attacker with a budget.
     """
 
     rules: RowRules
-    budget_eps: float
+    tests: TestSplits
     norm: Norm
     subject_at: Callable[[float], Subject]
 
@@ -40,9 +45,20 @@ class TableThreat(TaskThreat):
             **{"summary": budget_words({"eps": eps, "norm": self.norm})} | details,
             description=describe(self.rules, eps),
             identity=stated_threat(self.rules, eps),
+            resolved=resolved_threat(self.rules, eps, self.norm, self._has_blanks),
             attacked_class=threat.attacked_class,
             curve_remark=SAME_CATEGORY_CHANGES if threat.category_changes else "",
         )
+
+    @cached_property
+    def _has_blanks(self) -> np.ndarray:
+        """For each numeric column, in any test row."""
+        parts = [
+            test.inputs(rows)["numbers"].isnan().any(0).cpu()
+            for test in self.tests.named.values()
+            for rows in torch.arange(len(test)).split(ROWS_AT_ONCE)
+        ]
+        return torch.stack(parts).any(0).numpy()
 
     def exhibits(self, outcome: AttackOutcome) -> list[Exhibit]:
         if not outcome.verdicts.worst:

@@ -192,7 +192,7 @@ def _trial(settings: TableSettings, card: Card, tests: TestSplits) -> Trial[RunE
         settings=settings,
         tests=tests,
         model=ensemble,
-        threat=TableThreat(ensemble.rules, card.budget_eps, settings.norm, ensemble.subject_at),
+        threat=TableThreat(ensemble.rules, tests, settings.norm, ensemble.subject_at),
         decision=card.decision(settings.threshold),
     )
 
