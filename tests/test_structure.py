@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
+import re
 import subprocess
 import sys
 import textwrap
@@ -32,6 +33,25 @@ def imported_by(*paths):
 def test_the_adversary_and_the_methods_need_only_torch():
     names = imported_by(*(ROOT / "toolkit/sparring" / name for name in ("adversary", "methods")))
     assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"torch", "sparring"}
+
+
+def strings_in(file):
+    """Those that the code uses, which leaves out docstrings."""
+    nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    constants = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+    return [value for value in constants if isinstance(value, str)]
+
+
+def test_the_toolkit_names_no_tasks_feature():
+    """But for the migration, the documented arguments of `evaluate_run`, and the demo, which types commands."""
+    features = re.compile(
+        r"(?i)(?<![a-z{_])(nlp|vision|tabular|edits?|typos?|synonyms?|embeddings?|advglue|tokenizer|aroid|affinity"
+        r"|policies|category_changes|twelve-attacks)(?![a-z])"
+    )
+    exempt = ("migrations.py", "reevaluation.py", "demo.py")
+    files = [file for file in (ROOT / "toolkit").rglob("*.py") if file.name not in exempt]
+    assert [(file.name, text) for file in files for text in strings_in(file) if features.search(text)] == []
 
 
 def test_recipes_import_only_public_names():

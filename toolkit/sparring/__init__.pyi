@@ -34,9 +34,9 @@ from .methods import TrainingStep as TrainingStep
 from .reports.pages import write_report as write_report
 from .runs.audit import audit as audit
 from .runs.export import export as export
-from .runs.reevaluation import evaluate_run as evaluate_run
 from .runs.finished import load as load
 from .runs.finished import predict as predict
+from .runs.reevaluation import evaluate_run as evaluate_run
 from .runs.sweep import sweep as sweep
 from .runs.task import Task as Task
 from .runs.train import train as train

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings
 from sparring.files.layout import FileLayout
-from sparring_tabular.models.libraries import TREE_LIBRARIES
+from sparring_tabular.tree_libraries import TREE_LIBRARIES
 
 NETWORKS = ("mlp", "linear")
 TREES = tuple(TREE_LIBRARIES)
@@ -100,6 +100,8 @@ class TableSettings(FileLayout, Settings):
     )
     names: ClassVar = ("adult", "fraud", "breast-cancer")
     paths: ClassVar = ("data", "test_data", "threat")
+    takes_reference: ClassVar = True
+    run_files: ClassVar = ("twelve-attacks.json",)
     warmup_share: ClassVar = 0.2
     sigma_share: ClassVar = 0.25
     validation_limit: ClassVar = 5000
@@ -108,6 +110,10 @@ class TableSettings(FileLayout, Settings):
         super().__post_init__()
         require(all(units > 0 for units in self.hidden), "--hidden takes the units of each layer, such as 256 128.")
         require(self.trees and self.depth and self.shrinkage, "--trees, --depth and --shrinkage must be above 0.")
+
+    @classmethod
+    def model_files(cls) -> tuple[str, ...]:
+        return tuple(resolve_name(library).file_name for library in TREE_LIBRARIES.values())
 
     def task_kind(self) -> Any:
         return (

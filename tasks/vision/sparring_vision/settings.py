@@ -122,6 +122,10 @@ class VisionSettings(Settings):
     audit_path: ClassVar = "sparring_vision.audit:IMAGE_AUDIT"
     audit_flags: ClassVar = (*Settings.audit_flags, "image_size", "certify", "attacked_class")
     audited_models: ClassVar = "A timm name, a transformers name or folder, module:function, an ONNX file, or a run."
+    run_files: ClassVar = (
+        "checkpoint/affinity.safetensors", "affinity/model.safetensors", "affinity/model.json",
+        "policies/policy.json", "policies/epoch-[0-9]*.safetensors",
+    )  # fmt: skip
     presets: ClassVar = PRESETS
     names: ClassVar = (
         "cifar10",

@@ -13,6 +13,7 @@ from sparring.cli.gate import Gate
 from sparring.cli.parsing import Parsed, parse_settings, subcommand
 from sparring.core.errors import require
 from sparring.core.registry import settings_class, task_names
+from sparring.core.settings import Settings
 from sparring.files.layout import FileLayout
 
 T = TypeVar("T")
@@ -26,21 +27,22 @@ def demo(arguments: list[str]) -> None:
 
 def audit(arguments: list[str]) -> None:
     """Measure a model that you already have."""
-    kind = flags.TableAuditFlags if arguments[:1] == ["tabular"] else flags.AuditFlags
-    settings, given, _ = _parsed_with_task(audit, kind, arguments)
+    kind = _task(audit, arguments)
+    extra = flags.ReferenceAuditFlags if kind.takes_reference else flags.AuditFlags
+    settings, given, _ = _parsed_for(kind, audit, extra, arguments)
     run = sparring.audit(settings, classes=given.class_mapping(), reference=getattr(given, "reference", None))
     given.check(run.metrics)
 
 
 def train(arguments: list[str]) -> None:
     """Train a model and measure its robustness."""
-    settings, gate, _ = _parsed_with_task(train, Gate, arguments)
+    settings, gate, _ = _parsed_for(_task(train, arguments), train, Gate, arguments)
     gate.check(sparring.train(settings).own_metrics)
 
 
 def sweep(arguments: list[str]) -> None:
     """Train over several methods, budgets and seeds, and compare the runs."""
-    settings, grid, _ = _parsed_with_task(sweep, flags.SweepFlags, arguments)
+    settings, grid, _ = _parsed_for(_task(sweep, arguments), sweep, flags.SweepFlags, arguments)
     sparring.sweep(settings, methods=grid.methods, eps_values=grid.eps_values, seeds=grid.seeds, workers=grid.workers)
 
 
@@ -108,18 +110,16 @@ def _parsed(command: Command, kind: type[T], arguments: list[str]) -> T:
     return tyro.cli(kind, prog=f"sparring {command.__name__}", description=command.__doc__, args=arguments)
 
 
-def _parsed_with_task(command: Command, extra: type[T], arguments: list[str]) -> Parsed[T]:
-    """The first argument names the task. Only that task's settings are imported."""
+def _task(command: Command, arguments: list[str]) -> type[Settings]:
+    """The settings of the task that the first argument names. No other task is imported."""
     program = f"sparring {command.__name__}"
     description = f"{command.__doc__} {program} TASK --help lists a task's options."
-    task = subcommand(dict.fromkeys(task_names()), arguments, program=program, description=description)
-    kind = settings_class(task)
+    return settings_class(subcommand(dict.fromkeys(task_names()), arguments, program=program, description=description))
+
+
+def _parsed_for(kind: type[Settings], command: Command, extra: type[T], arguments: list[str]) -> Parsed[T]:
+    task, *rest = arguments
     is_audit = command is audit
-    return parse_settings(
-        kind,
-        extra,
-        arguments[1:],
-        program=f"{program} {task}",
-        description=command.__doc__ if is_audit else kind.__doc__,
-        audit=is_audit,
-    )
+    description = command.__doc__ if is_audit else kind.__doc__
+    program = f"sparring {command.__name__} {task}"
+    return parse_settings(kind, extra, rest, program=program, description=description, audit=is_audit)

@@ -33,7 +33,7 @@ class AuditFlags(Gate):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableAuditFlags(AuditFlags):
+class ReferenceAuditFlags(AuditFlags):
     reference: str | None = None
     """A file whose rows give the standard deviations, ranges and categories, such as the training data; or a data
     set's name, for its training rows. None means the audited rows."""

@@ -132,7 +132,7 @@ class Settings:
     """Path of your own test data. None means the data set's own test split, or else a fifth of --data."""
     attack: AttackName = "auto"
     """The attack behind the final figure. fgsm and pgd are weak, and only for comparison with published tables.
-    exhaustive tries every edit of a text, which proves the survivors."""
+    exhaustive tries every allowed input, where the threat can list them, which proves the survivors."""
     test_eps: Amount | None = None
     """The budget of the final attack, in the unit of --eps. None means --eps."""
     threshold: float | None = None
@@ -178,6 +178,10 @@ class Settings:
     """The defaults of `sparring audit` that are not those of training."""
     audited_models: ClassVar[str] = "The model to audit."
     """The help of an audit's --model."""
+    takes_reference: ClassVar[bool] = False
+    """Whether an audit takes --reference: further examples, which give the threat its scales."""
+    run_files: ClassVar[tuple[str, ...]] = ()
+    """Patterns of the task's own files in a run folder, outside the saved models. --overwrite removes them."""
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     warmup_share: ClassVar[float] = 0.0
     default_clean_weight: ClassVar[float] = 0.0
@@ -226,6 +230,11 @@ class Settings:
         if name not in cls.presets:
             raise unknown("preset", name, cls.presets)
         return cls(**cls.presets[name] | changes)
+
+    @classmethod
+    def model_files(cls) -> tuple[str, ...]:
+        """The task's own files in a saved model's folder. --overwrite removes them."""
+        return ()
 
     def is_name(self, field: str) -> bool:
         """Whether a field holds a built-in name, which wins over a file or folder of the same name."""

@@ -10,7 +10,8 @@ from sparring.core.settings import format_amount
 from sparring.evaluation.detection import Detection, OperatingPoints
 from sparring.evaluation.warnings import Caveat
 
-NORM_NAMES = {"linf": "L∞", "l2": "L2", "edits": "edits"}
+NORM_NAMES = {"linf": "L∞", "l2": "L2"}
+"""Any other `norm` is the plural of a unit that the budget counts."""
 
 
 class ClassFigures(TypedDict):
@@ -114,9 +115,11 @@ def describe(figures: dict[str, Any]) -> str:
 
 
 def budget_words(figures: dict[str, Any]) -> str:
-    if figures["norm"] == "edits":
-        return f"{figures['eps']:g} edit{'s' * (figures['eps'] != 1)}"
-    return f"{NORM_NAMES[figures['norm']]} ε = {short_amount(figures['eps'])}"
+    norm = figures["norm"]
+    eps = figures["eps"]
+    if norm in NORM_NAMES:
+        return f"{NORM_NAMES[norm]} ε = {short_amount(eps)}"
+    return f"{eps:g} {norm.removesuffix('s') if eps == 1 else norm}"
 
 
 def short_amount(value: float) -> str:

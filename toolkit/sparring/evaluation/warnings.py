@@ -73,8 +73,7 @@ def _no_attack(verdicts: Verdicts, eps: float) -> Caveat | None:
         return None
     message = (
         "The threat model lets nothing in these examples change, so the robust figure is only the clean one. "
-        "Allow some change: a whole number needs a budget of 1 or more, a category needs category_changes, and a "
-        "typo needs a word of four letters."
+        "Allow some change: a larger budget, or more that may move. A whole number needs a budget of 1 or more."
     )
     return Caveat("no-attack", message)
 

@@ -21,6 +21,9 @@ def names_of(runs: Sequence[Run]) -> list[str]:
     """The shortest paths that tell the runs apart."""
     paths = [run.folder.resolve() for run in runs]
     root = Path(os.path.commonpath([path.parent for path in paths]))
+    endings = ["/".join(path.relative_to(root).parts[-2:]) for path in paths]
+    if root == root.parent and len({*endings}) == len(paths):  # Or the whole of each path would show.
+        return endings
     return [path.relative_to(root).as_posix() for path in paths]
 
 

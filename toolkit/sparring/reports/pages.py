@@ -1,6 +1,6 @@
 """The report pages. Everything is escaped, so a user's text stays text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -12,6 +12,7 @@ import jinja2
 from sparring.core.errors import require
 from sparring.reports import charts, comparison, headline, tables
 from sparring.reports.figures import svg_of
+from sparring.reports.paths import PathHider, words_of
 from sparring.storage.folder import Run
 from sparring.storage.ownership import check_page, is_run, sealed
 from sparring.storage.writing import write_text
@@ -57,14 +58,26 @@ def write_report(runs: Sequence[str | PathLike[str]], out: str | PathLike[str] |
         path.suffix.lower() in (".html", ".htm"), f"{path} should end in .html, or for a table in .md, .csv or .tex."
     )
     check_page(path)
-    page = render("run.html", **_one(opened[0])) if len(opened) == 1 else render("comparison.html", **_several(opened))
+    hidden = [word for run in opened for word in words_of(run)]
+    if len(opened) == 1:
+        page = render("run.html", _one(opened[0]), hidden)
+    else:
+        page = render("comparison.html", _several(opened), hidden)
     write_text(path, page)
     return path
 
 
-def render(template: str, **values: Any) -> str:
-    loader = jinja2.PackageLoader("sparring.reports")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+def render(template: str, values: Mapping[str, Any], hidden: Iterable[object] = ()) -> str:
+    """The page's text. Any of `hidden` that is an absolute path is shortened, wherever it occurs."""
+    hide = PathHider(hidden)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("sparring.reports"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # A macro's output is not a plain str, and its parts have been through here already.
+        finalize=lambda value: hide(value) if type(value) is str else value,
+    )
     environment.filters |= {
         "percent": headline.percent,
         "rate": headline.short_percent,

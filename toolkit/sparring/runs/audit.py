@@ -35,7 +35,9 @@ def audit(
         reference: for tables, a file or data set that gives standard deviations, ranges and categories.
     """
     require(settings.audit_path, f"The task {settings.task_name} has no audit.")
-    require(reference is None or hasattr(settings, "budgets"), "--reference is for tables. Drop it.")
+    require(
+        reference is None or settings.takes_reference, f"The task {settings.task_name} takes no reference. Drop it."
+    )
     kind: AuditKind[Any] = resolve_name(str(settings.audit_path))
     settings = replace(settings, out=settings.out or Path("runs", f"{Path(settings.data).stem}-audit"))
     opening = AuditOpening(

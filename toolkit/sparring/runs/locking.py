@@ -10,7 +10,8 @@ import filelock
 from sparring.core.errors import UsageError, require
 from sparring.core.settings import Settings, flag_of
 from sparring.storage.folder import Run, stored
-from sparring.storage.ownership import check_page, is_run, run_files
+from sparring.storage.ownership import check_page, is_run
+from sparring.storage.run_files import run_files, run_folders
 
 LOCK = ".lock"
 LEFT_BEHIND = (LOCK, "config.json.partial", "exhibits.json.partial", "metrics.json.partial")
@@ -47,11 +48,8 @@ def check_folder(settings: Settings) -> None:
         _check_same_settings(run, settings)
     else:
         _check_inputs_survive(settings)
-        for name in ("model", "last", "affinity", "checkpoint", "policies"):
-            require(
-                not (run.folder / name).is_symlink(),
-                f"{run.folder / name} is a link, and --overwrite would write through it. Remove the link first.",
-            )
+        if links := [inner for inner in run_folders(run.folder) if inner.is_symlink()]:
+            raise UsageError(f"{links[0]} is a link, and --overwrite would write through it. Remove the link first.")
 
 
 def check_audit_folder(settings: Settings, arguments: dict[str, Any]) -> None:

@@ -40,7 +40,10 @@ def sweep(
     """
     folder = Path("runs", f"{Path(settings.data).stem}-sweep") if settings.out is None else Path(settings.out)
     check_page(folder / "report.html")
-    require(not (eps_values and settings.budget_name), "--eps-values is for embeddings, and --edits is not: drop one.")
+    require(
+        not (eps_values and settings.budget_name),
+        f"--eps-values sweeps ε, and the budget here is {settings.budget_name}, not ε: drop one.",
+    )
     grid, plans = [], _with_options(methods or [settings.method], settings.method_options)
     for eps, method, seed in itertools.product(
         dict.fromkeys(eps_values or [settings.eps]),

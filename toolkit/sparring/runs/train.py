@@ -26,7 +26,8 @@ from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
 from sparring.storage.decision import write_decision
 from sparring.storage.folder import Run, command_for, stored
-from sparring.storage.ownership import clear_run, is_run
+from sparring.storage.ownership import is_run
+from sparring.storage.run_files import clear_run
 from sparring.storage.writing import FORMAT_VERSION, whole_folder, write_json
 from sparring.training.plan import parameters_of, planned_adversary, planned_method
 

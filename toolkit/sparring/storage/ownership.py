@@ -8,29 +8,13 @@ import csv
 import hashlib
 import json
 import re
-import shutil
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sparring.core.errors import UsageError
 from sparring.storage.writing import write_bytes, write_text
 
-MODEL_FILES = (
-    "model.safetensors", "model.json", "sparring.json", "config.json", "generation_config.json", "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "vocab.txt",
-    "vocab.json", "merges.txt", "spm.model", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model",
-    "decision.json", "xgboost.json", "lightgbm.txt", "model.skops",
-)  # fmt: skip
-# In the order of removal: a folder that is cleared halfway must look neither finished nor resumable.
-RUN_FILES = (
-    "metrics.json", "checkpoint/state.safetensors", "checkpoint/affinity.safetensors", "verdicts.safetensors",
-    *(f"{folder}/{name}" for folder in ("model", "last", "affinity") for name in MODEL_FILES),
-    "policies/policy.json", "policies/epoch-[0-9]*.safetensors", "logs/sparring/**/events.out.tfevents.*",
-    "logs/sparring/*/hparams.yml", "seen.safetensors", "twelve-attacks.json", "history.jsonl", "exhibits.json",
-    "config.json",
-)  # fmt: skip
 PRODUCER = "sparring"
 RECEIPTS = ".sparring"
 PAGE_MARK = " · Sparring</title>\n<style>"
@@ -163,25 +147,6 @@ def _receipt_of(path: Path) -> Path:
 
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def run_files(folder: Path) -> list[Path]:
-    """What a run has written there. Nothing behind a link to another folder counts."""
-    found = [path for name in RUN_FILES for ending in ("", ".partial") for path in sorted(folder.glob(name + ending))]
-    found += [folder / "report.html"] if is_page(folder / "report.html") else []
-    found.sort(key=lambda path: path == folder / "config.json")
-    return [path for path in found if not path.is_dir() and path.parent.resolve().is_relative_to(folder.resolve())]
-
-
-def clear_run(folder: Path) -> None:
-    """Remove what a run wrote, and the folders that this leaves empty."""
-    for name in ("model", "last", "affinity"):
-        shutil.rmtree(folder / f"{name}.partial", ignore_errors=True)
-    for path in run_files(folder):
-        path.unlink()
-        with suppress(OSError):
-            for parent in path.relative_to(folder).parents[:-1]:
-                (folder / parent).rmdir()
 
 
 def _start_of(path: Path, size: int) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,9 +55,14 @@ class Results:
             write(path, compute())
         return read_json(path) if is_json else load_state(path)
 
+    def _given_values(self) -> list[object]:
+        """Among which are the paths that a caption may name."""
+        return [self.folder, *(word.rpartition("=")[2] if word.startswith("--") else word for word in sys.argv[1:])]
+
     def write(self) -> None:
         from sparring.core import console
         from sparring.reports.pages import render
+        from sparring.reports.paths import PathHider
 
         lines = [f"# {self.title}"]
         files = {}
@@ -71,8 +77,10 @@ class Results:
                 lines += [f"| {' | '.join(row)} |" for row in rows]
                 console.say(exhibit.title)
                 console.show_table(exhibit.columns, exhibit.rows)
-        files[self.folder / "results.md"] = ("\n".join(lines) + "\n").encode(errors="backslashreplace")
+        text = PathHider(self._given_values())("\n".join(lines) + "\n")
+        files[self.folder / "results.md"] = text.encode(errors="backslashreplace")
         check_page(self.folder / "results.html")
         RESULT.write(files)
-        write_text(self.folder / "results.html", render("study.html", title=self.title, exhibits=self.exhibits))
+        page = render("study.html", {"title": self.title, "exhibits": self.exhibits}, self._given_values())
+        write_text(self.folder / "results.html", page)
         console.say(f"Results: {self.folder / 'results.html'}")
