@@ -379,11 +379,11 @@ def _functions(*names: str) -> list[Callable[..., Any]]:
 
 COPIES = _functions("clone", "contiguous", "detach", "to", "type_as", "float", "double", "cpu", "cuda")
 RESHAPES = _functions("flatten", "unflatten", "view", "reshape", "squeeze", "unsqueeze")
-DROPOUTS = [functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d, torch.dropout]
+DROPOUTS = [getattr(functional, name) for name in ("dropout", "dropout1d", "dropout2d", "dropout3d")]
 _READS: list[tuple[Reader, list[Callable[..., Any]]]] = [
     (_copy, COPIES),
     (_reshape, RESHAPES),
-    (_dropout, [function for function in DROPOUTS if function is not torch.dropout]),
+    (_dropout, DROPOUTS),
     (_bare_dropout, [torch.dropout]),
     (_linear, [functional.linear]),
     (_convolution, [functional.conv1d, functional.conv2d]),
@@ -406,7 +406,7 @@ _READS: list[tuple[Reader, list[Callable[..., Any]]]] = [
 _READERS = {function: reader for reader, functions in _READS for function in functions}
 _SIGNATURES = {reader: inspect.signature(reader) for reader, _ in _READS}
 
-MAY_GIVE_A_VIEW = {*COPIES, *RESHAPES, *DROPOUTS} - {*_functions("clone")}
+MAY_GIVE_A_VIEW = {*COPIES, *RESHAPES, *DROPOUTS, torch.dropout} - {*_functions("clone")}
 """Whether one does can depend on the layout, the dtype and the device of its input."""
 _ATTRIBUTES = ("shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda", "is_mps", "requires_grad")
 DESCRIBING = {

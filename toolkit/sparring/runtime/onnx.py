@@ -136,5 +136,5 @@ def _labels_behind(graph: "GraphProto", output: str) -> list[str] | None:
     if looks_up:
         lists = [each for each in graph.initializer if each.name == node.input[0] and len(each.dims) == 1]
         labels = [numpy_helper.to_array(each).tolist() for each in lists if each.data_type != each.FLOAT]
-    names = next((each for each in labels if each), [])
+    names: list[object] = next((each for each in labels if each), [])
     return [name.decode() if isinstance(name, bytes) else str(name) for name in names] or None
