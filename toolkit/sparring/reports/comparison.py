@@ -1,5 +1,6 @@
 """Several runs side by side, with every reason why they may not be comparable."""
 
+import json
 import os
 import re
 import statistics
@@ -30,8 +31,9 @@ def names_of(runs: Sequence[Run]) -> list[str]:
 def mismatches(runs: Sequence[Run]) -> list[str]:
     figures = {name: run.metrics for name, run in zip(names_of(runs), runs, strict=True)}
     checksum = "content" if all(metrics["test_set"]["content"] for metrics in figures.values()) else "crc32"
+    all_resolved = all(metrics["threat"]["resolved"] for metrics in figures.values())
     return [
-        *_differences(figures, "threat models", _threat_identity, _threat_words),
+        *_differences(figures, "threat models", _resolved_threat if all_resolved else _stated_threat, _threat_words),
         *_differences(figures, "test sets", lambda metrics: metrics["test_set"][checksum], _test_set_words),
         *_differences(figures, "attacks", _strongest_attack, _strongest_attack),
     ]
@@ -50,8 +52,13 @@ def _differences(
     return [f"The {subject} differ, so these figures are not directly comparable: {listed}."]
 
 
-def _threat_identity(metrics: Metrics) -> object:
-    return metrics["eps"], metrics["norm"], metrics["threat"]["identity"]
+def _resolved_threat(metrics: Metrics) -> object:
+    return json.dumps(metrics["threat"]["resolved"], sort_keys=True)
+
+
+def _stated_threat(metrics: Metrics) -> object:
+    """With its table, if it has one, which shows what the data made of the statement."""
+    return metrics["eps"], metrics["norm"], metrics["threat"]["identity"], metrics["threat"]["table"]
 
 
 def _threat_words(metrics: Metrics) -> str:
