@@ -29,7 +29,8 @@ def write(folder, files):
 )
 def test_someone_elses_folder_is_never_cleared(config, command, tmp_path):
     own = write(tmp_path, {"config.json": config, "model/model.safetensors": "x", "checkpoint/state.safetensors": "x"})
-    assert "not a run's" in command(f"train {LINE} --overwrite --out", tmp_path, status=2) and contents(tmp_path) == own
+    assert "not a run's" in command(f"train {LINE} --overwrite --out", tmp_path, status=2)
+    assert contents(tmp_path) == own
 
 
 def test_a_users_files_inside_a_run_survive_it(command, tmp_path):
@@ -39,7 +40,10 @@ def test_a_users_files_inside_a_run_survive_it(command, tmp_path):
     )
     (tmp_path / "config.json").write_text("{")  # Its checkpoint still shows whose folder this is.
     command(f"train {LINE} --epochs 1 --overwrite --out", tmp_path)
-    assert own.items() <= contents(tmp_path).items() and len(sparring.Run(tmp_path).history) == 1
+    own |= write(tmp_path, {"model/tokenizer.json": "x"})  # A table run has none, so this is the user's.
+    command(f"train {LINE} --epochs 1 --overwrite --out", tmp_path)
+    assert own.items() <= contents(tmp_path).items()
+    assert len(sparring.Run(tmp_path).history) == 1
 
 
 def test_pages_and_tables_replace_only_their_own_kind(command, tmp_path):
@@ -55,7 +59,8 @@ def test_pages_and_tables_replace_only_their_own_kind(command, tmp_path):
         assert "exists, and does not hold" in command(*words, status=2)
     with pytest.raises(UsageError, match=r"results\.md exists"):
         Results(tmp_path, "A study")
-    assert own.items() <= contents(tmp_path).items() and len(list(tmp_path.iterdir())) == len(own) + 1
+    assert own.items() <= contents(tmp_path).items()
+    assert len(list(tmp_path.iterdir())) == len(own) + 1
     for _ in range(2):
         command("report", run, "--out", tmp_path / "new.html")
         (results := Results(tmp_path / "study", "A study")).picture("Figure", "aGk=")
@@ -69,8 +74,11 @@ def test_resuming_rebuilds_a_finished_runs_damaged_files(name, command, tmp_path
     shutil.rmtree(tmp_path / name) if name == "model" else (tmp_path / name).write_bytes(
         (tmp_path / name).read_bytes()[:99]
     )
-    assert name in (printed := command(f"train {LINE} --resume --out", tmp_path)) and "Rebuilding" in printed
-    assert sparring.Run(tmp_path).metrics == metrics and sparring.load(tmp_path).network_[0].weight.equal(weights)
+    printed = command(f"train {LINE} --resume --out", tmp_path)
+    assert name in printed
+    assert "Rebuilding" in printed
+    assert sparring.Run(tmp_path).metrics == metrics
+    assert sparring.load(tmp_path).network_[0].weight.equal(weights)
     shutil.rmtree(tmp_path / "checkpoint")
     (tmp_path / "metrics.json").write_text(json.dumps(metrics)[:99])
     assert "no checkpoint to rebuild" in command(f"train {LINE} --resume --out", tmp_path, status=2)

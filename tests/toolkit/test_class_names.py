@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sparring import UsageError
+from sparring import Run, UsageError
 from sparring.files.classes import check_guessed_order, matched_classes
 from sparring.files.labels import labelled_rows
 
@@ -62,3 +62,11 @@ def test_whether_minus_one_is_a_class(counts, options, is_class):
     frame = pd.DataFrame({"label": [name for name, count in counts.items() for _ in range(count)]})
     _, names = labelled_rows(frame, "label", print, **options)
     assert len(names) == (len(frame) if is_class else len(frame) - [*counts.values()][-1])
+
+
+def test_a_run_leaves_out_the_rows_that_minus_one_marks(command, tmp_path):
+    rows = pd.DataFrame({"x": np.linspace(0, 1, 100), "label": [0] * 48 + [-1] * 4 + [1] * 48})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    line = "train tabular --model linear --method standard --epochs 1 --attack fgsm --no-curve --data"
+    assert "Left out 4 row(s) with no 'label'" in command(line, tmp_path / "rows.csv", "--out", tmp_path / "run")
+    assert Run(tmp_path / "run").config["classes"] == ["0", "1"]

@@ -30,8 +30,10 @@ class Dialect:
                 source.append(line)
                 yield line
 
-        quoting = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
-        parser = csv.reader(kept(), delimiter=self.separator, quotechar=self.quote or None, quoting=quoting)
+        if self.quote:
+            parser = csv.reader(kept(), delimiter=self.separator, quotechar=self.quote)
+        else:
+            parser = csv.reader(kept(), delimiter=self.separator, quoting=csv.QUOTE_NONE)
         for cells in parser:
             yield parser.line_num - len(source) + 1, cells, source
             source = []

@@ -60,7 +60,7 @@ def _tex_text(text: str) -> str:
 def _tex_sign(sign: str) -> str:
     if sign in TEX:
         return TEX[sign]
-    letter, *accents = unicodedata.normalize("NFD", sign)
+    letter, *accents = list(unicodedata.normalize("NFD", sign))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in TEX_ACCENTS:
         return f"\\{TEX_ACCENTS[accents[0]]}{{{letter}}}"
     return "".join(TEX.get(plain, plain) for plain in anyascii(sign) if plain.isprintable())
