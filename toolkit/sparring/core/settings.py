@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 import tyro
 
+from sparring.core.defaults import DefaultAmount, DefaultName
 from sparring.core.errors import UsageError, require, unknown
 
 
@@ -62,9 +63,9 @@ class Settings:
     """Weight of the clean loss, added to the method's. None means 1 for text, unless the method has a clean term of
     its own, and otherwise 0."""
 
-    eps: Amount = 0.0
+    eps: Amount = DefaultAmount(0.0)  # noqa: RUF009
     """The attacker's budget, in the task's unit."""
-    norm: Literal["linf", "l2"] = "linf"
+    norm: Literal["linf", "l2"] = DefaultName("linf")  # type: ignore[assignment]
     """The norm in which the budget is measured."""
     steps: int = 10
     """Gradient steps of the training attack. n-fgsm, bilateral, las-at, freelb and villa have their own."""
@@ -193,6 +194,11 @@ class Settings:
     """The built-in data sets and models."""
     paths: ClassVar[tuple[str, ...]] = ("data", "test_data", "model")
     """Fields that may hold a path, which a run stores in full so that it opens from any folder."""
+
+    def __init_subclass__(cls) -> None:
+        """A task's own default ε, too, can be told from a stated one."""
+        if isinstance(eps := vars(cls).get("eps"), float | int):
+            cls.eps = DefaultAmount(eps)
 
     def __post_init__(self) -> None:
         hints = get_type_hints(type(self))

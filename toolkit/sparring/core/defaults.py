@@ -1,0 +1,18 @@
+"""Defaults that can be told from the same value when a user states it, in Python as on the command line.
+
+>>> is_stated(DefaultAmount(0.2)), is_stated(0.2)
+(False, True)
+"""
+
+
+class DefaultAmount(float):
+    """A number that the user has left as it is."""
+
+
+class DefaultName(str):
+    """A choice that the user has left as it is."""
+
+
+def is_stated(value: object) -> bool:
+    """For a setting whose default is one of these classes, as those of `eps` and `norm` are."""
+    return not isinstance(value, DefaultAmount | DefaultName)
