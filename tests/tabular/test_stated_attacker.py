@@ -194,6 +194,21 @@ def test_a_relation_in_cents_leaves_its_last_cent_at_any_size(size):
         assert solver.greatest(programme.move(0).variable) == 3
 
 
+@pytest.mark.parametrize(("cents", "dtype"), [(1000, "float32"), (10**8, "float64")])
+def test_a_strict_relation_in_cents_hides_no_disguise(cents, dtype):
+    def amounts(steps):
+        return pd.DataFrame((steps + cents) / 100, columns=["a", "b", "c"]).astype(dtype)
+
+    steps = np.random.default_rng(1).integers(1, 9, (300, 3))
+    y = np.sin(0.6 * steps[:, 0]) + 0.3 * (steps[:, 1] - steps[:, 2]) > 0
+    model = RandomForestClassifier(3, max_depth=4, random_state=0).fit(amounts(steps), y)
+    rows = np.flatnonzero(steps[:, 1] != steps[:, 2])[:80]
+    tries = [steps[rows] + move for move in itertools.product([-1, 0, 1], repeat=3)]
+    truth = np.all([(model.predict(amounts(each)) == y[rows]) | (each[:, 1] == each[:, 2]) for each in tries], axis=0)
+    threat = ThreatModel(budgets=dict.fromkeys("abc", 0.01), decimals=dict.fromkeys("abc", 2), relations=["b != c"])
+    assert evaluate_table(model, amounts(steps[rows]), y[rows], threat=threat).robust.tolist() == truth.tolist()
+
+
 class Enumerated:
     """A solver for a few whole variables."""
 

@@ -156,6 +156,9 @@ class Relation(Rule):
             margin = programme.margin * change.most
             if keeps_inside and not 0 <= room < margin:  # The margin must not exclude the row as it is.
                 room -= margin
+            if margin and change.step and comparison.strict and allowance < 0:
+                # Rounding may have left the limit itself among the steps, where no candidate would be allowed.
+                room = min(room, (np.ceil((-present - change.blur - change.noise) / change.step) - 1) * change.step)
             always_holds = room >= change.most if change.terms else present <= allowance + change.blur
             if always_holds:
                 return
