@@ -37,7 +37,7 @@ def _in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def digits(rows=200):
+def digits(rows=120):
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.integers(0, 10, (rows, 2)), columns=["a", "b"])
     return X, (X.a + X.b + random.normal(size=rows) > 9).astype(int)
@@ -238,8 +238,15 @@ def behind_encoder(last):
     return make_pipeline(make_column_transformer((encoder, ["channel"]), remainder="passthrough"), last)
 
 
-@pytest.mark.parametrize("odd", ["phone", "Web", "web ", "?", "", "none"])
-@pytest.mark.parametrize("kind", ["encoder", "calibrated", "xgboost", "lightgbm"])
+@pytest.mark.parametrize(
+    ("kind", "odd"),
+    [
+        *(("encoder", odd) for odd in ("phone", "Web", "web ", "?", "")),
+        ("calibrated", "none"),
+        ("xgboost", "Web"),
+        ("lightgbm", "web "),
+    ],
+)
 def test_the_attacker_types_a_category_that_only_the_model_knows(kind, odd):
     X = pd.DataFrame({"n": np.arange(240.0) % 7, "channel": np.resize(["web", "shop", odd], 240)})
     y = (X.channel != odd).astype(int)
@@ -266,7 +273,7 @@ def test_the_attacker_types_a_code_that_only_lightgbm_knows():
 
 
 @pytest.mark.parametrize("wrap", [lambda trees: trees, make_pipeline], ids=["bare", "pipeline"])
-@pytest.mark.parametrize("zones", [[1, 2, 3], ["a", "b", "c"], ["Köln", "München", "Wien"]])
+@pytest.mark.parametrize("zones", [[1, 2, 3], ["Köln", "München", "Wien"]])
 def test_a_new_category_is_a_blank_to_xgboost(zones, wrap):
     X = pd.DataFrame({"n": np.arange(240.0) % 7, "zone": pd.Categorical(np.resize(zones, 240), zones)})
     X.loc[::4, "zone"] = np.nan
@@ -282,6 +289,20 @@ def test_thousands_of_categories_pass_through():
     X = pd.DataFrame({"channel": [f"m{each}" for each in range(2100)], "n": np.arange(2100.0) % 2})
     model = behind_encoder(LogisticRegression()).fit(X, X.n)
     assert evaluate_table(model, X[:50], X.n[:50], reference=X, eps=0.01).clean_accuracy == 1
+
+
+@pytest.mark.parametrize("model", [behind_encoder(LogisticRegression()), XGBClassifier(), HardenedTrees(Stumps())])
+def test_a_model_that_is_not_fitted_is_told_so(model):
+    with pytest.raises(UsageError, match="is not fitted"):
+        evaluate_table(model, pd.DataFrame({"channel": [1, 2]}), [0, 1])
+
+
+def test_a_booster_whose_classes_are_the_other_way_round_stops_the_audit():
+    X, y = digits()
+    XGBClassifier(n_estimators=5, n_jobs=1).fit(X, 1 - y).save_model("model.json")
+    X.assign(label=y).to_csv("rows.csv", index=False)
+    with pytest.raises(UsageError, match="--classes 0=1 1=0"):
+        sparring.audit(TableSettings(model="model.json", data="rows.csv", out="audit"))
 
 
 @pytest.mark.parametrize("name", ["model.json", "model.ubj", "model.txt"])

@@ -55,7 +55,7 @@ class WrittenTable:
         reading = Reading(trimmed=False)
         written = read_cells(path, layout, note, list(expected), reading).rename(columns=str)
         is_all_text = reading.header is not None
-        cells = _without_layout(written) if is_all_text else written
+        cells = _without_layout(written, reading.separator or ",") if is_all_text else written
         return cls(cells, None if cells is written else written, is_all_text, layout.decimal, reading)
 
     def part(self, rows: pd.Index, columns: Mapping[str, str]) -> Self:
@@ -123,13 +123,18 @@ def _kind_of(filled: pd.Series) -> Kind:
     return Kind.BOOLEANS if filled.isin(list(BOOLEANS)).all() else Kind.TEXT
 
 
-def _without_layout(written: pd.DataFrame) -> pd.DataFrame:
+def _without_layout(written: pd.DataFrame, separator: str) -> pd.DataFrame:
     """Spaces after every separator, or before every one, belong to the file and not to its cells."""
     columns = [cells for _, cells in written.items()]
     if len(columns) < 2:
         return written
-    after = all((cells.str.startswith(" ") | (cells == "")).all() for cells in columns[1:])
-    before = all((cells.str.endswith(" ") | (cells == "")).all() for cells in columns[:-1])
+
+    def all_spaced(cells: pd.Series, is_spaced: pd.Series) -> bool:
+        is_quoted = cells.str.contains(separator, regex=False)  # Its quotation marks touch the separators.
+        return bool((is_spaced | is_quoted | (cells == "")).all())
+
+    after = all(all_spaced(cells, cells.str.startswith(" ")) for cells in columns[1:])
+    before = all(all_spaced(cells, cells.str.endswith(" ")) for cells in columns[:-1])
     if before:
         return written.apply(lambda cells: cells.str.strip(" ") if after else cells.str.rstrip(" "))
     return written.apply(lambda cells: cells.str.lstrip(" ")) if after else written

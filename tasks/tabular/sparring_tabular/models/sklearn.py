@@ -12,6 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
@@ -127,6 +128,7 @@ class Committee(TableModel):
 
     @property
     def _members(self) -> list[TableModel]:
+        check_is_fitted(self.served)
         if isinstance(self.served, CalibratedClassifierCV):
             return [model_of(each.estimator) for each in self.served.calibrated_classifiers_]
         return [model_of(each) for each in self.served.estimators_]
@@ -167,6 +169,8 @@ def _follow(steps: Sequence[Any], sources: Sources, uses: dict[int, ColumnUse]) 
 def _through(step: Any, sources: Sources, uses: dict[int, ColumnUse]) -> Sources:
     if isinstance(step, Pipeline):
         return _follow([each for _, each in step.steps], sources, uses)
+    if isinstance(step, (ColumnTransformer, SimpleImputer, KNNImputer, *ENCODERS)):
+        check_is_fitted(step)
     if isinstance(step, ColumnTransformer):
         return _through_branches(step, sources, uses)
     if isinstance(step, FeatureUnion):
