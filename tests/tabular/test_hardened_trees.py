@@ -8,12 +8,15 @@ from lightgbm import LGBMClassifier
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
 from xgboost import XGBClassifier
 
 import sparring
-from sparring_tabular import HardenedTrees, ThreatModel, evaluate_table
+from sparring_tabular import AdversarialClassifier, HardenedTrees, ThreatModel, evaluate_table
 
 THREAT = ThreatModel(budgets={"brittle": 2.5}, mutable=["brittle"], attacked_class=1)
 
@@ -43,12 +46,15 @@ def test_hardening_keeps_more_at_equal_false_positives_and_leaves_an_ordinary_mo
     (X, y), test = payments(), payments(600, 1)
     pipeline = make_pipeline(make_column_transformer((OneHotEncoder(), ["shop"]), remainder=StandardScaler()), last)
     hardened = HardenedTrees(pipeline, threat=THREAT).fit(X, y)
-    assert type(hardened.estimator_[-1]) is type(last) and b"sparring" not in pickle.dumps(hardened.estimator_)
+    assert type(hardened.estimator_[-1]) is type(last)
+    assert b"sparring" not in pickle.dumps(hardened.estimator_)
     plain, hard = (
         evaluate_table(model, *test, threat=THREAT, reference=X, false_positive_rate=0.05).detection
         for model in (clone(pipeline).fit(X, y), hardened.estimator_)
     )
-    assert hard["false_positives"] <= 20 and hard["proved"] == hard["still_caught"] > plain["still_caught"] + 25
+    assert hard["false_positives"] <= 20
+    assert hard["proved"] == hard["still_caught"]
+    assert hard["still_caught"] > plain["still_caught"] + 25
     assert (pickle.loads(pickle.dumps(hardened)).predict(test[0]) == hardened.estimator_.predict(test[0])).all()
 
 
@@ -90,7 +96,8 @@ def test_runs_of_trees_work_with_every_command(model, file, command, tmp_path, m
     )
     plain, _, hard = (next(tmp_path.glob(f"s/{method}-*")) for method in ("standard", "at", "a3t"))
     found = [sparring.Run(run).metrics["detection"] for run in (plain, hard)]
-    assert found[1]["proved"] == found[1]["still_caught"] > found[0]["still_caught"]
+    assert found[1]["proved"] == found[1]["still_caught"]
+    assert found[1]["still_caught"] > found[0]["still_caught"]
     assert {path.name for path in (hard / "model").iterdir()} == {file, "model.json", "decision.json"}
 
     command(f"predict {hard} rows.csv")
@@ -106,3 +113,48 @@ def test_runs_of_trees_work_with_every_command(model, file, command, tmp_path, m
     command("report s --out table.md")
     assert (tmp_path / "table.md").read_text(encoding="utf-8").count("\n|") >= 4
     assert "trades" in command(f"train tabular --data rows.csv --model {model} --method trades", status=2)
+
+
+def expected_failures(hardened):
+    reason = "Repeating a row changes the standard deviations, and so the attacker; a weight does not."
+    return {} if hardened.method == "standard" else {"check_sample_weight_equivalence_on_dense_data": reason}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@parametrize_with_checks(
+    [
+        HardenedTrees(XGBClassifier(n_estimators=3, max_depth=3, n_jobs=1)),
+        HardenedTrees(DecisionTreeClassifier(max_depth=4, random_state=0), method="standard"),
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("names", "attacked"), [(("fraud", "genuine"), None), (("spam", "ham"), None), (("a", "b"), "b")]
+)
+def test_both_estimators_flag_the_same_class(names, attacked):
+    """That is the attacked class, or else the first of `names`, which is the rare one."""
+    X, y = payments(300)
+    X, labels = X[["brittle", "steady"]], np.where(y, *names)
+    shared = {"method": "standard", "threat": ThreatModel(attacked_class=attacked), "threshold": 0.01}
+    for model in HardenedTrees(XGBClassifier(n_estimators=3), **shared), AdversarialClassifier(epochs=1, **shared):
+        assert set(model.fit(X, labels).predict(X)) == {attacked or names[0]}
+
+
+def test_a_threshold_from_a_rate_is_clear_of_rounding():
+    """A few trees give few distinct scores, so many rows lie at the score that sets the threshold."""
+    X, y = payments()
+    X = X[["steady"]]
+    model = HardenedTrees(XGBClassifier(n_estimators=2, max_depth=2), method="standard", false_positive_rate=0.2)
+    scores = model.fit(X, y).predict_proba(X)[:, 1].astype(float)
+    below = scores[scores <= model.threshold_].max()
+    assert 2 * np.spacing(np.float32(below)) < model.threshold_ - below < 1e-4
+
+
+def test_a_wrapper_that_hardening_would_lose_is_refused():
+    wrapped = FixedThresholdClassifier(XGBClassifier(), threshold=0.9)
+    with pytest.raises(sparring.UsageError, match="not FixedThresholdClassifier"):
+        HardenedTrees(wrapped).fit(*payments(30))

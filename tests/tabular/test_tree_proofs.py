@@ -215,7 +215,7 @@ def test_each_verdict_is_that_of_enumeration(seed):
 
 @pytest.mark.parametrize("seed", [seed for seed in range(40, 50) if AMOUNTS[seed % len(AMOUNTS)].is_enumerable])
 def test_the_count_at_each_number_of_false_positives_is_that_of_enumeration(seed, monkeypatch):
-    monkeypatch.setattr("sparring_tabular.attacks.cell_search.deepen", lambda state: None)
+    monkeypatch.setattr("sparring_tabular.attacks.cell_search.deepen", lambda state, peaks: None)
     case = Case(seed)
     is_positive = case.y[case.audited] == case.positive
     least = case.enumerated().least.to_numpy()[is_positive]

@@ -1,6 +1,7 @@
 """Exact answers for trees, and the search for other models, against an enumeration that shares no code with them."""
 
 import itertools
+import re
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,9 @@ from xgboost import XGBClassifier
 from sparring import UsageError
 from sparring_tabular import AdversarialClassifier, ThreatModel, evaluate_table
 
-NUMBERS, COLOURS = ["a", "b", "c"], ["blue", "green", "red"]
+NUMBERS = ["a", "b", "c"]
+COLOURS = ["blue", "green", "red"]
+WHOLE = {"integers": NUMBERS, "ranges": dict.fromkeys(NUMBERS, (0, 6))}
 SMALL = {"n_estimators": 12, "max_depth": 3, "random_state": 0}
 
 
@@ -56,7 +59,7 @@ def table(seed, classes=2, gaps=False, rows=400):
 
 def neighbours(row, budgets, changes):
     steps = [
-        [row[name]]
+        [np.nan, *range(7 if budgets[name] else 0)]
         if np.isnan(row[name])
         else np.arange(max(0, row[name] - budgets[name]), min(6, row[name] + budgets[name]) + 1)
         for name in NUMBERS
@@ -79,12 +82,14 @@ def test_every_row_is_decided_as_enumeration_decides_it(name, seed):
     X, y = table(seed, classes=3 if seed == 3 else 2, gaps=seed % 2)
     model, threshold = MODELS[name]().fit(X, y), 0.3 if seed == 2 else None
     budgets = dict(zip(NUMBERS, np.random.default_rng(seed).permutation([1, 1, 2 * (seed < 2)]).tolist(), strict=True))
-    threat = ThreatModel(integers=NUMBERS, budgets=budgets, category_changes=int(seed > 0))
+    threat = ThreatModel(**WHOLE, budgets=budgets, category_changes=int(seed > 0))
     result = evaluate_table(model, X[:60], y[:60], threat=threat, reference=X, threshold=threshold)
     truth = enumerated(model, X[:60], y[:60], budgets, seed > 0, threshold)
     assert 0 < sum(truth) < result.clean_accuracy * 60
-    assert result.robust.tolist() == result.certified.tolist() == truth
-    assert result.adversarial.dtypes.equals(X.dtypes) and result.adversarial.index.equals(X[:60].index)
+    assert result.robust.tolist() == truth
+    assert result.certified.tolist() == truth
+    assert result.adversarial.dtypes.equals(X.dtypes)
+    assert result.adversarial.index.equals(X[:60].index)
     chances = model.predict_proba(result.adversarial)
     assert ((chances.argmax(1) if threshold is None else chances[:, 1] > threshold) == y[:60]).tolist() == truth
 
@@ -100,7 +105,7 @@ def test_trees_after_the_best_round_do_not_count(library):
         model = LGBMClassifier(n_estimators=80, verbose=-1)
         assert model.fit(X, y, **stop, callbacks=[early_stopping(30, verbose=False)]).best_iteration_ < 50
     budgets = dict.fromkeys(NUMBERS, 1)
-    result = evaluate_table(model, X[:60], y[:60], threat=ThreatModel(integers=NUMBERS, budgets=budgets), reference=X)
+    result = evaluate_table(model, X[:60], y[:60], threat=ThreatModel(**WHOLE, budgets=budgets), reference=X)
     assert result.certified.tolist() == enumerated(model, X[:60], y[:60], budgets, 0)
 
 
@@ -143,10 +148,11 @@ def test_richer_rules_hold_for_every_kind_of_model(rule, kind):
         "network": AdversarialClassifier(method="standard", hidden=(16,), epochs=15, lr=0.01, random_state=0),
     }[kind].fit(X, y)
     (options, valid), budgets = RULES[rule], {"a": 2, "b": 1, "c": 1}
-    threat = ThreatModel(integers=NUMBERS, budgets=budgets, category_changes=1, **options)
+    threat = ThreatModel(**WHOLE, budgets=budgets, category_changes=1, **options)
     result = evaluate_table(model, X[:80], y[:80], threat=threat, reference=X)
     truth = enumerated(model, X[:80], y[:80], budgets, 1, valid=valid(X))
-    assert result.robust.tolist() == truth and 0 < sum(truth) < 70
+    assert result.robust.tolist() == truth
+    assert 0 < sum(truth) < 70
     if kind == "trees":
         assert result.certified.tolist() == truth
     for (_, before), (_, after) in zip(X[:80].iterrows(), result.adversarial.iterrows(), strict=True):
@@ -157,12 +163,12 @@ def test_a_rule_that_is_not_linear_gives_two_bounds():
     X, y = table(8)
     X["ratio"] = X.a / (X.b + 1)
     model, budgets = MODELS["xgboost"]().fit(X, y), dict.fromkeys(NUMBERS, 1)
-    threat = ThreatModel(integers=NUMBERS, budgets=budgets, derived={"ratio": "a / (b + 1)"})
+    threat = ThreatModel(**WHOLE, budgets=budgets, derived={"ratio": "a / (b + 1)"})
     result = evaluate_table(model, X[:80], y[:80], threat=threat, reference=X)
     truth = np.array(enumerated(model, X[:80], y[:80], budgets, 0, valid=lambda _, r: r.assign(ratio=r.a / (r.b + 1))))
-    assert (
-        result.certified.any() and (result.certified.numpy() <= truth).all() and (truth <= result.robust.numpy()).all()
-    )
+    assert result.certified.any()
+    assert (result.certified.numpy() <= truth).all()
+    assert (truth <= result.robust.numpy()).all()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -170,12 +176,14 @@ def test_a_rule_that_is_not_linear_gives_two_bounds():
 def test_cents_stay_cents(library, dtype):
     X = pd.DataFrame({"amount": np.random.default_rng(0).integers(1000, 1100, 600) / 100}, dtype=dtype)
     y = (X.amount * 100).round().astype(int) // 7 % 2
-    model, threat = library().fit(X, y), ThreatModel(budgets={"amount": 0.02}, decimals={"amount": 2})
+    model = library().fit(X, y)
+    threat = ThreatModel(budgets={"amount": 0.02}, decimals={"amount": 2})
     cents = (X.amount.astype(float) * 100).round()
-    tries = [((cents + step).clip(1000, 1099) / 100).astype(dtype).to_frame() for step in range(-2, 3)]
+    tries = [((cents + step) / 100).astype(dtype).to_frame() for step in range(-2, 3)]
     truth = np.all([model.predict(each) == y for each in tries], axis=0).tolist()
     result = evaluate_table(model, X, y, threat=threat)
-    assert result.robust.tolist() == result.certified.tolist() == truth
+    assert result.robust.tolist() == truth
+    assert result.certified.tolist() == truth
 
 
 @pytest.mark.parametrize(
@@ -189,7 +197,8 @@ def test_cents_stay_cents(library, dtype):
 def test_nothing_is_proved_about_what_cannot_be_reproduced(model, reason):
     X, y = table(0)
     result = evaluate_table(model.fit(X[NUMBERS], y), X[NUMBERS], y, eps=0.6)
-    assert result.certified is None and result.robust_accuracy < result.clean_accuracy
+    assert result.certified is None
+    assert result.robust_accuracy < result.clean_accuracy
     assert [reason in each.message for each in result.warnings if each.code == "not-exact"] == [True]
 
 
@@ -205,9 +214,8 @@ def test_a_subclass_that_changes_the_answers_gets_no_proof():
 @pytest.mark.parametrize("formula", ["a +* b <= 3", "a + age <= 3", "__import__('os').getpid() > a", "a + b"])
 def test_a_bad_formula_is_quoted(formula):
     X, y = table(0)
-    with pytest.raises(UsageError) as error:
+    with pytest.raises(UsageError, match=re.escape(formula)):
         evaluate_table(MODELS["xgboost"]().fit(X, y), X, y, threat=ThreatModel(relations=[formula]))
-    assert formula in str(error.value)
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
@@ -219,5 +227,6 @@ def test_the_search_meets_the_closed_form_of_a_linear_model(norm):
     eps, dual = (0.15, 1) if norm == "linf" else (0.6, 2)
     exact = model.decision_function(X) * (2 * y - 1) > eps * np.linalg.norm(model[-1].coef_[0], dual)
     result = evaluate_table(model, X, y, eps=eps, norm=norm, threat=ThreatModel(ranges=dict.fromkeys(X, (None, None))))
-    assert (result.robust.numpy() != exact).sum() <= 1 and result.certified is None
+    assert (result.robust.numpy() != exact).sum() <= 1
+    assert result.certified is None
     assert "no-gradients" in [each.code for each in result.warnings]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from sparring.adversary.balls import Norm
 from sparring.adversary.checks import check_budget
@@ -153,6 +153,8 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """Class probabilities, [rows, classes], in the order of `classes_`."""
         check_is_fitted(self)
         if self._columns is None:
+            if isinstance(X, np.ndarray):  # Some libraries would take too few columns, or end in a stack trace of C++.
+                validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
             return self.estimator_.predict_proba(X)
         frame = self._columns.transform(X)
         return ForeignModel(self.estimator_, frame)(frame)

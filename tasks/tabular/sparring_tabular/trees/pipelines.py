@@ -3,17 +3,18 @@
 A step is accepted by what it is, never by how it behaves on some rows: trying cannot show that a function has no bend.
 """
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from sklearn import preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
 from sparring.files.names import simplified
+from sparring_tabular.constraints import tolerances
+from sparring_tabular.formulas import Span
 from sparring_tabular.models.base import overridden
 from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.models.foreign import ForeignModel
@@ -30,19 +31,27 @@ SCALERS = (
 
 @dataclass(frozen=True)
 class _Arrival:
-    """The table's columns whose cells may come to a step, and whether those are its inputs, one for one."""
+    """What comes to a step."""
 
-    columns: Sequence[str]
-    in_order: bool
+    columns: Sequence[str]  # Those of the table whose cells may.
+    in_order: bool = True  # They are its inputs, one for one.
+    unchanged: bool = True  # No step has yet changed a value.
 
     def of(self, positions: Sequence[int]) -> "_Arrival":
-        return _Arrival([self.columns[at] for at in positions], in_order=True) if self.in_order else self
+        return replace(self, columns=[self.columns[at] for at in positions]) if self.in_order else self
+
+    def after(self, step: object) -> "_Arrival":
+        return _Arrival(self.columns, self.in_order and _keeps_columns(step), self.unchanged and _is_identity(step))
 
 
-def check_per_column(model: ForeignModel, moving: Collection[str]) -> None:
-    """Raise `NotExact` unless each feature comes from one column, and never turns back as a `moving` number rises."""
-    movable = {*map(simplified, moving)}
-    for step, arrival in _basic_steps(model.model.steps, _Arrival(model.columns, in_order=True)):
+def check_per_column(model: ForeignModel, moving: Mapping[str, Span]) -> None:
+    """Raise `NotExact` unless each feature comes from one column, and never turns back as a number rises.
+
+    Args:
+        moving: the numbers that can change, with the ends of each.
+    """
+    movable = {simplified(name): ends for name, ends in moving.items()}
+    for step, arrival in _basic_steps(model.model.steps, _Arrival(model.columns)):
         moved = [name for name in arrival.columns if simplified(name) in movable]
         if isinstance(step, ENCODERS):
             _refuse_as_categories(moved)
@@ -50,10 +59,19 @@ def check_per_column(model: ForeignModel, moving: Collection[str]) -> None:
             categorical = {simplified(column.name) for column in step.schema.categorical}
             _refuse_as_categories([name for name in moved if simplified(name) in categorical])
         elif isinstance(step, SimpleImputer):
-            if moved and not np.all(pd.isna(step.missing_values)):
-                raise NotExact(f"its imputer takes {step.missing_values!r} for a missing value")
+            for name in moved:
+                if _may_be_imputed(step.missing_values, movable[simplified(name)], arrival):
+                    raise NotExact(f"{name!r} can be moved to {step.missing_values!r}, which its imputer replaces")
         elif not (isinstance(step, SCALERS) or _is_identity(step)):
             raise NotExact(f"its pipeline has a {type(step).__name__}, which is no scaler, imputer or encoder")
+
+
+def _may_be_imputed(marker: object, ends: Span, arrival: _Arrival) -> bool:
+    """Whether a number can become the marker for a blank, where its feature would jump."""
+    if not isinstance(marker, int | float | np.number) or np.isnan(marker):
+        return False
+    room = tolerances.SINGLE * abs(marker)  # The imputer may compare in float32.
+    return not arrival.unchanged or bool(ends.low - room <= marker <= ends.high + room)
 
 
 def _refuse_as_categories(moved: Sequence[str]) -> None:
@@ -75,7 +93,7 @@ def _basic_steps(steps: Sequence[object], arrival: _Arrival) -> Iterator[tuple[o
                     yield from _basic_steps([branch], arrival.of(positions))
         else:
             yield step, arrival
-        arrival = _Arrival(arrival.columns, arrival.in_order and _keeps_columns(step))
+        arrival = arrival.after(step)
 
 
 def _keeps_columns(step: object) -> bool:

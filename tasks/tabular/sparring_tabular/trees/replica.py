@@ -9,6 +9,7 @@ from sparring.core.batches import Batch
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.constraints.rows import Cells, Reach, differ
 from sparring_tabular.data.integer_columns import IntegerColumns
+from sparring_tabular.formulas import Span
 from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.ensemble import Ensemble
 from sparring_tabular.models.foreign import FrameClassifier
@@ -56,8 +57,7 @@ def replicas_of(
 
     Raises `NotExact` for a model that cannot be read, or whose answers are not reproduced.
     """
-    moving = np.flatnonzero(rules.extent(reach).moves(reach.numbers).any(0))
-    check_per_column(classifier.model, {rules.schema.numeric[at].name for at in moving})
+    check_per_column(classifier.model, _moving_numbers(rules, reach))
     trees = _read(classifier, model, with_cells(batch, sample_of(len(batch))))
     margins = Margins(trees, single_precision=model.single_precision_sums)
 
@@ -73,6 +73,15 @@ def replicas_of(
     if not any(differ(in_own_dtypes(rows), widened(in_own_dtypes.fitted(rows))).any() for rows in probes):
         return [Replica(wide_splits, margins, serves_all=True)]
     return [Replica(splits, margins, serves_all=False) for splits in (own_splits, wide_splits)]
+
+
+def _moving_numbers(rules: RowRules, reach: Reach) -> dict[str, Span]:
+    """With the ends over all rows together, since boundaries are looked for anywhere between those."""
+    extent = rules.extent(reach)
+    return {
+        rules.schema.numeric[at].name: Span(np.nanmin(extent.low[:, at]), np.nanmax(extent.high[:, at]))
+        for at in np.flatnonzero(extent.moves(reach.numbers).any(0))
+    }
 
 
 def _read(classifier: FrameClassifier, model: TreeModel, sample: Batch) -> Ensemble:

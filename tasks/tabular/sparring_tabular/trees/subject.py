@@ -14,6 +14,7 @@ from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.models.foreign import FrameClassifier
+from sparring_tabular.trees.unread import why_unread
 from sparring_tabular.trees.verifier import SECONDS, TreeVerifier
 
 
@@ -33,11 +34,11 @@ def foreign_subject(
     if verifier is None:
         return subject(attacks=searches, caveats=[NO_GRADIENTS])
 
+    # With a verifier to finish the job, the searches only need to find the easy cases.
     def deepen(state: AttackState) -> None:
-        cell_search.deepen(state)
+        cell_search.deepen(state, peaks=False)
         verifier.deepen(state)
 
-    # With a verifier to finish the job, the search only needs to find the easy cases.
     short_search = partial(cell_search.search, sweeps=3, restarts=0)
     return subject(attacks={"auto": short_search, "deepen": deepen}, verifier=verifier)
 
@@ -47,7 +48,7 @@ def _verifier(classifier: FrameClassifier, threat: RowThreat, batch: Batch, seco
     model = classifier.model.model
     last = model.last
     if not isinstance(last, TreeModel):
-        if reason := model.hidden_trees:
+        if reason := why_unread(model):
             raise NotExact(reason)
         return None
     try:

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from sparring.core.batches import Batch
-from sparring.evaluation.detection import false_positive_counts
+from sparring.evaluation.detection import cutoffs
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Verifier
 from sparring_tabular.attacks.threat import RowThreat
@@ -60,7 +60,7 @@ class TreeVerifier(Verifier):
         self.seconds = seconds
         widest = threat.at(WIDEST * threat.eps).reach(batch)
         self.replicas = replicas_of(classifier, model, threat.rules, batch, widest)
-        self._cuts: dict[int, np.ndarray] = {}
+        self._cutoffs: dict[int, np.ndarray] = {}
 
     def screen(self, state: AttackState) -> None:
         self._prove(state, RowSolver.bounded)
@@ -89,23 +89,23 @@ class TreeVerifier(Verifier):
         rows = self._covered(state, (state.movable & (state.labels == decision.positive)).nonzero()[:, 0])
         if len(rows) == 0:
             return
-        cuts = self._cuts_for(decision.positive)
+        rising = self._cutoffs_for(decision.positive)
         worst = state.candidates(rows, {name: cells[rows] for name, cells in state.worst.items()})
         next_below = torch.full_like(state.labels, -1)
         chances = self.classifier.probabilities(worst)[:, decision.positive]
-        next_below[rows] = torch.from_numpy(np.searchsorted(cuts, chances) - 1).to(rows.device)
+        next_below[rows] = torch.from_numpy(np.searchsorted(rising, chances) - 1).to(rows.device)
         for solver in self._solvers(state, (next_below >= 0).nonzero()[:, 0]):
-            solver.lower([decision.at(cuts[at]) for at in next_below[solver.rows].tolist()])
+            solver.lower([decision.at(rising[at]) for at in next_below[solver.rows].tolist()])
 
-    def _cuts_for(self, positive: int) -> np.ndarray:
+    def _cutoffs_for(self, positive: int) -> np.ndarray:
         """The thresholds at which a report counts false positives, rising: probabilities of the negative rows."""
-        if positive not in self._cuts:
+        if positive not in self._cutoffs:
             negatives = np.flatnonzero(self.batch.labels.numpy() != positive)
-            self._cuts[positive] = np.empty(0)
+            self._cutoffs[positive] = np.empty(0)
             if len(negatives):
                 chances = self.classifier.probabilities(with_cells(self.batch, negatives))[:, positive]
-                self._cuts[positive] = np.unique(np.sort(chances)[::-1][false_positive_counts(len(negatives))])
-        return self._cuts[positive]
+                self._cutoffs[positive] = np.unique(cutoffs(chances))
+        return self._cutoffs[positive]
 
     def _covered(self, state: AttackState, rows: Tensor) -> Tensor:
         """Those that stay within what the replicas were prepared for."""
