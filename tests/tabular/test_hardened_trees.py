@@ -36,7 +36,7 @@ def payments(rows=1500, seed=0):
     "last",
     [
         XGBClassifier(n_estimators=30),
-        LGBMClassifier(n_estimators=30, verbose=-1),
+        LGBMClassifier(n_estimators=30, verbose=-1, n_jobs=1),
         HistGradientBoostingClassifier(max_iter=30),
         RandomForestClassifier(10, max_depth=5, random_state=0),
     ],

@@ -38,8 +38,10 @@ def encoded(last, encoder=None):
 MODELS = {
     "xgboost": lambda: XGBClassifier(**SMALL, enable_categorical=True),
     "xgboost one-hot": lambda: encoded(XGBClassifier(**SMALL)),
-    "lightgbm": lambda: LGBMClassifier(**SMALL, verbose=-1, min_data_per_group=5, learning_rate=0.3),
-    "lightgbm zero is missing": lambda: LGBMClassifier(**SMALL, verbose=-1, zero_as_missing=True, learning_rate=0.3),
+    "lightgbm": lambda: LGBMClassifier(**SMALL, verbose=-1, n_jobs=1, min_data_per_group=5, learning_rate=0.3),
+    "lightgbm zero is missing": lambda: LGBMClassifier(
+        **SMALL, verbose=-1, n_jobs=1, zero_as_missing=True, learning_rate=0.3
+    ),
     "histogram": lambda: HistGradientBoostingClassifier(max_iter=12, max_depth=3, learning_rate=0.3),
     "boosting": lambda: encoded(GradientBoostingClassifier(**SMALL, learning_rate=0.3), OrdinalEncoder()),
     "forest": lambda: encoded(RandomForestClassifier(10, random_state=0)),
@@ -102,7 +104,7 @@ def test_trees_after_the_best_round_do_not_count(library):
         model = XGBClassifier(n_estimators=80, early_stopping_rounds=30, enable_categorical=True)
         assert model.fit(X, y, **stop, verbose=False).best_iteration < 30
     else:
-        model = LGBMClassifier(n_estimators=80, verbose=-1)
+        model = LGBMClassifier(n_estimators=80, verbose=-1, n_jobs=1)
         assert model.fit(X, y, **stop, callbacks=[early_stopping(30, verbose=False)]).best_iteration_ < 50
     budgets = dict.fromkeys(NUMBERS, 1)
     result = evaluate_table(model, X[:60], y[:60], threat=ThreatModel(**WHOLE, budgets=budgets), reference=X)
@@ -190,7 +192,7 @@ def test_cents_stay_cents(library, dtype):
     ("model", "reason"),
     [
         (make_pipeline(PCA(2), XGBClassifier(**SMALL)), "PCA"),
-        (LGBMClassifier(**SMALL, linear_tree=True, verbose=-1), "linear"),
+        (LGBMClassifier(**SMALL, linear_tree=True, verbose=-1, n_jobs=1), "linear"),
         (XGBClassifier(**SMALL, booster="dart", rate_drop=0.3), "gbtree"),
     ],
 )
