@@ -6,7 +6,7 @@ import time
 import torch
 
 import peers
-from loops import loop_for
+from loops import job_for, loop_for
 from sparring import evaluate
 from sparring.runtime.memory import keep_freed_memory
 from sparring_vision import VisionSettings, build_model
@@ -19,10 +19,11 @@ flags = options(__doc__, epochs="4 5 6", peer_minutes=10.0, images=1000, train_s
 device = flags.device
 common = {"data": "cifar10", "train_size": flags.train_size}
 settings = VisionSettings.preset("fast", **common)
-task = VisionSettings.task_class()(settings)
+job = job_for(settings)
+train = job.splits.train
 augmenter = fixed_augmenter(settings, 10)
-test = task.tests["test"].batch(torch.arange(flags.images)).to(device)
-task.train.hold_on(device)
+test = job.trial.tests.first.batch(torch.arange(flags.images)).to(device)
+train.hold_on(device)
 keep_freed_memory()  # As the command does. The peer gains by it too.
 
 
@@ -41,25 +42,25 @@ def peer():
     model = peers.ordinary(build_model("fast-resnet", classes=10)).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4)
     attack = peers.torchattacks_pgd(model)
-    batches = (rows for _ in itertools.count() for rows in torch.randperm(len(task.train)).split(128))
+    batches = (rows for _ in itertools.count() for rows in torch.randperm(len(train)).split(128))
     limit = 60 * flags.peer_minutes
     start = time.perf_counter()
     seen = 0
     while (share := (time.perf_counter() - start) / limit) < 1:
         optimizer.param_groups[0]["lr"] = 0.1 * min(share / 0.3, (1 - share) / 0.7)
-        batch = augmenter(task.train.batch(next(batches)).to(device))
+        batch = augmenter(train.batch(next(batches)).to(device))
         peers.training_step(model, attack, optimizer, batch.inputs["x"].contiguous(), batch.labels)
         seen += len(batch)
-    judged(f"torchattacks, PGD-10, stopped after {seen / len(task.train):.1f} epochs", model, limit)
+    judged(f"torchattacks, PGD-10, stopped after {seen / len(train):.1f} epochs", model, limit)
 
 
 def fast(epochs):
     torch.manual_seed(0)
-    task.settings = VisionSettings.preset("fast", **common, epochs=epochs)
-    task.adapter.model.load_state_dict(build_model("fast-resnet", classes=10).state_dict())
-    loop = loop_for(task, device, augmenter)
+    model = job.trainer.adapter.model
+    model.load_state_dict(build_model("fast-resnet", classes=10).state_dict())
+    loop = loop_for(job, device, augmenter, VisionSettings.preset("fast", **common, epochs=epochs))
     elapsed = seconds(lambda: list(loop.epochs()), device)
-    return judged(f"`--preset fast --epochs {epochs}`", task.adapter.model, elapsed)
+    return judged(f"`--preset fast --epochs {epochs}`", model, elapsed)
 
 
 print("| | Training, s | Clean | Robust under `auto` | Reached |\n| --- | --- | --- | --- | --- |")

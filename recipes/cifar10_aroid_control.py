@@ -1,31 +1,44 @@
-"""Does AROID's learned policy beat the uniform one, where plain AT overfits?
+"""Does AROID's learned policy beat fixed ones, where the network overfits?
 
-$ python recipes/cifar10_aroid_control.py --study        3,000 images for 80 epochs, three seeds
-$ python recipes/cifar10_aroid_control.py --preset cpu   that study at small scale
+$ python recipes/cifar10_aroid_control.py --study        fast-resnet on 8,000 images for 40 epochs, two seeds
+$ python recipes/cifar10_aroid_control.py --preset cpu   that study with half the width and half the images
 """
 
+import statistics
+
+from sparring import Run
 from sparring.studies import Study, figures, recipe
 from sparring_vision import VisionSettings
 
-SETTINGS = {
-    "data": "cifar10", "model": "small-cnn", "method": "at", "augment": "aroid", "train_size": 3500,
-    "validation_size": 500, "epochs": 80, "steps": 5, "test_size": 2000, "curve": False, "seeds": (0, 1, 2),
+SETTINGS = VisionSettings.presets["fast"] | {
+    "data": "cifar10", "augment": "aroid", "train_size": 9000, "validation_size": 1000, "epochs": 40, "eps_ramp": 0.1,
+    "crop_padding": 4, "validate_every": 4, "test_size": 1000, "curve": False, "seeds": (0, 1),
+    "aroid_every": 10,  # With batches of 256, the policy learns from as many images as the paper's does.
 }  # fmt: skip
-CPU = {
-    "train_size": 1200, "validation_size": 200, "epochs": 50, "batch_size": 32, "lr": 0.05, "steps": 3,
-    "step_size": 4 / 255, "test_size": 1000, "device": "cpu", "seeds": (0,),
-}  # fmt: skip
+CPU = {"model": "fast-resnet-32", "train_size": 4500, "validation_size": 500, "device": "cpu"}
+AUGMENTATIONS = ("flip-crop", "uniform", "idbh", "aroid")
+
+
+def training_minutes(run: Run) -> float:
+    """With validation, and without AROID's affinity model."""
+    return sum(line["seconds"] for line in run.history) / 60
 
 
 def study(study: Study) -> None:
-    runs = study.train({name: {"augment": name} for name in ("aroid", "uniform", "flip-crop", "none")})
+    runs = study.train({name: {"augment": name} for name in AUGMENTATIONS})
+    last = {name: [run.metrics["last"] for run in each] for name, each in runs.items()}
+    points = {name: [(one["clean_accuracy"], one["robust_accuracy"]) for one in each] for name, each in last.items()}
+    study.tradeoff("The last epoch", points)
     paths = [
         (*checkpoint, figure) for checkpoint in ((), ("last",)) for figure in ("clean_accuracy", "robust_accuracy")
     ]
     study.table(
         "Learned against fixed augmentation",
-        ["Augmentation", "Best: clean", "Best: robust", "Last: clean", "Last: robust"],
-        [[name, *(figures(each, *path) for path in paths)] for name, each in runs.items()],
+        ["Augmentation", "Best: clean", "Best: robust", "Last: clean", "Last: robust", "Minutes"],
+        [
+            [name, *(figures(each, *path) for path in paths), f"{statistics.mean(map(training_minutes, each)):.1f}"]
+            for name, each in runs.items()
+        ],
         study.scale,
     )
 

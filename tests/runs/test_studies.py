@@ -9,7 +9,7 @@ from sparring.studies import recipe
 from sparring_tabular import TableSettings
 
 RECIPES = Path(__file__).parents[2] / "recipes"
-TOY = "--data digits --train-size 120 --validation-size 20 --test-size 20 --epochs 1 --steps 1 --attack fgsm"
+TOY = "--data digits --model fast-resnet-8 --train-size 120 --validation-size 20 --test-size 20 --epochs 1 --attack pgd"
 
 
 def test_a_recipes_study_at_toy_size(tmp_path, monkeypatch):
@@ -17,7 +17,7 @@ def test_a_recipes_study_at_toy_size(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", [script, "--study", *TOY.split(), "--seeds", "0", "--out", str(tmp_path)])
     runpy.run_path(script, run_name="__main__")
     table = (tmp_path / "results.md").read_text(encoding="utf-8")
-    for budget in (2, 4, 6, 8):
+    for budget in (3, 5, 8):
         run = sparring.Run(tmp_path / f"at-at-{budget}" / "seed0")
         assert run.settings.eps == budget / 255
         clean = 100 * run.metrics["clean_accuracy"]

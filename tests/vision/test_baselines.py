@@ -79,7 +79,7 @@ def test_the_record_recipe_fits_its_epochs_to_the_time_and_keeps_them(tmp_path, 
     monkeypatch.setattr(train, "seconds_per_epoch", lambda *given: measured.append(measure(*given)) or 9.9)
     runpy.run_path(recipe, run_name="__main__")
     run = sparring.Run(tmp_path)
-    assert (run.settings.minutes, run.settings.epochs, run.settings.eps_ramp_epochs) == (1, 6, 2)
+    assert (run.settings.minutes, run.settings.epochs, run.settings.ramp_epochs) == (1, 6, 1.5)
     assert [line["epoch"] for line in run.history if line["val_robust_accuracy"] is not None] == [4, 6]
     (tmp_path / "metrics.json").unlink()
     runpy.run_path(recipe, run_name="__main__")

@@ -9,6 +9,7 @@ from sparring.adversary import Domain
 from sparring.training.plan import planned_adversary
 from sparring.training.schedules import budget_share, learning_rate
 from sparring_vision import VisionSettings, build_model, winograd
+from sparring_vision.aroid.policy import default_backbone
 
 
 @pytest.mark.parametrize("side", winograd.SIDES)
@@ -67,3 +68,9 @@ def test_the_preset_hardens_the_digits(tmp_path):
     run = sparring.train(VisionSettings.preset("fast", data="digits", out=tmp_path / "run", attack="pgd", **small))
     assert run.metrics["robust_accuracy"] > 0.7
     assert sparring.load(run).architecture == "fast-resnet-16"
+
+
+@pytest.mark.parametrize(("name", "backbone"), [("wrn-16-8", "preact-resnet18"), ("wrn-10-1", "fast-resnet-16")])
+def test_a_policy_network_costs_no_more_than_the_classifier(name, backbone):
+    """In millions of multiply-adds: 1,550 against 555, and 12.5 against 3.7, where the next width has 14.5."""
+    assert default_backbone(build_model(name, classes=10)) == backbone

@@ -93,7 +93,8 @@ class VisionSettings(Settings):
     """Whether augmentation may mirror an image. None means yes, except for svhn and digits."""
 
     aroid_backbone: str | None = None
-    """The policy network's backbone, named as --model is. None means --model, or preact-resnet18 for a WideResNet."""
+    """The policy network's backbone, named as --model is. None means --model. For a WideResNet or your own
+    network, it means preact-resnet18, or a fast-resnet where that would cost more than the classifier."""
     aroid_every: int = 5
     """K: training steps between two policy updates."""
     aroid_trajectories: int = 8

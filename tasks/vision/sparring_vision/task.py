@@ -53,7 +53,7 @@ def _start(opening: RunOpening[VisionSettings]) -> Job:
         data = for_own_network(data, network.float(), settings, opening.readings)
         classifier = ImageClassifier(network, OWN, data.classes, data.shape)
     adapter = image_adapter(classifier)
-    aroid = AroidPlan(settings, classifier) if settings.augment == "aroid" else None
+    aroid = AroidPlan(settings, classifier, opening.pinned) if settings.augment == "aroid" else None
     train, validation = map(data.train.read, training_rows(data.train.labels, settings))
     test = data.test.whole()
     threat = PixelThreat(adapter, settings.norm, data.classes, images_to_prove(settings, test))

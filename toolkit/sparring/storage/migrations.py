@@ -62,6 +62,8 @@ def _late_settings(config: Json, folder: Path) -> None:
 def _pinned_defaults(config: Json, folder: Path) -> None:
     """What a run that began then keeps, though a new run with the same settings would do otherwise."""
     config["pinned"] = {}
+    if config["settings"].get("augment") == "aroid":
+        config["pinned"]["aroid_stand_in"] = "preact-resnet18"
     if config["task"] == "tabular" and "threat" in config["resolved"]:
         config["pinned"]["threat"] = _table_defaults(config["resolved"]["threat"])
 

@@ -1,7 +1,7 @@
 """AROID inside a run: the affinity stage, the schedule, a policy saved each epoch, and their replay (AROID-T)."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -29,8 +29,8 @@ from sparring.training.loop import Loop
 from sparring.training.schedules import drops_before
 from sparring_vision.aroid import pictures
 from sparring_vision.aroid.learner import Aroid, augment
-from sparring_vision.aroid.policy import PolicyNetwork
-from sparring_vision.models import OWN, ImageClassifier, load_model, save_model
+from sparring_vision.aroid.policy import PolicyNetwork, default_backbone
+from sparring_vision.models import ImageClassifier, load_model, save_model
 from sparring_vision.settings import VisionSettings
 
 FITTED = 0.99  # The training accuracy at which the affinity model stops.
@@ -45,12 +45,12 @@ def _policy_file(folder: Path, epoch: int) -> Path:
 class AroidPlan:
     """Checks and opens everything that the settings name, before the run takes its folder."""
 
-    def __init__(self, settings: VisionSettings, classifier: ImageClassifier) -> None:
-        self.settings, self.classifier = settings, classifier
-        backbone = "preact-resnet18" if classifier.architecture.startswith((OWN, "wrn-")) else classifier.architecture
+    def __init__(self, settings: VisionSettings, classifier: ImageClassifier, pinned: Mapping[str, Any]) -> None:
+        self.settings = settings
+        self.classifier = classifier
         self.card: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
-            "backbone": settings.aroid_backbone or backbone,
+            "backbone": settings.aroid_backbone or default_backbone(classifier, pinned.get("aroid_stand_in")),
             "shape": list(classifier.shape),
             "flip": settings.mirrors,
             "epochs": settings.epochs,

@@ -5,9 +5,14 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from sparring.adversary.adapter import TensorAdapter
+from sparring.core.batches import Batch
+from sparring.evaluation.networks import TensorNetwork
 from sparring_vision.augment.operations import KINDS
 from sparring_vision.augment.space import heads, option_kinds, uniform_logits
-from sparring_vision.models import build_model
+from sparring_vision.models import OWN, ImageClassifier, build_model
+
+STAND_INS = ("preact-resnet18", "fast-resnet", "fast-resnet-32", "fast-resnet-16", "fast-resnet-4")  # Costliest first.
 
 
 class PolicyNetwork(nn.Module):
@@ -41,6 +46,26 @@ class PolicyNetwork(nn.Module):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         logits = self.backbone(images.contiguous(memory_format=torch.channels_last)).float() + self.prior
         return dict(zip(self.heads, logits.split(list(self.heads.values()), dim=1), strict=True))
+
+
+def default_backbone(classifier: ImageClassifier, stand_in: str | None = None) -> str:
+    """The classifier's own architecture. For a WideResNet or a user's network, a stand-in that costs no more."""
+    if not classifier.architecture.startswith((OWN, "wrn-")):
+        return classifier.architecture
+    if stand_in is not None:
+        return stand_in
+    with torch.random.fork_rng(devices=[]):
+        limit = _operations(classifier)
+        for name in STAND_INS:
+            if _operations(build_model(name, classes=classifier.classes, shape=classifier.shape)) <= limit:
+                return name
+    return STAND_INS[-1]
+
+
+def _operations(model: ImageClassifier) -> float:
+    adapter = TensorAdapter(model, (0, 1))
+    images = torch.full((2, *model.shape), 0.5, device=adapter.device)
+    return TensorNetwork(adapter).operations(Batch({"x": images}, torch.zeros(2, dtype=torch.long)))
 
 
 def reinforce(logits: Mapping[str, Tensor], options: Mapping[str, Tensor], rewards: Tensor) -> Tensor:
