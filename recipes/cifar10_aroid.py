@@ -57,7 +57,8 @@ def study(study: Study) -> None:
         return
 
     shared = {"aroid_affinity_model": study.folder_of(first["aroid"])}
-    awp, swa = {"awp": 0.005}, {"swa": 0.99 if small else 0.999}
+    awp = {"awp": 0.005}
+    swa = {"swa": 0.99 if small else 0.999}
     with_awp = shared | awp | {"aroid_affinity_weight": (0.7, 0.5, 0.4)}
     baseline = {"augment": "auto"}
     mart = baseline | {"method": "mart"} | ({"lr": 0.02} if small else {})  # A higher rate can collapse the small CNN.

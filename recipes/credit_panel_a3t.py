@@ -20,7 +20,8 @@ from sparring.studies import Results, as_command
 from sparring_tabular import AdversarialClassifier, ThreatModel
 from sparring_tabular.studies import read_columns
 
-METHODS, FEATURES = ("standard", "at", "a3t"), ["ScoreGroup", "YOB", "Year"]
+METHODS = ("standard", "at", "a3t")
+FEATURES = ["ScoreGroup", "YOB", "Year"]
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,19 @@ class Flags:
 
 def simulated(loans: int) -> pd.DataFrame:
     """Made-up loans whose risk falls with their age and their score, and moves with the year."""
-    generator, years = np.random.default_rng(0), []
-    loan, group, start = np.arange(loans), generator.integers(3, size=loans), generator.integers(1997, 2000, size=loans)
+    generator = np.random.default_rng(0)
+    years = []
+    loan = np.arange(loans)
+    group = generator.integers(3, size=loans)
+    start = generator.integers(1997, 2000, size=loans)
     for age in range(1, 9):
         logit = -3.4 - 0.7 * group - 0.2 * age + 0.3 * np.sin(start + age)
         default = generator.random(len(loan)) < 1 / (1 + np.exp(-logit))
         columns = {"ID": loan, "ScoreGroup": np.array(["High Risk", "Medium Risk", "Low Risk"])[group], "YOB": age}
         years.append(pd.DataFrame(columns | {"Year": start + age - 1, "Default": default.astype(int)}))
-        loan, group, start = loan[~default], group[~default], start[~default]
+        loan = loan[~default]
+        group = group[~default]
+        start = start[~default]
     return pd.concat(years, ignore_index=True)
 
 
@@ -61,12 +67,14 @@ def main(flags: Flags) -> None:
     if flags.runs < 1:
         raise UsageError("--runs must be 1 or more.")
     if flags.data is None:
-        panel, source = simulated(flags.loans), "SIMULATED data, not the paper's panel"
+        panel = simulated(flags.loans)
+        source = "SIMULATED data, not the paper's panel"
     else:
         panel = read_columns(flags.data, ["ID", *FEATURES, "Default"], numeric=["YOB", "Year", "Default"])
         source = flags.data.name
     held = panel["ID"].isin(panel["ID"].drop_duplicates().sample(frac=0.4, random_state=0))  # No loan is on both sides.
-    train, test = panel[~held], panel[held]
+    train = panel[~held]
+    test = panel[held]
 
     def one_run(method: str, seed: int) -> dict[str, list[float]]:
         model = AdversarialClassifier(
@@ -77,7 +85,8 @@ def main(flags: Flags) -> None:
         return {"rates": chances.groupby(test["YOB"]).mean().tolist()}
 
     results = Results(flags.out, f"A3T on a credit panel ({source})")
-    observed, rates = test.groupby("YOB")["Default"].mean(), {}
+    observed = test.groupby("YOB")["Default"].mean()
+    rates = {}
     setting = f"eps{flags.eps}-epochs{flags.epochs}-data{zlib.crc32(panel.to_csv().encode()):08x}"
     for method in METHODS:
         runs = [

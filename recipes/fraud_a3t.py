@@ -15,5 +15,6 @@ from sparring_tabular.studies import CPU, PAPER, grid_study
 REALISTIC = {"eps": 0.4, "attacked_class": "1", "budgets": ("Amount=50",), "ranges": ("Amount=0:",)}
 
 if __name__ == "__main__":
-    study, presets = partial(grid_study, realistic=REALISTIC), {"cpu": CPU | {"test_size": None}}
+    study = partial(grid_study, realistic=REALISTIC)
+    presets = {"cpu": CPU | {"test_size": None}}
     recipe(TableSettings, study, description=__doc__, paper=PAPER | {"data": "fraud", "eps": 0.4}, presets=presets)

@@ -22,7 +22,8 @@ MINILM = {
 
 def study(study: Study) -> None:
     tasks = [study.settings.data] if "data" in study.given else TextSettings.names
-    clean_epochs, rows = study.settings.clean_epochs, []
+    clean_epochs = study.settings.clean_epochs
+    rows = []
     for task in tasks:
         # All three methods continue from one clean phase, which is only a starting point and needs no real attack.
         first = {"data": task, "method": "standard", "epochs": clean_epochs, "warmup_epochs": 0, "freeze_layers": 0}

@@ -45,10 +45,12 @@ def attack(model: nn.Module, x: Tensor, aim: Tensor) -> Tensor:
 def one_run(method: str, seed: int, epochs: int) -> dict[str, Any]:
     torch.manual_seed(seed)
     rows, rest = stratified_split(LABELS, 32, seed)
-    x, y = POINTS[rows].float() @ LIFT, LABELS[rows]
+    x = POINTS[rows].float() @ LIFT
+    y = LABELS[rows]
     model = nn.Sequential(nn.Linear(100, 100), nn.ReLU(), nn.Linear(100, 2))
     clean, adversarial = (AdversarialLoss(model, method=name, attack=ATTACK) for name in ("standard", method))
-    optimizer, kept = torch.optim.SGD(model.parameters(), lr=0.01), {}
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    kept = {}
     for epoch in range(epochs):
         if epoch == epochs // 4:
             delta = attack(model, x, y if method == "at" else model(x).argmax(1))
@@ -70,7 +72,8 @@ def draw(figure: Any, runs: dict[str, list[dict[str, Any]]], with_attack: bool) 
             chance = torch.stack([run[stage] for run in runs[method]]).mean(0)
             axes.contour(*GRID.T.reshape(2, 80, 60), chance.view(80, 60), [0.5], colors=colour)
         if with_attack:
-            rows, attacked = runs[method][0]["rows"], runs[method][0]["attacked"]
+            rows = runs[method][0]["rows"]
+            attacked = runs[method][0]["attacked"]
             dots(axes, POINTS[rows], LABELS[rows], s=25)
             dots(axes, attacked, LABELS[rows], s=25, marker="x")
             axes.plot(*torch.stack([POINTS[rows], attacked]).permute(2, 0, 1), color="grey", linewidth=0.5)

@@ -52,14 +52,16 @@ class Flags:
 
 def main(flags: Flags) -> None:
     columns = read_columns(flags.data / "url_features.csv", ["feature", "type", "mutable", "min", "max"])
-    names, columns = list(columns["feature"]), columns.set_index("feature")
+    names = list(columns["feature"])
+    columns = columns.set_index("feature")
     movable = columns[(columns["mutable"].astype(str) == "True") & (columns["max"] > columns["min"])]
     rows = read_columns(flags.data / "dataset_phishing.csv", [*names, "status"], numeric=names)
     X, X_test, y, y_test = train_test_split(
         rows[names], (rows["status"] == "phishing").astype(int), stratify=rows["status"], random_state=0
     )
     kept = (y_test == 0) | (y_test.cumsum() <= flags.attacked)
-    X_test, y_test = X_test[kept], y_test[kept]
+    X_test = X_test[kept]
+    y_test = y_test[kept]
     threat = ThreatModel(
         attacked_class=1,
         mutable=list(movable.index),
@@ -84,7 +86,8 @@ def main(flags: Flags) -> None:
     }
 
     def counts(model: Any, used: pd.Index, **attacker: Any) -> dict[str, Any]:
-        model, rate = model.fit(X[used], y), flags.false_positive_rate
+        model = model.fit(X[used], y)
+        rate = flags.false_positive_rate
         result = evaluate_table(model, X_test[used], y_test, reference=X[used], false_positive_rate=rate, **attacker)
         return result.detection or {}
 

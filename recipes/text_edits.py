@@ -68,7 +68,8 @@ def sms(flags: Flags, folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
 
 def behind_folding(model: Any, texts: list[str]) -> torch.Tensor:
     folded = [fold_lookalikes(text) for text in texts]
-    distinct, logits = sorted({*folded}, key=len), dict[str, torch.Tensor]()
+    distinct = sorted({*folded}, key=len)
+    logits = dict[str, torch.Tensor]()
     for start in range(0, len(distinct), 64):
         some = distinct[start : start + 64]
         tokens = model.tokenizer(some, padding=True, truncation=True, return_tensors="pt")

@@ -30,7 +30,10 @@ class ImageClassifier(nn.Module):
 
     def __init__(self, network: nn.Module, architecture: str, classes: Sequence[str], shape: Sequence[int]) -> None:
         super().__init__()
-        self.network, self.architecture, self.classes, self.shape = network, architecture, list(classes), tuple(shape)
+        self.network = network
+        self.architecture = architecture
+        self.classes = list(classes)
+        self.shape = tuple(shape)
         self.native_size: tuple[int, int] | None = None  # For networks such as ViT that take one size only.
         self.register_buffer("mean", torch.zeros(shape[0], 1, 1))
         self.register_buffer("std", torch.ones(shape[0], 1, 1))
@@ -115,7 +118,8 @@ def _from_timm(name: str, classes: Sequence[str], shape: Sequence[int], pretrain
             f"timm could not provide {name!r} ({first_line(error)}). Check the name and the network, or start from "
             "random weights with --pretrained False."
         ) from error
-    model, card = ImageClassifier(network, name, classes, shape), network.pretrained_cfg
+    model = ImageClassifier(network, name, classes, shape)
+    card = network.pretrained_cfg
     for buffer, values in (model.mean, card["mean"]), (model.std, card["std"]):
         given = torch.tensor(values)[:, None, None]
         buffer.copy_(given if len(given) == shape[0] else given.mean())

@@ -27,7 +27,8 @@ def attacked_images(state: AttackState, classes: list[str]) -> list[Exhibit]:
         for axes in grid[:, len(rows) :].flat:
             axes.set_axis_off()
         for (top, middle, bottom), row in zip(grid.T, rows, strict=False):
-            image, delta = state.batch.inputs["x"][row], state.worst["x"][row] - state.batch.inputs["x"][row]
+            image = state.batch.inputs["x"][row]
+            delta = state.worst["x"][row] - state.batch.inputs["x"][row]
             show_image(top, image)
             show_image(middle, 0.5 + delta / (2 * delta.abs().max().clamp(min=1e-9)))
             show_image(bottom, image + delta)

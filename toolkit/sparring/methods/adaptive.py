@@ -103,7 +103,8 @@ class IAAT(Method):
             return step.peek(attack_at(radii)).argmax(1) == step.labels
 
         radii = step.radii(initial=1.0)
-        larger, smaller = radii + self.gamma, (radii - self.gamma).clamp(min=0)
+        larger = radii + self.gamma
+        smaller = (radii - self.gamma).clamp(min=0)
         candidate = torch.where(survives(larger), larger, torch.where(survives(radii), radii, smaller))
         adapted = torch.lerp(radii, candidate * (step.predicted == step.labels), self.rate)
         radii = torch.where(step.visits >= (5 if self.warmup is None else self.warmup), adapted, radii)
@@ -145,11 +146,13 @@ class MMA(Method):
             return soft_margin(step.peek(point(radius)), step.labels) > 0
 
         within = crossed(radii)
-        low, high = torch.where(within, 0.0, radii), torch.where(within, radii, self.max_radius)
+        low = torch.where(within, 0.0, radii)
+        high = torch.where(within, radii, self.max_radius)
         for _ in range(self.bisections):
             middle = (low + high) / 2
             beyond = crossed(middle)
-            low, high = torch.where(beyond, low, middle), torch.where(beyond, middle, high)
+            low = torch.where(beyond, low, middle)
+            high = torch.where(beyond, middle, high)
         step.store_radii(high * (step.predicted == step.labels))
         return point(high)
 

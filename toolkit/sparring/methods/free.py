@@ -35,13 +35,15 @@ class FreeLB(Method):
     @autograd_on()
     def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
         assert delta is not None
-        ball, weights = step.domain.ball(step.adversary.eps, step.adversary.norm), step.weights
+        ball = step.domain.ball(step.adversary.eps, step.adversary.norm)
+        weights = step.weights
         # Each pass's graph is freed at once, so memory does not grow with K. The clean logits' graph serves them all:
         # their gradient is summed here, and flows through that graph once.
         clean = self._clean(step)
         held = None if clean is None else clean.detach().requires_grad_()
         leaves = weights if held is None else [*weights, held]
-        value, summed = 0.0, [None] * len(leaves)
+        value = 0.0
+        summed = [None] * len(leaves)
         for _ in range(self.passes):
             point = ball.snap(delta).detach().requires_grad_()
             loss = step.mean(self._pass(step, step.logits(point), held)) / self.passes

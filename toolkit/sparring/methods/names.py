@@ -58,7 +58,8 @@ def make_method(method: Method | str, options: Mapping[str, Any] | None = None) 
     if isinstance(method, Method):
         return method
     require(isinstance(method, str), f"method must be a name such as 'a3t' or an instance such as A3T(), not {method}.")
-    kind, values = method_class(method), {}
+    kind = method_class(method)
+    values = {}
     known = [option.name for option in fields(kind)]
     for key, value in (options or {}).items():
         name = key.replace("-", "_")

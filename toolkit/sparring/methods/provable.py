@@ -34,5 +34,6 @@ class IBP(Method):
     def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
         share = min(1.0, step.progress / self.ramp) if self.ramp else 1.0
         leads = step.least_leads(share * float(step.adversary.eps))
-        worst, kappa = torch.nn.functional.pad(-leads, (1, 0)).logsumexp(1), 1 - share * (1 - self.kappa)
+        worst = torch.nn.functional.pad(-leads, (1, 0)).logsumexp(1)
+        kappa = 1 - share * (1 - self.kappa)
         return kappa * cross_entropy(step.logits(), step.targets) + (1 - kappa) * worst

@@ -17,7 +17,8 @@ class TRADES(Method):
     has_clean_term = True
 
     def attack(self, step: TrainingStep) -> Tensor:
-        clean, adversary = step.clean, step.adversary
+        clean = step.clean
+        adversary = step.adversary
         if adversary.start == "zero":  # The KL term is flat at δ = 0, so the attack would never leave it.
             adversary = replace(adversary, start="gaussian")
         return step.maximise(lambda logits: kl_divergence(clean, logits), adversary)
@@ -40,7 +41,8 @@ class MART(Method):
     boosted: bool = True
 
     def loss(self, step: TrainingStep, delta: Tensor | None) -> Tensor:
-        clean, attacked = step.logits(), step.logits(delta)
+        clean = step.logits()
+        attacked = step.logits(delta)
         doubt = 1 - at_label(clean.softmax(1), step.labels)
         losses = cross_entropy(attacked, step.targets) + self.beta * doubt * kl_divergence(clean, attacked)
         if not self.boosted:

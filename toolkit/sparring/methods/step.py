@@ -66,12 +66,17 @@ class TrainingStep:
         course: Course | None = None,
     ) -> None:
         self._course = course or Course()
-        self.progress, self.memory = self._course.progress, self._course.memory
+        self.progress = self._course.progress
+        self.memory = self._course.memory
         self.adversary = adversary
         self.labels = batch.labels
         self.targets = batch.labels if batch.mixture is None else batch.mixture
-        self._adapter, self._batch, self._learn, self._probe = adapter, batch, learn, probe
-        self._radii, self._class_weights = radii, class_weight
+        self._adapter = adapter
+        self._batch = batch
+        self._learn = learn
+        self._probe = probe
+        self._radii = radii
+        self._class_weights = class_weight
         self._stored: Tensor | None = None
         self._clean: Tensor | None = None
         self._latest: Tensor | None = None
@@ -146,7 +151,8 @@ class TrainingStep:
     @contextmanager
     def after_update(self, loss: Callable[[Tensor], Tensor], delta: Tensor) -> Iterator[None]:
         """During `attack`: the model after one plain gradient step on that loss at δ. The step is then undone."""
-        weights, before = self.weights, [weight.detach().clone() for weight in self.weights]
+        weights = self.weights
+        before = [weight.detach().clone() for weight in self.weights]
         with torch.autocast(delta.device.type, torch.bfloat16, has_bf16_weights(self._adapter), cache_enabled=False):
             value = self.mean(loss(self._adapter(self._batch, delta)))
         gradients = torch.autograd.grad(value, weights, materialize_grads=True)

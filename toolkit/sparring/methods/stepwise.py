@@ -38,9 +38,11 @@ class DynamicAT(Method):
         require(0 < self.until <= 1, f"until is a share of training, above 0 and at most 1; not {self.until}.")
 
     def attack(self, step: TrainingStep) -> Tensor:
-        adversary, threshold = step.adversary, self.threshold * max(0.0, 1 - step.progress / self.until)
+        adversary = step.adversary
+        threshold = self.threshold * max(0.0, 1 - step.progress / self.until)
         ball = step.domain.ball(adversary.eps, adversary.norm)
-        delta, going = adversary.begin(ball), torch.ones_like(step.labels, dtype=torch.bool)
+        delta = adversary.begin(ball)
+        going = torch.ones_like(step.labels, dtype=torch.bool)
         for taken in range(adversary.steps):
             point = ball.snap(delta)
             gradient = step.gradient(lambda logits: cross_entropy(logits, step.targets), point)
@@ -53,7 +55,8 @@ class DynamicAT(Method):
 
 
 def _gain_left(step: TrainingStep, delta: Tensor, gradient: Tensor) -> Tensor:
-    domain, adversary = step.domain, step.adversary
+    domain = step.domain
+    adversary = step.adversary
     gradient = gradient if domain.mask is None else gradient * (domain.mask != 0)
     per_unit = (gradient if domain.scale is None else gradient * domain.scale).reshape(len(delta), -1)
     length = per_unit.norm(p=1 if adversary.norm == "linf" else 2, dim=1)
@@ -90,7 +93,8 @@ class LASAT(Method):
         choices = strategy.draw(step.memory, features)
         share, steps, step_share = strategy.values_of(choices)
         adversary = step.adversary.scaled(share)
-        ball, stride = step.domain.ball(adversary.eps, adversary.norm), step_share * step.adversary.eps
+        ball = step.domain.ball(adversary.eps, adversary.norm)
+        stride = step_share * step.adversary.eps
         delta = adversary.begin(ball)
         for taken in range(strategy.MOST_STEPS):
             gradient = step.gradient(lambda logits: cross_entropy(logits, step.targets), ball.snap(delta))

@@ -15,7 +15,8 @@ from sparring.adversary.domain import Domain
 # eighths of ε, so at ε = 8/255 they are the paper's.
 HEADS = ((3, 13), (3, 12), (1, 5))
 MOST_STEPS = 14
-HIDDEN, SIDE = 64, 8
+HIDDEN = 64
+SIDE = 8
 WEIGHTS = ("hidden", "hidden_bias", "heads", "heads_bias")
 
 
@@ -32,7 +33,8 @@ def features_of(domain: Domain) -> Tensor:
 
 def _log_chances(memory: dict[str, Tensor], features: Tensor) -> list[Tensor]:
     if "hidden" not in memory:  # The same in every process. It starts with every option equally likely.
-        width, options = features.shape[1], sum(count for _, count in HEADS)
+        width = features.shape[1]
+        options = sum(count for _, count in HEADS)
         hidden = torch.randn(HIDDEN, width, generator=torch.Generator().manual_seed(0)) / width**0.5
         first = hidden, torch.zeros(HIDDEN), torch.zeros(options, HIDDEN), torch.zeros(options)
         memory.update(zip(WEIGHTS, first, strict=True))

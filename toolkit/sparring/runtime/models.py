@@ -32,7 +32,8 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
             module.eval()
         _set_flags(training, False)
         for layer in recurrent:
-            layer.training, layer.dropout = True, 0.0
+            layer.training = True
+            layer.dropout = 0.0
         yield
     finally:
         for layer, dropout in recurrent.items():

@@ -53,7 +53,9 @@ def _without_tf32() -> Iterator[None]:
     """torch has an older and a newer set of switches, and raises when one is read while the two disagree."""
     cudnn: Any = torch.backends.cudnn
     newer = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
-    before, convolutions, products = [switch.fp32_precision for switch in newer], True, "highest"
+    before = [switch.fp32_precision for switch in newer]
+    convolutions = True
+    products = "highest"
     with suppress(RuntimeError):
         convolutions = cudnn.allow_tf32
     with suppress(RuntimeError):

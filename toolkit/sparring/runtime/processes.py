@@ -29,7 +29,8 @@ class Processes:
 
     @classmethod
     def launched(cls, device: str) -> "Processes":
-        chosen, expected = pick_device(device), int(os.environ.get("WORLD_SIZE", 1))
+        chosen = pick_device(device)
+        expected = int(os.environ.get("WORLD_SIZE", 1))
         if expected == 1 and all(int(os.environ.get(name, 1)) == 1 for name in MPI_SIZES):
             return cls(chosen)  # Accelerate's state is global, and would pin the user's own Accelerator to this device.
         from accelerate import PartialState  # It holds no precision, so it never clashes with a user's Accelerator.

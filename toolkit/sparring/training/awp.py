@@ -48,7 +48,8 @@ class _Offset:
     def __init__(self, model: nn.Module) -> None:
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.matrices = [weight for weight in self.weights if weight.ndim >= 2]
-        self.live, self.buffers = [weight.data for weight in self.matrices], [each.data for each in model.buffers()]
+        self.live = [weight.data for weight in self.matrices]
+        self.buffers = [each.data for each in model.buffers()]
         self.originals, self.statistics = ([tensor.clone() for tensor in group] for group in (self.live, self.buffers))
 
     @classmethod

@@ -12,7 +12,8 @@ BATCHES_SORTED_TOGETHER = 50
 
 def batch_sizes(count: int, size: int, least: int) -> list[int]:
     """Every example is used. A remainder below `least` joins the last batch, as BatchNorm cannot train on one."""
-    sizes, remainder = [size] * (count // size), count % size
+    sizes = [size] * (count // size)
+    remainder = count % size
     if remainder >= least or not sizes:
         return [*sizes, remainder]
     return [*sizes[:-1], size + remainder]

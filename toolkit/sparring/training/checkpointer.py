@@ -27,7 +27,8 @@ class Interrupted(KeyboardInterrupt):
 
 class Checkpointer:
     def __init__(self, folder: Path, processes: Processes) -> None:
-        self.folder, self.processes = folder, processes
+        self.folder = folder
+        self.processes = processes
         self.signal = 0
 
     def epochs(

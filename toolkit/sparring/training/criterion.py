@@ -78,7 +78,8 @@ class AdversarialLoss:
             "The weights being trained are in half precision, which loses small updates: call model.float() first. "
             "Frozen weights may stay in bf16.",
         )
-        self.method, self.attack = make_method(method), attack
+        self.method = make_method(method)
+        self.attack = attack
         inner, parallel = unwrapped(model)
         self._adapter = TensorAdapter(model if parallel is None else inner, None, outputs)
         self._learner = self._adapter if parallel is None else TensorAdapter(model, None)
@@ -96,7 +97,8 @@ class AdversarialLoss:
         )
         self._objective = self._make()
         self._device: torch.device | None = None
-        self.progress, self.lr = Course.progress, Course.lr
+        self.progress = Course.progress
+        self.lr = Course.lr
 
     def __call__(self, x: Tensor, y: Tensor, index: Tensor | None = None) -> Tensor:
         """The batch's loss.
@@ -115,7 +117,8 @@ class AdversarialLoss:
             require(index.shape == labels.shape, f"index has shape {tuple(index.shape)}; give one per example.")
             self._objective.radii.reserve(int(index.max()) + 1, x.device)
             index = index.to(x.device, torch.long, non_blocking=x.is_cuda)
-        self._objective.course.progress, self._objective.course.lr = self.progress, self.lr
+        self._objective.course.progress = self.progress
+        self._objective.course.lr = self.lr
         return self._objective(Batch({"x": x}, labels, index, mixture), self.method, self.attack)
 
     def _settle(self, x: Tensor, labels: Tensor) -> None:
@@ -129,8 +132,11 @@ class AdversarialLoss:
             warnings.warn(doubt, stacklevel=3)
         for finding in ("channels_last", "read", "bounds"):
             setattr(self._learner, finding, getattr(self._adapter, finding))
-        before, self._objective, self._device = self._objective, self._make(), x.device
-        self._objective.radii, self._objective.course = before.radii, before.course
+        before = self._objective
+        self._objective = self._make()
+        self._device = x.device
+        self._objective.radii = before.radii
+        self._objective.course = before.course
 
     @property
     def radii(self) -> Tensor:

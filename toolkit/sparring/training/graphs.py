@@ -26,8 +26,10 @@ class _Recording:
         self.batch = Batch({name: part.clone() for name, part in batch.inputs.items()}, batch.labels.clone())
         self.delta = delta.detach().clone().requires_grad_()
         self.loaded: Batch | None = None
-        self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-        stream, debug_mode = torch.cuda.Stream(), torch.cuda.get_sync_debug_mode()
+        self.forward = torch.cuda.CUDAGraph()
+        self.backward = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        debug_mode = torch.cuda.get_sync_debug_mode()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.enable_grad():
             with torch.cuda.stream(stream), warnings.catch_warnings(action="ignore"):
@@ -44,7 +46,8 @@ class _Recording:
             self.outer = torch.empty_like(logits)
             with torch.cuda.graph(self.backward, self.forward.pool(), stream, capture_error_mode="thread_local"):
                 (self.gradient,) = torch.autograd.grad(logits, self.delta, self.outer)
-        self.logits, self.passes = logits.detach(), 0
+        self.logits = logits.detach()
+        self.passes = 0
 
     def run(self, batch: Batch, delta: Tensor | None) -> Tensor:
         if batch is not self.loaded:
@@ -82,7 +85,8 @@ class Replayed:
     """An eval-mode forward pass that is differentiable in δ only, and replayed on CUDA where that is possible."""
 
     def __init__(self, forward: Forward, model: nn.Module) -> None:
-        self.forward, self.model = forward, model
+        self.forward = forward
+        self.model = model
         self.recordings: dict[tuple[Any, ...], _Recording] = {}
         self.calls: Counter[tuple[Any, ...]] = Counter()
         self.addresses: list[int] = []
@@ -97,7 +101,8 @@ class Replayed:
             if addresses != self.addresses:
                 self.recordings.clear()
                 self.calls.clear()
-            self.addresses, self.checked = addresses, batch
+            self.addresses = addresses
+            self.checked = batch
         shape = tuple((part.shape, part.dtype) for part in batch.inputs.values())
         if shape not in self.recordings:
             self.calls[shape] += 1

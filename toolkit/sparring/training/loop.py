@@ -56,9 +56,15 @@ class Loop:
         class_weight: Tensor | None = None,
         end_warmup: Callable[[], None] = lambda: None,
     ) -> None:
-        self.adapter, self.examples, self.settings, self.processes = adapter, examples, settings, processes
-        self.method, self.adversary, self.end_warmup = method, adversary, end_warmup
-        self.augmenter, self.device = augmenter or Augmenter(), processes.device
+        self.adapter = adapter
+        self.examples = examples
+        self.settings = settings
+        self.processes = processes
+        self.method = method
+        self.adversary = adversary
+        self.end_warmup = end_warmup
+        self.augmenter = augmenter or Augmenter()
+        self.device = processes.device
         self.check(settings, len(examples), processes)
         self.sizes = batch_sizes(len(examples), settings.batch_size, least=2 * processes.count * settings.accumulate)
         examples.hold_on(self.device)
@@ -82,7 +88,8 @@ class Loop:
 
     @staticmethod
     def check(settings: Settings, examples: int, processes: Processes) -> None:
-        size, pieces = min(settings.batch_size, examples), processes.count * settings.accumulate
+        size = min(settings.batch_size, examples)
+        pieces = processes.count * settings.accumulate
         require(
             size >= pieces,
             f"A batch of {size} cannot be cut into {pieces} parts, for {processes.count} process(es) and "
@@ -114,12 +121,11 @@ class Loop:
 
     def _train_on(self, rows: Tensor, method: Method) -> None:
         share = 1.0 if self.epoch < self.settings.clean_epochs else budget_share(*self._position())
-        adversary, course = ramped(self.adversary, share, self.settings), self.objective.course
+        adversary = ramped(self.adversary, share, self.settings)
+        course = self.objective.course
         first = self.settings.clean_epochs * len(self.sizes)
-        course.progress, course.lr = (
-            max(0, self.step - first) / (self.total_steps - first),
-            learning_rate(*self._position()),
-        )
+        course.progress = max(0, self.step - first) / (self.total_steps - first)
+        course.lr = learning_rate(*self._position())
         whole = self.augmenter(self.examples.batch(self._own(rows)).to(self.device))
         parts = self.settings.accumulate
         self.updater.begin()
@@ -154,7 +160,8 @@ class Loop:
             figures["skipped_examples"] = len(self.examples) - round(seen)
         if len(radii := self.radii()):
             figures |= {"radius_mean": radii.mean().item(), "radius_max": radii.max().item()}
-        self.epoch, self.totals = self.epoch + 1, torch.zeros_like(self.totals)
+        self.epoch += 1
+        self.totals = torch.zeros_like(self.totals)
         return figures
 
     def radii(self) -> Tensor:
@@ -196,9 +203,11 @@ class Loop:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         # Another number of processes may cut an epoch into one batch more, or one fewer.
-        self.epoch, steps = state["epoch"], len(self.sizes)
+        self.epoch = state["epoch"]
+        steps = len(self.sizes)
         self.step = self.epoch * steps + min(state["step"] - self.epoch * state.get("steps_per_epoch", steps), steps)
-        self.totals, self.bad_steps = state["totals"].to(self.device), state["bad_steps"].to(self.device)
+        self.totals = state["totals"].to(self.device)
+        self.bad_steps = state["bad_steps"].to(self.device)
         self.objective.course.load_state_dict(state.get("memory", {}))
         for name, part in self._parts().items():
             part.load_state_dict(state[name])

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 MOMENTUM = 0.8
 NEWTON_SCHULZ_STEPS = 4
 # The odd polynomial a·s + b·s³ + c·s⁵ that each of those steps applies to the singular values.
-A, B, C = 3.4445, -4.775, 2.0315
+A = 3.4445
+B = -4.775
+C = 2.0315
 TINY = 1e-12
 
 

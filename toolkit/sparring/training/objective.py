@@ -52,19 +52,27 @@ class Objective:
     ) -> None:
         require(awp >= 0 and rwp >= 0, f"awp and rwp must be 0 or more, not {awp} and {rwp}.")
         require(not (awp and rwp), "awp and rwp are two ways to perturb the weights: choose one.")
-        self.rwp, self.course = rwp, Course(share=share)
-        self.adapter, self.learner, self.awp, self.share = adapter, learner or adapter, awp, share
+        self.rwp = rwp
+        self.course = Course(share=share)
+        self.adapter = adapter
+        self.learner = learner or adapter
+        self.awp = awp
+        self.share = share
         self.class_weight = None if class_weight is None else class_weight.to(adapter.device, torch.float32)
         self.bf16 = wants_bf16(precision, adapter, adapter.device)
         self.radii = Radii()
         self.logits: Tensor | None = None  # What the last batch was trained on.
-        self._attacking, self._parallel, self._passes = False, parallel, 0
+        self._attacking = False
+        self._parallel = parallel
+        self._passes = 0
         self._checked = False
         self._fused = _CompiledTraining(self._cast) if compile and parallel is None and adapter.static else self._cast
         self._fast = attack_pass(adapter, bf16=self.bf16, graphs=graphs, compile=compile)
 
     def __call__(self, batch: Batch, method: Method, adversary: PGD) -> Tensor:
-        learning, self._passes, self._adversary = torch.is_grad_enabled(), 0, adversary
+        learning = torch.is_grad_enabled()
+        self._passes = 0
+        self._adversary = adversary
         step = TrainingStep(
             self.adapter,
             batch,
@@ -136,7 +144,8 @@ class Objective:
 
 
 def _check_gradient(adapter: Adapter, batch: Batch, eps: float, adversary: PGD) -> None:
-    device, connected = batch.labels.device, []
+    device = batch.labels.device
+    connected = []
     rounds = has_bf16_weights(adapter) or any(weight.dtype == torch.half for weight in adapter.parameters())
 
     def logits_at(delta: Tensor, rows: Tensor) -> Tensor:
@@ -179,7 +188,9 @@ class _Compiled:
     """`torch.compile` over the attack's pass, for batches of the first size seen; a last, smaller one runs as is."""
 
     def __init__(self, forward: Forward, adapter: Adapter) -> None:
-        self.forward, self.adapter, self.size = forward, adapter, 0
+        self.forward = forward
+        self.adapter = adapter
+        self.size = 0
         self.compiled = torch.compile(forward, dynamic=False if adapter.static else None)
 
     def __call__(self, batch: Batch, delta: Tensor | None) -> Tensor:
@@ -201,7 +212,9 @@ class _CompiledTraining:
     """`torch.compile` over the training pass, for batches of the first size seen."""
 
     def __init__(self, forward: Forward) -> None:
-        self.forward, self.compiled, self.size = forward, torch.compile(forward, dynamic=False), 0
+        self.forward = forward
+        self.compiled = torch.compile(forward, dynamic=False)
+        self.size = 0
 
     def __call__(self, batch: Batch, delta: Tensor | None) -> Tensor:
         self.size = self.size or len(batch)

@@ -35,7 +35,9 @@ class Selection:
     """
 
     def __init__(self, loop: Loop, examples: Examples, subject: Callable[[Adapter], Subject] | None = None) -> None:
-        self.loop, self.examples, settings = loop, examples, loop.settings
+        self.loop = loop
+        self.examples = examples
+        settings = loop.settings
         self.subject = subject or (lambda adapter: subject_of(adapter, settings.eps, settings.norm))
         self.batch_size = Cost.of(self.subject(loop.adapter).classifier, examples, settings, loop.device).batch_size
         self.history: list[dict[str, Any]] = []
@@ -44,15 +46,18 @@ class Selection:
 
     def review(self, figures: dict[str, Any]) -> dict[str, Any]:
         """Validate the epoch that has just ended, and return its line of history."""
-        loop, settings = self.loop, self.loop.settings
+        loop = self.loop
+        settings = self.loop.settings
         if not settings.validates(figures["epoch"]):
             self.history.append(figures | {"val_clean_accuracy": None, "val_robust_accuracy": None, "collapsed": False})
             return self.history[-1]
-        candidate, rate = loop.candidate(), settings.false_positive_rate
+        candidate = loop.candidate()
+        rate = settings.false_positive_rate
         subject = replace(self.subject(candidate), ranking=False, kept_inputs=())
         provable = isinstance(loop.method, IBP) and not figures["warmup"]
         subject = replace(subject, verifier=NetworkVerifier(quick=True) if provable else None)
-        classifier, attacked = subject.classifier, rate is not None or not isinstance(loop.method, Standard)
+        classifier = subject.classifier
+        attacked = rate is not None or not isinstance(loop.method, Standard)
         if rate is not None:
             classifier.decision = classifier.decision_at(rate, self.examples, self.batch_size, loop.device)
         evaluator = Evaluator(subject=subject, attacks=["validation"] if attacked and not figures["warmup"] else [])
@@ -73,7 +78,8 @@ class Selection:
             if provable:
                 line["val_certified_recall"] = int(verdicts.proved[positives].sum()) / int(positives.sum())
         if not line["warmup"] and (self.best is None or _merit(line) >= _merit(self.best)):
-            self.best, self.best_weights = line, weights_of(candidate)
+            self.best = line
+            self.best_weights = weights_of(candidate)
         elif settings.guard and self._has_overfitted(line):
             line["guard"] = True
             self._strengthen()
@@ -103,7 +109,9 @@ class Selection:
         return {"history": self.history, "best": self.best, "best_weights": self.best_weights}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.history, self.best, self.best_weights = state["history"], state["best"], state["best_weights"]
+        self.history = state["history"]
+        self.best = state["best"]
+        self.best_weights = state["best_weights"]
         for line in self.history:
             if line.get("guard"):
                 self._strengthen()

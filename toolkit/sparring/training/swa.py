@@ -28,7 +28,9 @@ class WeightAverage:
         self, model: nn.Module, *, decay: float = 0.999, statistics: Literal["estimated", "averaged"] = "estimated"
     ) -> None:
         require(0 <= decay < 1, f"decay must be in [0, 1), not {decay}.")
-        self.source, self.decay, self.updates = model, decay, 0
+        self.source = model
+        self.decay = decay
+        self.updates = 0
         self.model = copy.deepcopy(model).requires_grad_(False)
         self._pair = [[weight.data for weight in each.parameters()] for each in (self.model, model)]
         require(

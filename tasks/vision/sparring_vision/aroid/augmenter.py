@@ -106,7 +106,8 @@ class AroidPlan:
     def augmenter(
         self, train: Examples, checkpointer: Checkpointer, adapt: Callable[[ImageClassifier], Adapter]
     ) -> Augmenter:
-        settings, processes = self.settings, checkpointer.processes
+        settings = self.settings
+        processes = checkpointer.processes
         self.policy.to(processes.device)
         if self.replayed:
             return _Replaying(self, train, checkpointer)
@@ -136,11 +137,9 @@ class AroidPlan:
         self, train: Examples, checkpointer: Checkpointer, adapt: Callable[[ImageClassifier], Adapter]
     ) -> ImageClassifier:
         """The target's architecture and settings, on clean and unaugmented images, until it fits them."""
-        model, folder, processes = (
-            copy.deepcopy(self.classifier),
-            checkpointer.folder / "affinity",
-            checkpointer.processes,
-        )
+        model = copy.deepcopy(self.classifier)
+        folder = checkpointer.folder / "affinity"
+        processes = checkpointer.processes
         if not processes.from_main((folder / "model.safetensors").is_file):
             settings = replace(self.settings, awp=0.0, rwp=0.0, swa=0.0, compile=False, validate_every=1)
             loop = Loop(adapt(model), train, settings, method=Standard(), adversary=PGD(0.0), processes=processes)
@@ -167,7 +166,10 @@ class _Following(Augmenter):
     """Augments by the policy once the warm-up is over, and keeps its choices for a few images, for the pictures."""
 
     def __init__(self, plan: AroidPlan, train: Examples, checkpointer: Checkpointer) -> None:
-        self.plan, self.policy, self.processes, self.active = plan, plan.policy, checkpointer.processes, False
+        self.plan = plan
+        self.policy = plan.policy
+        self.processes = checkpointer.processes
+        self.active = False
         self.bf16 = wants_bf16(plan.settings.precision, plan.classifier, checkpointer.processes.device)
         rows = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))[:SAMPLES]
         self.samples = train.batch(rows).to(checkpointer.processes.device)
@@ -218,8 +220,10 @@ class _Replaying(_Following):
 class _Learning(_Following):
     def __init__(self, plan: AroidPlan, train: Examples, checkpointer: Checkpointer, aroid: Aroid) -> None:
         super().__init__(plan, train, checkpointer)
-        self.aroid, self.folder = aroid, checkpointer.folder / "policies"
-        self.totals, self.updates = torch.zeros(len(OBJECTIVES), device=checkpointer.processes.device), 0
+        self.aroid = aroid
+        self.folder = checkpointer.folder / "policies"
+        self.totals = torch.zeros(len(OBJECTIVES), device=checkpointer.processes.device)
+        self.updates = 0
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
@@ -241,7 +245,8 @@ class _Learning(_Following):
 
         self.processes.from_main(save)
         means = (self.totals / self.updates).tolist() if self.updates else [None] * len(OBJECTIVES)
-        self.totals, self.updates = torch.zeros_like(self.totals), 0
+        self.totals = torch.zeros_like(self.totals)
+        self.updates = 0
         return dict(zip(OBJECTIVES, means, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
@@ -250,4 +255,5 @@ class _Learning(_Following):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.aroid.load_state_dict(state)
-        self.totals, self.updates = state["totals"].to(self.totals.device), state["updates"]
+        self.totals = state["totals"].to(self.totals.device)
+        self.updates = state["updates"]

@@ -75,13 +75,12 @@ class Aroid:
         self.policy = policy.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = torch.optim.SGD(policy.parameters(), lr=lr, momentum=0.9)
         self.adversary = PGD(eps, steps=2, step_size=eps / 4, norm=norm, start="zero")
-        self.trajectories, self.limits, self.clamp_affinity, self.average = (
-            trajectories,
-            limits,
-            clamp_affinity,
-            average,
-        )
-        self.vulnerability_weight, self.affinity_weight = vulnerability_weight, affinity_weight
+        self.trajectories = trajectories
+        self.limits = limits
+        self.clamp_affinity = clamp_affinity
+        self.average = average
+        self.vulnerability_weight = vulnerability_weight
+        self.affinity_weight = affinity_weight
         self.diversity_weight = diversity_weight
         self.bf16 = wants_bf16(precision, model, device)
         self._adapters = nn.ModuleList(

@@ -87,13 +87,16 @@ class CutMix(Fixed):
 
     def __init__(self, *transforms: Transform, classes: int, alpha: float) -> None:
         super().__init__(*transforms)
-        self.classes, self.shares = classes, torch.distributions.Beta(alpha, alpha)
+        self.classes = classes
+        self.shares = torch.distributions.Beta(alpha, alpha)
 
     def __call__(self, batch: Batch) -> Batch:
         images = super().__call__(batch).inputs["x"].clone()
-        side, spans = float(1 - self.shares.sample()) ** 0.5, []
+        side = float(1 - self.shares.sample()) ** 0.5
+        spans = []
         for length in images.shape[2:]:
-            centre, half = int(torch.randint(length, ())), round(side * length / 2)
+            centre = int(torch.randint(length, ()))
+            half = round(side * length / 2)
             spans.append(slice(max(0, centre - half), min(length, centre + half)))
         partners = torch.randperm(len(images), device=images.device)
         patch = images[partners, :, spans[0], spans[1]]
@@ -105,7 +108,8 @@ class CutMix(Fixed):
 
 
 def fixed_augmenter(settings: VisionSettings, classes: int) -> Augmenter:
-    digits, flip = settings.shows_digits, settings.mirrors
+    digits = settings.shows_digits
+    flip = settings.mirrors
 
     def flip_crop(images: Tensor) -> Tensor:
         padding = max(1, round(settings.crop_padding * pixel_unit(images))) if settings.crop_padding else 0

@@ -34,7 +34,8 @@ def _span(length: int, start: Tensor, size: Tensor | int) -> Tensor:
 
 def box(images: Tensor, top: Tensor, left: Tensor, height: Tensor | int, width: Tensor | int) -> Tensor:
     """1 inside each image's rectangle and 0 outside, [examples, 1, height, width], in the images' dtype."""
-    rows, columns = _span(images.shape[2], top, height), _span(images.shape[3], left, width)
+    rows = _span(images.shape[2], top, height)
+    columns = _span(images.shape[3], left, width)
     return rows.to(images.dtype)[:, None, :, None] * columns.to(images.dtype)[:, None, None, :]
 
 
@@ -56,7 +57,8 @@ def shift(images: Tensor, down: Tensor, right: Tensor, mirrored: Tensor, window:
 
 def flip_crop(images: Tensor, mirrored: Tensor, padding: int) -> Tensor:
     """A random crop of the original size from the image padded with zeros."""
-    down, right = up_to(images, 2 * padding) - padding, up_to(images, 2 * padding) - padding
+    down = up_to(images, 2 * padding) - padding
+    right = up_to(images, 2 * padding) - padding
     return shift(images, down, right, mirrored, box(images, down, right, *images.shape[2:]))
 
 
@@ -64,7 +66,8 @@ def flip_cropshift(images: Tensor, mirrored: Tensor, strength: Tensor) -> Tensor
     """Cropshift (Li and Spratling, 2023): cut away `strength` lines in all, and paste the rest anywhere on zeros."""
     columns = up_to(images, strength)
     rows = strength - columns
-    top, left = up_to(images, rows), up_to(images, columns)
+    top = up_to(images, rows)
+    left = up_to(images, columns)
     window = box(images, top, left, images.shape[2] - rows, images.shape[3] - columns)
     return shift(images, top - up_to(images, rows), left - up_to(images, columns), mirrored, window)
 
@@ -77,10 +80,12 @@ def warp(images: Tensor, degrees: Tensor, shear_x: Tensor, shear_y: Tensor, righ
     angle, shear_x, shear_y, right, down = (
         p[:, None, None] for p in (degrees.deg2rad(), shear_x, shear_y, right, down)
     )
-    cos, sin = angle.cos(), angle.sin()
+    cos = angle.cos()
+    sin = angle.sin()
     columns = ((cos * x + ((width - 1) / 2 - right)) + (sin + shear_x) * y).round_()
     rows = ((cos * y + ((height - 1) / 2 - down)) + (shear_y - sin) * x).round_()
-    near_columns, near_rows = columns.clamp(0, width - 1), rows.clamp(0, height - 1)
+    near_columns = columns.clamp(0, width - 1)
+    near_rows = rows.clamp(0, height - 1)
     inside = (near_columns == columns) & (near_rows == rows)
     return _take(images, near_columns.add_(near_rows, alpha=width).long(), inside[:, None])
 
@@ -90,10 +95,12 @@ def erase_(images: Tensor, area: Tensor) -> Tensor:
     height, width = images.shape[2:]
     pixels = (area * height * width).clamp(min=1e-6)
     # Drawing among the aspects that fit gives what redrawing until one fits would.
-    least, most = (pixels / width**2).log(), (height**2 / pixels).log()
+    least = (pixels / width**2).log()
+    most = (height**2 / pixels).log()
     low, high = (torch.full_like(area, math.log(aspect)).clamp(least, most) for aspect in ASPECTS)
     aspect = between(images, low, high).exp()
-    rows, columns = (pixels * aspect).sqrt().round().long(), (pixels / aspect).sqrt().round().long()
+    rows = (pixels * aspect).sqrt().round().long()
+    columns = (pixels / aspect).sqrt().round().long()
     blank = box(images, up_to(images, height - rows), up_to(images, width - columns), rows, columns)
     return images.mul_(blank.neg_().add_(1))
 

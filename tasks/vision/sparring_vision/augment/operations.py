@@ -51,7 +51,8 @@ def _blurred(images: Tensor) -> Tensor:
 
 def _autocontrast(images: Tensor, _: Tensor) -> Tensor:
     images = to_float(images)
-    least, most = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    least = images.amin((2, 3), keepdim=True)
+    most = images.amax((2, 3), keepdim=True)
     varies = most > least
     return (images - least * varies).div_(torch.where(varies, most - least, 1.0)).clamp_(0, 1)
 

@@ -76,7 +76,8 @@ def check_images(images: Tensor) -> None:
 @torch.no_grad()
 def apply(images: Tensor, options: Mapping[str, Tensor]) -> Tensor:
     """New images: flipped, cropped, recoloured or warped, and erased, as each one's options say."""
-    unit, colour = geometry.pixel_unit(images), options["color"]
+    unit = geometry.pixel_unit(images)
+    colour = options["color"]
     mirrored = options["flip"] > 0 if "flip" in options else torch.zeros_like(colour, dtype=torch.bool)
     images = geometry.flip_cropshift(images, mirrored, (options["crop"] * unit).round().long())
     recolour_or_warp_(images, option_kinds(images.device)[colour], _option_magnitudes(images.device, unit)[colour])
