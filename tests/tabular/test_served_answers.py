@@ -153,7 +153,7 @@ def test_generated_boosters_keep_their_own_codes(seed):
         model = XGBClassifier(n_estimators=8, enable_categorical=True, n_jobs=1).fit(X, y)
         model.save_model(file := random.choice(["model.json", "model.ubj"]))
     elif seed % 3 == 1:
-        model = LGBMClassifier(n_estimators=8, min_data_per_group=5, learning_rate=0.5, verbose=-1).fit(X, y)
+        model = LGBMClassifier(n_estimators=8, min_data_per_group=5, learning_rate=0.5, verbose=-1, n_jobs=1).fit(X, y)
         model.booster_.save_model(file := "model.txt")
     else:
         model = HistGradientBoostingClassifier(max_iter=8, learning_rate=0.5).fit(X, y)

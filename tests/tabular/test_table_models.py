@@ -138,8 +138,8 @@ def test_a_new_library_is_hardened_trained_and_loaded():
 @pytest.mark.parametrize(
     "model",
     [
-        LGBMClassifier(n_estimators=6, boosting_type="rf", subsample=0.7, subsample_freq=1, verbose=-1),
-        LGBMClassifier(n_estimators=6, sigmoid=2.5, verbose=-1),
+        LGBMClassifier(n_estimators=6, boosting_type="rf", subsample=0.7, subsample_freq=1, verbose=-1, n_jobs=1),
+        LGBMClassifier(n_estimators=6, sigmoid=2.5, verbose=-1, n_jobs=1),
         GradientBoostingClassifier(n_estimators=6, loss="exponential"),
         FixedThresholdClassifier(XGBClassifier(n_estimators=6, n_jobs=1), threshold=0.2),
         FixedThresholdClassifier(RandomForestClassifier(4, random_state=0), threshold=0.75, pos_label=0),
@@ -254,7 +254,7 @@ def test_the_attacker_types_a_category_that_only_the_model_knows(kind, odd):
         "encoder": behind_encoder(DecisionTreeClassifier()),
         "calibrated": CalibratedClassifierCV(behind_encoder(DecisionTreeClassifier()), cv=2),
         "xgboost": XGBClassifier(n_estimators=4, enable_categorical=True, n_jobs=1),
-        "lightgbm": LGBMClassifier(n_estimators=8, learning_rate=0.5, verbose=-1),
+        "lightgbm": LGBMClassifier(n_estimators=8, learning_rate=0.5, verbose=-1, n_jobs=1),
     }[kind]
     dtypes = {"channel": "category"} if kind in ("xgboost", "lightgbm") else {}
     model.fit(X.astype(dtypes), y)
@@ -267,7 +267,9 @@ def test_the_attacker_types_a_category_that_only_the_model_knows(kind, odd):
 def test_the_attacker_types_a_code_that_only_lightgbm_knows():
     X = pd.DataFrame({"n": np.arange(240.0) % 7, "zone": np.resize([3, 5, 8], 240)})
     y = (X.zone != 8).astype(int)
-    model = LGBMClassifier(n_estimators=8, learning_rate=0.5, verbose=-1).fit(X, y, categorical_feature=["zone"])
+    model = LGBMClassifier(n_estimators=8, learning_rate=0.5, verbose=-1, n_jobs=1).fit(
+        X, y, categorical_feature=["zone"]
+    )
     result = evaluate_table(model, X[y == 1], y[y == 1], threat=ThreatModel(category_changes=1))
     assert (result.adversarial.zone == 8).all()
 
@@ -310,7 +312,7 @@ def test_a_file_that_is_cut_anywhere_is_refused_by_name(name, tmp_path):
     X, y = digits()
     X["b"] = X.b.astype("category")
     if name == "model.txt":
-        LGBMClassifier(n_estimators=2, verbose=-1).fit(X, y).booster_.save_model(name)
+        LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1).fit(X, y).booster_.save_model(name)
     else:
         XGBClassifier(n_estimators=2, enable_categorical=True, n_jobs=1).fit(X, y).save_model(name)
     whole = (tmp_path / name).read_bytes().rstrip()

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
+from torch import Tensor, nn
 
 from sparring.adversary.balls import Norm
 from sparring.adversary.checks import check_budget
@@ -79,6 +79,9 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         threshold_: the threshold that fitting set, or None for the likeliest class.
         threat_: the `ThreatModel` of training.
     """
+
+    network_: nn.Sequential
+    _fitted_attacker: tuple[float, str]
 
     def __init__(
         self,
@@ -217,7 +220,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
             )
             self._train(loop, adapter, rows.subset(held) if len(held) else None)
         self.network_.cpu().eval().zero_grad()
-        self.__dict__.pop("feature_names_in_", None)
+        vars(self).pop("feature_names_in_", None)
         if has_names(X):
             self.feature_names_in_ = np.array(schema.columns, dtype=object)
         return self

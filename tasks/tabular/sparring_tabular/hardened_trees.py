@@ -27,7 +27,8 @@ from sparring_tabular.data.frames import as_frame, has_names
 from sparring_tabular.data.labels import class_labels, label_numbers, names_of
 from sparring_tabular.measuring.figures import evaluate_rows, warn
 from sparring_tabular.measuring.prepared_table import PreparedTable
-from sparring_tabular.models.base import Inputs, TableModel, TreeModel
+from sparring_tabular.models.base import TableModel, TreeModel
+from sparring_tabular.models.ensemble import ModelInputs
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import Fitted, Staged
@@ -199,14 +200,14 @@ class _Fit:
     parameters: Mapping[str, object]
 
     def __call__(
-        self, trees: BaseEstimator, inputs: Inputs, rows: np.ndarray, shares: np.ndarray | None
+        self, trees: BaseEstimator, inputs: ModelInputs, rows: np.ndarray, shares: np.ndarray | None
     ) -> BaseEstimator:
         if self.weights is not None:
             shares = self.weights[rows] * (1 if shares is None else shares)
         weighted = {} if shares is None else {"sample_weight": shares}
         return trees.fit(inputs, self.targets[rows], **self.parameters, **weighted)
 
-    def plainly(self, model: TableModel, inputs: Inputs) -> None:
+    def plainly(self, model: TableModel, inputs: ModelInputs) -> None:
         """The steps too, on the training rows as they are."""
         steps: Sequence[Any] = model.steps
         for step in steps:

@@ -18,7 +18,7 @@ class IntegerColumns:
     def __init__(self, frame: pd.DataFrame, numeric: Sequence[str]) -> None:
         dtypes = frame.dtypes
         self.positions = np.flatnonzero([dtypes[name].kind in "iu" for name in numeric])
-        self.names = [numeric[at] for at in self.positions]
+        self.names = [numeric[at] for at in self.positions.tolist()]
         ranges = [np.iinfo(getattr(dtypes[name], "numpy_dtype", dtypes[name].type)) for name in self.names]
         self.least = np.array([each.min for each in ranges], float)
         # The greatest int64 is no float64, and would be rounded up.

@@ -12,18 +12,15 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from sparring.core.decision import Decision
 from sparring.core.errors import UsageError
 from sparring.evaluation.own_decision import deciding_step, own_decision, predicted_classes
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.models.ensemble import Ensemble, NotExact
+from sparring_tabular.models.ensemble import Ensemble, ModelInputs, NotExact
 from sparring_tabular.schema import Schema
 
-Inputs = pd.DataFrame | np.ndarray | sparse.spmatrix
-"""Rows as a library's model is called with them."""
 ONLY_FOR_FITTING = ("__", "fit", "_fit", "_validate", "set_", "_sklearn_auto_wrap", "_abc")
 
 
@@ -68,15 +65,15 @@ class TableModel:
         is_function = callable(self.served) and "torch" not in libraries_of(self.served)
         return is_function or hasattr(self.served, "predict_proba")
 
-    def probabilities(self, inputs: Inputs) -> Any:
+    def probabilities(self, inputs: ModelInputs) -> Any:
         """[rows, classes]; or for two classes, the second's alone."""
         return getattr(self.served, "predict_proba", self.served)(inputs)
 
-    def predicted(self, inputs: Inputs, classes: Sequence[str]) -> np.ndarray:
+    def predicted(self, inputs: ModelInputs, classes: Sequence[str]) -> np.ndarray:
         """The class numbers of its own `predict`, for a decision that is `by_predict`."""
         return predicted_classes(self.served, inputs, classes)
 
-    def decision(self, inputs: Inputs, classes: Sequence[str]) -> Decision:
+    def decision(self, inputs: ModelInputs, classes: Sequence[str]) -> Decision:
         """How it turns its scores into a class, which is checked on `inputs`."""
         decision = own_decision(self.served, classes, inputs)
         if decision.by_predict and self.last.gives_likeliest_class and deciding_step(self.served) is self.last.served:
@@ -197,7 +194,7 @@ class TreeModel(TableModel, ABC):
         """In the library's own format, which `open` reads. Never as a pickle."""
         raise NotImplementedError
 
-    def monotone_constraints(self, inputs: Inputs) -> np.ndarray | None:
+    def monotone_constraints(self, inputs: ModelInputs) -> np.ndarray | None:
         """The user's own: 1, -1 or 0 for each column of `inputs`. None if the model takes none."""
         return None
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import softmax
 
-ModelInputs = pd.DataFrame | np.ndarray | sparse.sparray | sparse.spmatrix
+ModelInputs: TypeAlias = pd.DataFrame | np.ndarray | sparse.sparray | sparse.spmatrix
 """What the last step of a pipeline is called with."""
 
 MOST_SET_ENTRIES = 5e8  # Splits on categories, times categories.

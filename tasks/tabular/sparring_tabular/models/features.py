@@ -8,13 +8,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sparring_tabular.models.base import Inputs
+from sparring_tabular.models.ensemble import ModelInputs
 
 
-def dense(inputs: Inputs, categories: Sequence[Sequence[object]] | None = None) -> np.ndarray:
+def dense(inputs: ModelInputs, categories: Sequence[Sequence[object]] | None = None) -> np.ndarray:
     """As float64. A frame's columns of the category dtype become codes: their own, or by the next of `categories`."""
     if not isinstance(inputs, pd.DataFrame):
-        return np.asarray(inputs.toarray() if sparse.issparse(inputs) else inputs, float)  # type: ignore[union-attr]
+        return np.asarray(inputs.toarray() if sparse.issparse(inputs) else inputs, float)
     known = iter(categories or ())
     columns = []
     for _, cells in inputs.items():
@@ -41,7 +41,7 @@ def in_output(values: ArrayLike, output: int, outputs: int) -> np.ndarray:
     return np.outer(np.asarray(values, float), np.arange(outputs) == output)
 
 
-def listed_constraints(given: str | Mapping[str, int] | Sequence[int] | None, inputs: Inputs) -> np.ndarray:
+def listed_constraints(given: str | Mapping[str, int] | Sequence[int] | None, inputs: ModelInputs) -> np.ndarray:
     """Monotone constraints in any of the forms that the libraries take, as one for each column."""
     if given is None:
         return np.zeros(inputs.shape[1], int)

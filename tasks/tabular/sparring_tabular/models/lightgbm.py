@@ -13,8 +13,8 @@ from sparring.core.errors import UsageError, first_line, require
 from sparring.core.optional import optional
 from sparring.files.labels import label_names
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.models.base import Boosting, Inputs, TreeModel, libraries_of
-from sparring_tabular.models.ensemble import Ensemble, NotExact, Tree
+from sparring_tabular.models.base import Boosting, TreeModel, libraries_of
+from sparring_tabular.models.ensemble import Ensemble, ModelInputs, NotExact, Tree
 from sparring_tabular.models.features import dense, has_category_dtype, in_output, listed_constraints, single
 
 ZERO = float(np.float32(1e-35))  # It reads anything smaller as zero.
@@ -66,7 +66,7 @@ class LightGBMModel(TreeModel):
     def save(self, path: Path) -> None:
         self._booster.save_model(path)
 
-    def monotone_constraints(self, inputs: Inputs) -> np.ndarray:
+    def monotone_constraints(self, inputs: ModelInputs) -> np.ndarray:
         return listed_constraints(self.served.get_params().get("monotone_constraints"), inputs)
 
     def with_monotone(self, constraints: np.ndarray) -> Any:
@@ -76,7 +76,7 @@ class LightGBMModel(TreeModel):
     def gives_probabilities(self) -> bool:
         return True
 
-    def probabilities(self, inputs: Inputs) -> Any:
+    def probabilities(self, inputs: ModelInputs) -> Any:
         return self.served.predict(inputs) if self._is_booster else self.served.predict_proba(inputs)
 
     @property
@@ -117,7 +117,7 @@ class LightGBMModel(TreeModel):
     def _booster(self) -> Any:
         return self.served if self._is_booster else self.served.booster_
 
-    def _features(self, inputs: Inputs) -> np.ndarray:
+    def _features(self, inputs: ModelInputs) -> np.ndarray:
         values = dense(inputs, self._booster.pandas_categorical)
         if not isinstance(inputs, pd.DataFrame) and inputs.dtype != np.float64:  # It casts integers to float32.
             values = single(values)

@@ -11,7 +11,8 @@ import pandas as pd
 from sparring.core.decision import Decision
 from sparring.runtime.onnx import OnnxModel
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.models.base import Inputs, TableModel
+from sparring_tabular.models.base import TableModel
+from sparring_tabular.models.ensemble import ModelInputs
 from sparring_tabular.schema import spellings
 
 
@@ -28,13 +29,13 @@ class OnnxTable(TableModel):
     def open(cls, path: Path) -> Self:
         return cls(OnnxModel(path))
 
-    def probabilities(self, inputs: Inputs) -> np.ndarray:
+    def probabilities(self, inputs: ModelInputs) -> np.ndarray:
         return self.served(self._feeds(pd.DataFrame(inputs)))
 
-    def predicted(self, inputs: Inputs, classes: Sequence[str]) -> np.ndarray:
+    def predicted(self, inputs: ModelInputs, classes: Sequence[str]) -> np.ndarray:
         return self.served.predicted(self._feeds(pd.DataFrame(inputs)))
 
-    def decision(self, inputs: Inputs, classes: Sequence[str]) -> Decision:
+    def decision(self, inputs: ModelInputs, classes: Sequence[str]) -> Decision:
         """The threshold in its metadata; or else the labels that it gives, which an SVM's scores need not follow."""
         stated = self.served.decision(classes)
         if stated.threshold is not None or self.served.label_output is None:

@@ -9,7 +9,8 @@ from torch import nn
 from sparring.core.decision import Decision
 from sparring.core.errors import require
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.models.base import Inputs, Step, TableModel
+from sparring_tabular.models.base import Step, TableModel
+from sparring_tabular.models.ensemble import ModelInputs
 from sparring_tabular.schema import Schema
 
 
@@ -30,7 +31,7 @@ class Staged(TableModel):
     def gives_probabilities(self) -> bool:
         return self.inner.gives_probabilities
 
-    def probabilities(self, inputs: Inputs) -> Any:
+    def probabilities(self, inputs: ModelInputs) -> Any:
         for step in self.own_steps:
             inputs = step.transform(inputs)
         return self.inner.probabilities(inputs)
@@ -78,7 +79,7 @@ class Fitted(Staged):
     def prefers_arrays(self) -> bool:
         return self.inner.prefers_arrays
 
-    def decision(self, inputs: Inputs, classes: Sequence[str]) -> Decision:
+    def decision(self, inputs: ModelInputs, classes: Sequence[str]) -> Decision:
         return self.served.decision_.named(classes)
 
 

@@ -11,8 +11,8 @@ from sklearn.base import clone
 from sparring.core.optional import optional
 from sparring.files.models import open_skops
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.models.base import Boosting, Inputs, TreeModel
-from sparring_tabular.models.ensemble import Ensemble, NotExact, Tree
+from sparring_tabular.models.base import Boosting, TreeModel
+from sparring_tabular.models.ensemble import Ensemble, ModelInputs, NotExact, Tree
 from sparring_tabular.models.features import dense, in_output, listed_constraints, single
 
 FORESTS = (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier, tree.DecisionTreeClassifier)
@@ -49,7 +49,7 @@ class ScikitTrees(TreeModel):
     def save(self, path: Path) -> None:
         optional("skops.io", "Saving a scikit-learn model").dump(self.served, path)
 
-    def monotone_constraints(self, inputs: Inputs) -> np.ndarray | None:
+    def monotone_constraints(self, inputs: ModelInputs) -> np.ndarray | None:
         parameters = self.served.get_params()
         return listed_constraints(parameters["monotonic_cst"], inputs) if "monotonic_cst" in parameters else None
 
@@ -84,7 +84,7 @@ def _tree(fitted: Any, value: np.ndarray) -> Tree:
     )
 
 
-def _as_float32(inputs: Inputs) -> np.ndarray:
+def _as_float32(inputs: ModelInputs) -> np.ndarray:
     """These models read a column of the category dtype as its values, and not as its codes."""
     return single(inputs.to_numpy(float, na_value=np.nan) if isinstance(inputs, pd.DataFrame) else dense(inputs))
 
@@ -121,7 +121,7 @@ def _histogram_boosting(model: Any) -> Ensemble:
         for output, predictor in enumerate(stage)
     ]
 
-    def features(inputs: Inputs) -> np.ndarray:
+    def features(inputs: ModelInputs) -> np.ndarray:
         if model._preprocessor is None:
             return dense(inputs)
         return model._preprocessor.transform(inputs)[:, np.argsort(order)]

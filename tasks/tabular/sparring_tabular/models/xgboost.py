@@ -16,8 +16,8 @@ from sparring.core.errors import UsageError, first_line, require
 from sparring.core.optional import optional
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.models.base import Boosting, Inputs, TreeModel, libraries_of
-from sparring_tabular.models.ensemble import Ensemble, NotExact, Tree
+from sparring_tabular.models.base import Boosting, TreeModel, libraries_of
+from sparring_tabular.models.ensemble import Ensemble, ModelInputs, NotExact, Tree
 from sparring_tabular.models.features import dense, has_category_dtype, in_output, listed_constraints, single
 from sparring_tabular.models.ubjson import is_whole
 
@@ -77,7 +77,7 @@ class XGBoostModel(TreeModel):
     def save(self, path: Path) -> None:
         self.served.save_model(path)
 
-    def monotone_constraints(self, inputs: Inputs) -> np.ndarray:
+    def monotone_constraints(self, inputs: ModelInputs) -> np.ndarray:
         return listed_constraints(self.served.get_params().get("monotone_constraints"), inputs)
 
     def with_monotone(self, constraints: np.ndarray) -> Any:
@@ -94,7 +94,7 @@ class XGBoostModel(TreeModel):
     def gives_probabilities(self) -> bool:
         return True
 
-    def probabilities(self, inputs: Inputs) -> Any:
+    def probabilities(self, inputs: ModelInputs) -> Any:
         predict = self.served.inplace_predict if self._is_booster else self.served.predict_proba
         return predict(inputs)
 
@@ -141,7 +141,7 @@ class XGBoostModel(TreeModel):
     def _learner(self) -> dict[str, Any]:
         return json.loads(self._booster.save_raw("json"))["learner"]
 
-    def _margins(self, inputs: Inputs) -> np.ndarray:
+    def _margins(self, inputs: ModelInputs) -> np.ndarray:
         if self._is_booster:
             return self.served.inplace_predict(inputs, predict_type="margin")
         return self.served.predict(inputs, output_margin=True)
@@ -184,7 +184,7 @@ class XGBoostModel(TreeModel):
             return True
         return codes <= numbers and max(codes, default=0) >= len(numbers)
 
-    def _recoded(self, inputs: Inputs) -> Inputs:
+    def _recoded(self, inputs: ModelInputs) -> ModelInputs:
         """It goes by the names of categories where it has stored those, and not by the frame's own codes."""
         if not isinstance(inputs, pd.DataFrame) or not self._stored:
             return inputs
@@ -194,7 +194,7 @@ class XGBoostModel(TreeModel):
                 recoded.isetitem(at, cells.cat.set_categories(stored.names(cells)))
         return recoded
 
-    def _features(self, inputs: Inputs) -> np.ndarray:
+    def _features(self, inputs: ModelInputs) -> np.ndarray:
         if not sparse.issparse(inputs) or self._missing == 0:
             return single(dense(self._recoded(inputs)))
         # Only what is left out is missing. A stored value that float32 rounds to zero becomes the next best thing.

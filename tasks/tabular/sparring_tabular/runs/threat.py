@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,9 +41,10 @@ class TableThreat(TaskThreat):
 
     def statement(self, eps: float) -> ThreatStatement:
         threat = self.rules.threat
-        details = threat_details(self.rules, eps, self.norm)
+        details: dict[str, Any] = {"summary": budget_words({"eps": eps, "norm": self.norm})}
+        details |= threat_details(self.rules, eps, self.norm)
         return ThreatStatement(
-            **{"summary": budget_words({"eps": eps, "norm": self.norm})} | details,
+            **details,
             description=describe(self.rules, eps),
             identity=stated_threat(self.rules, eps),
             resolved=resolved_threat(self.rules, eps, self.norm, self._has_blanks),

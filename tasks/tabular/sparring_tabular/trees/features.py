@@ -7,8 +7,7 @@ import pandas as pd
 import torch
 
 from sparring.core.batches import Batch
-from sparring_tabular.models.base import Inputs
-from sparring_tabular.models.ensemble import Ensemble
+from sparring_tabular.models.ensemble import Ensemble, ModelInputs
 from sparring_tabular.models.foreign import FrameClassifier
 
 
@@ -22,7 +21,7 @@ def with_cells(
     return replace(chosen, inputs=chosen.inputs | changed)
 
 
-def last_inputs(classifier: FrameClassifier, frame: pd.DataFrame) -> Inputs:
+def last_inputs(classifier: FrameClassifier, frame: pd.DataFrame) -> ModelInputs:
     """What the model's last step is called with, for these rows of the table."""
     inputs = classifier.model.given(frame)
     for step in classifier.model.model.steps:
@@ -46,7 +45,7 @@ class FeatureMap:
     def __call__(self, batch: Batch) -> np.ndarray:
         return self.trees.features(self.inputs(batch))
 
-    def inputs(self, batch: Batch) -> Inputs:
+    def inputs(self, batch: Batch) -> ModelInputs:
         return last_inputs(self.classifier, self.frame(batch))
 
     def frame(self, batch: Batch) -> pd.DataFrame:

@@ -19,7 +19,8 @@ from sparring.evaluation.state import AttackState
 from sparring_tabular.attacks.cell_search import worst_rows
 from sparring_tabular.attacks.threat import RowThreat, cells_of
 from sparring_tabular.constraints.rows import Cells, Reach, differ
-from sparring_tabular.models.base import Inputs, TreeModel
+from sparring_tabular.models.base import TreeModel
+from sparring_tabular.models.ensemble import ModelInputs
 from sparring_tabular.models.features import dense
 from sparring_tabular.models.foreign import FrameClassifier
 from sparring_tabular.trees.features import last_inputs, with_cells
@@ -32,7 +33,7 @@ MATTERS = 0.5  # and by this much in log-odds.
 LEAST_SCORE = -12  # A forest's probability of 0 must not outweigh all other rows.
 ROUNDS = 2  # Of the search, each against the model that the round before gave.
 
-Fit = Callable[[BaseEstimator, Inputs, np.ndarray, np.ndarray | None], BaseEstimator]
+Fit = Callable[[BaseEstimator, ModelInputs, np.ndarray, np.ndarray | None], BaseEstimator]
 """Fits a last step on its inputs, their positions among the training rows, and their shares of those rows' weight."""
 
 
@@ -87,7 +88,7 @@ class Hardening:
         named = {rules.schema.numeric[at].name: int(directions[at]) for at in moving}
         return Hardened(self._fitted(model, attacked, versions), named)
 
-    def _inputs(self, batch: Batch) -> Inputs:
+    def _inputs(self, batch: Batch) -> ModelInputs:
         return last_inputs(self.pilot, self.pilot.frame_of(batch))
 
     def _monotone(self, plain: TreeModel, columns: np.ndarray) -> _Monotone:

@@ -13,8 +13,7 @@ from scipy import sparse
 from sparring.core.batches import Batch
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.constraints.rows import Reach, differ
-from sparring_tabular.models.base import Inputs
-from sparring_tabular.models.ensemble import NotExact
+from sparring_tabular.models.ensemble import ModelInputs, NotExact
 from sparring_tabular.trees.features import FeatureMap, with_cells
 
 NOBODY = -1  # The owner of a feature that the attacker cannot change.
@@ -162,7 +161,7 @@ def rank_within(groups: np.ndarray) -> np.ndarray:
     return rank
 
 
-def _as_text(inputs: Inputs) -> np.ndarray:
+def _as_text(inputs: ModelInputs) -> np.ndarray:
     return np.asarray(
         inputs.toarray() if isinstance(inputs, sparse.spmatrix | sparse.sparray) else inputs, object
     ).astype(str)
