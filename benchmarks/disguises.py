@@ -5,6 +5,7 @@ import pandas as pd
 from sparring.files.sources import local_copy
 from sparring_nlp import TextThreat, fold_lookalikes
 from sparring_nlp.edits.neighbours import Neighbours
+from sparring_nlp.edits.recognition import edits_between
 from timing import options
 
 options(__doc__)
@@ -16,7 +17,8 @@ for name, group in cases[cases.functionality.str.startswith("spell_")].groupby("
 
 
 def reached(pairs, kinds):
-    return sum(Neighbours(plain, TextThreat(5, kinds), 5).edits_to(written) is not None for plain, written in pairs)
+    threat = TextThreat(5, kinds)
+    return sum(edits_between(Neighbours(plain, threat, 5), written) is not None for plain, written in pairs)
 
 
 print("| | Texts | `disguises` reach | With `typos` | Folding undoes |\n" + "| --- " * 5 + "|")

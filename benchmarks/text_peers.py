@@ -76,10 +76,11 @@ def peer(recipe, distance):
 
 
 def noting_breaks(search, sets, tried=TextSearch._try):
-    unbroken, scores = search.best[0] <= 0, (yield from tried(search, sets))
-    if unbroken and search.best[0] > 0:
+    unbroken = search.best.score <= 0
+    results = yield from tried(search, sets)
+    if unbroken and search.best.score > 0:
         breaks.append(time.perf_counter())
-    return scores
+    return results
 
 
 def ours(edits, kind):

@@ -39,7 +39,8 @@ def test_a_trained_head_keeps_its_classes(spell, tiny_text_model, reviews, tmp_p
     run = sparring.train(
         TextSettings(data=tmp_path / "rows.csv", model=tmp_path / "model", out=tmp_path / "run", **STILL)
     )
-    assert run.metrics["clean_accuracy"] == 1 and sparring.load(run).config.id2label == model.config.id2label
+    assert run.metrics["clean_accuracy"] == 1
+    assert sparring.load(run).config.id2label == model.config.id2label
     rows.head(30).to_csv(tmp_path / "new.csv", index=False)
     for data in None, tmp_path / "new.csv":
         assert sparring.evaluate_run(run, attack="fgsm", test_data=data)["clean_accuracy"] == 1
@@ -52,7 +53,8 @@ def test_a_trained_head_keeps_its_classes(spell, tiny_text_model, reviews, tmp_p
 def test_what_becomes_of_a_head_for_other_classes_is_said(classes, kept, words, tiny_text_model):
     folder, notes = tiny_text_model(id2label={0: "no", 1: "yes"}), []
     model = open_pretrained(str(folder), classes, notes.append)[0]
-    assert words in notes[0] and torch.equal(model.classifier.weight, opened(folder)[0].classifier.weight) == kept
+    assert words in notes[0]
+    assert torch.equal(model.classifier.weight, opened(folder)[0].classifier.weight) == kept
 
 
 @pytest.mark.parametrize("rename", [lambda key: f"_orig_mod.{key}", lambda key: key.replace("layer.1", "block.1")])
@@ -74,7 +76,9 @@ def test_logits_do_not_depend_on_the_batch(case, tiny_text_model):
     labels, before = alone(model, tokenizer, TEXTS).argmax(1).tolist(), model.config.to_dict()
     given = torch.nn.DataParallel(model) if case == "DataParallel" else model
     one, many = (evaluate_text(given, tokenizer, TEXTS, labels, eps=0.02, attack="fgsm", batch_size=n) for n in (1, 10))
-    assert many.clean_accuracy == 1 and torch.equal(one.robust, many.robust) and model.config.to_dict() == before
+    assert many.clean_accuracy == 1
+    assert torch.equal(one.robust, many.robust)
+    assert model.config.to_dict() == before
     assert {warning.code for warning in many.warnings} == {"few-examples", "weak-attack"}
 
 
@@ -99,15 +103,19 @@ def test_a_model_without_word_embeddings_is_refused():
         )
 
 
-def test_a_cut_text_gets_a_warning_and_inference_mode_changes_nothing(tiny_text_model):
+def test_inference_mode_changes_nothing(tiny_text_model):
     model, tokenizer = opened(tiny_text_model(initializer_range=0.5))
     labels = alone(model, tokenizer, TEXTS).argmax(1).tolist()
     outside = evaluate_text(model, tokenizer, TEXTS, labels, eps=0.02, attack="pgd")
     with torch.inference_mode():
         assert evaluate_text(model, tokenizer, TEXTS, labels, eps=0.02, attack="pgd").to_dict() == outside.to_dict()
-    for options in {}, {"max_length": 1000}:
-        cut = evaluate_text(model, tokenizer, ["good " * 400], [0], eps=0.01, attack="fgsm", **options)
-        assert cut.warnings[-1].code == "truncated" != outside.warnings[-1].code
+
+
+@pytest.mark.parametrize(("max_length", "warns"), [(None, False), (1000, False), (64, True)])
+def test_a_text_that_is_cut_before_the_models_own_limit_gets_a_warning(max_length, warns, tiny_text_model):
+    model, tokenizer = opened(tiny_text_model(initializer_range=0.5))
+    cut = evaluate_text(model, tokenizer, ["good " * 400], [0], eps=0.01, attack="fgsm", max_length=max_length)
+    assert ("truncated" in [warning.code for warning in cut.warnings]) == warns
 
 
 def test_deberta_as_published_with_only_a_sentencepiece_model(tiny_text_model, tmp_path):

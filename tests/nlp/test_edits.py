@@ -17,19 +17,20 @@ import sparring
 from sparring import UsageError
 from sparring_nlp import AdversarialTrainer, TextThreat, evaluate_text, fold_lookalikes
 from sparring_nlp.edits.neighbours import Neighbours
+from sparring_nlp.edits.recognition import edits_between
+
+
+def every(around):
+    return {around.applied(edits) for edits in around.every_set()}
 
 
 def one_typo(text):
+    letters = "абвгдеёжзийклмнопрстуфхцчшщъыьэюя" if re.search("[а-я]", text) else string.ascii_lowercase
     found = set()
     for word in re.finditer(r"[^\W\d_]{4,}", text):
         head, inner, tail = text[: word.start() + 1], word[0][1:-1], text[word.end() - 1 :]
         cuts = [(inner[:at], inner[at:]) for at in range(len(inner) + 1)]
-        forms = [
-            left + new + right[skip:]
-            for left, right in cuts
-            for new in ["", *string.ascii_lowercase]
-            for skip in (0, 1)
-        ]
+        forms = [left + new + right[skip:] for left, right in cuts for new in ["", *letters] for skip in (0, 1)]
         forms += [left + right[1] + right[0] + right[2:] for left, right in cuts if len(right) > 1]
         found |= {head + form + tail for form in forms}
     return found - {text}
@@ -38,10 +39,10 @@ def one_typo(text):
 @pytest.mark.parametrize("text", ["a good, dull film", "книга хорошая", "x1word2 aaaa", "to be"])
 def test_typos_are_exactly_those_defined(text):
     around = Neighbours(text, TextThreat(1, ["typos"]), 1)
-    assert {*around.every()} == one_typo(text)
-    assert all(around.edits_to(other) for other in one_typo(text))
+    assert every(around) == one_typo(text)
+    assert all(edits_between(around, other) for other in one_typo(text))
     twice = {other for once in sorted(one_typo(text))[::80] for other in sorted(one_typo(once))[::20]}
-    assert not any(around.edits_to(other) for other in twice - one_typo(text))
+    assert not any(edits_between(around, other) for other in twice - one_typo(text))
 
 
 @pytest.mark.parametrize("kind", ["typos", "disguises", "characters", "synonyms", "padding"])
@@ -51,14 +52,14 @@ def test_random_edits_are_allowed_and_stay_within_the_budget(kind):
     around = Neighbours(example, threat, 2)
     for _ in range(200):
         edits = around.random_edits(draw, 2)
-        assert len(around.edits_to(around.applied(edits))) <= len(edits)
-    assert around.edits_to(("Lose all of it", example[1])) is None
+        assert len(edits_between(around, around.applied(edits))) <= len(edits)
+    assert edits_between(around, ("Lose all of it", example[1])) is None
 
 
 def test_a_file_of_synonyms_as_people_save_it(tmp_path):
     (tmp_path / "words.txt").write_text("\ufeffBig; large\r\n\r\ncafe\u0301: bar  # one way\r\n", encoding="utf-8")
     around = Neighbours("LARGE café bar", TextThreat(1, ["synonyms"], tmp_path / "words.txt"), 1)
-    assert {*around.every()} == {"BIG café bar", "LARGE bar bar"}
+    assert every(around) == {"BIG café bar", "LARGE bar bar"}
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +77,9 @@ def test_exhaustive_proves_what_enumeration_does_and_auto_comes_close(pipeline, 
         evaluate_text(pipeline, None, rows.text, rows.label, threat=threat, attack=a) for a in ("exhaustive", "auto")
     )
     assert exact.robust.tolist() == exact.certified.tolist() == truth
-    assert found.certified is None and (found.robust >= exact.robust).all() and found.robust.sum() <= sum(truth) + 1
+    assert found.certified is None
+    assert (found.robust >= exact.robust).all()
+    assert found.robust.sum() <= sum(truth) + 1
     assert (pipeline.predict(found.adversarial) == rows.label).tolist() == found.robust.tolist()
     assert all(after in one_typo(before) | {before} for before, after in zip(rows.text, found.adversarial, strict=True))
 
@@ -88,7 +91,8 @@ def blocklist(texts):
 def test_any_script_long_texts_and_nothing_to_edit():
     texts = ["a prize", "ваш выигрыш", "大奖", "see you at the station " * 40 + "prize", "", "123 !!!", "no"]
     result = evaluate_text(blocklist, None, texts, [1, 1, 1, 1, 0, 0, 0], threat=TextThreat(1, attacked_class=1))
-    assert result.robust.tolist() == [False] * 4 + [True] * 3 and result.adversarial[4:] == texts[4:]
+    assert result.robust.tolist() == [False] * 4 + [True] * 3
+    assert result.adversarial[4:] == texts[4:]
     assert (result.detection["caught"], result.detection["still_caught"]) == (4, 0)
 
 
@@ -108,7 +112,9 @@ def test_only_the_attacked_text_of_a_pair_changes(tiny_text_model):
     labels = predicted(first, second)
     result = evaluate_text(model, tokenizer, first, labels, pairs=second, threat=TextThreat(2, attacked_text=1))
     kept, changed = map(list, zip(*result.adversarial, strict=True))
-    assert kept == first and changed != second and (predicted(kept, changed) == labels).equal(result.robust)
+    assert kept == first
+    assert changed != second
+    assert (predicted(kept, changed) == labels).equal(result.robust)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +125,7 @@ def test_only_the_attacked_text_of_a_pair_changes(tiny_text_model):
         ("--edits 1 --edit-kinds synonyms", "--synonyms"),
         ("--edits 1 --method freelb", "freelb"),
         ("--edit-kinds typos", "--edits 1"),
+        ("--edits 1 --eps-ramp 0.3", "--eps-ramp is about embeddings"),
     ],
 )
 def test_mistakes_name_their_fix(flags, fix, command, reviews):
@@ -140,7 +147,9 @@ def test_a_run_on_edits(method, command, reviews, tiny_text_model, tmp_path):
     flags += " --epochs 10 --batch-size 16 --lr 0.005"
     command(f"train nlp {flags} --method {method} --out {tmp_path / 'run'} --test-size 20")
     metrics = sparring.Run(tmp_path / "run").metrics
-    assert metrics["norm"] == "edits" and metrics["positive_class"] == "like" and metrics["clean_accuracy"] > 0.7
+    assert metrics["norm"] == "edits"
+    assert metrics["positive_class"] == "like"
+    assert metrics["clean_accuracy"] > 0.7
     command(f"evaluate {tmp_path / 'run'} --attack exhaustive")
     proved = sparring.Run(tmp_path / "run").metrics
     assert proved["certified_accuracy"] == proved["robust_accuracy"] <= metrics["robust_accuracy"]
@@ -163,7 +172,10 @@ def test_the_report_marks_edits_and_keeps_users_text_as_text(pipeline, reviews, 
     assert "--edits" in command(flags, status=2)
     command(flags, "--edits", 1)
     page = (tmp_path / "audit/report.html").read_text(encoding="utf-8")
-    assert "<mark>" in page and "U+200B" in page and "&lt;" in page and "<script>" not in page
+    assert "<mark>" in page
+    assert "U+200B" in page
+    assert "&lt;" in page
+    assert "<script>" not in page
 
 
 def test_the_trainer_trains_on_edited_text(tiny_text_model, reviews, tmp_path):
@@ -177,5 +189,6 @@ def test_the_trainer_trains_on_edited_text(tiny_text_model, reviews, tmp_path):
         model=model, args=arguments, train_dataset=data, processing_class=tokenizer, threat=TextThreat(1, ["typos"])
     )
     trainer.train()
-    assert any(seen) and not any(tokenizer.unk_token_id in row["input_ids"] for row in data)
+    assert any(seen)
+    assert not any(tokenizer.unk_token_id in row["input_ids"] for row in data)
     assert (trainer.predict(data).predictions.argmax(1) == (rows.label == "like")).mean() > 0.9

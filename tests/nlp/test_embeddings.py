@@ -8,17 +8,21 @@ from sparring import A3T, PGD, UsageError
 from sparring.evaluation import attacks
 from sparring.training.objective import Objective
 from sparring_nlp import embedding_scale, evaluate_text
+from sparring_nlp.data.texts import Texts
 from sparring_nlp.data.tokens import Tokenised
-from sparring_nlp.embeddings.adapter import EmbeddingAdapter, word_embeddings
-from sparring_nlp.models.checkpoints import lower_layers, open_pretrained
+from sparring_nlp.data.window import Window
+from sparring_nlp.embeddings.adapter import EmbeddingAdapter
+from sparring_nlp.models.anatomy import lower_layers, word_embeddings
+from sparring_nlp.models.checkpoints import open_pretrained
 
 TEXTS = ["the film was very very good", "bad", "quite poor plot"]
 ALL = ["deberta", "deberta-v2", "bert", "roberta", "gpt2", "bart"]
 
 
 def opened(folder):
-    model, tokenizer = open_pretrained(str(folder), ["no", "yes"])
-    return model, tokenizer, Tokenised(tokenizer, [TEXTS], torch.tensor([1, 0, 0]), 128).batch(torch.arange(3))
+    model, tokenizer, _ = open_pretrained(str(folder), ["no", "yes"])
+    examples = Tokenised(Texts([TEXTS], torch.tensor([1, 0, 0])), Window(tokenizer, 128))
+    return model, tokenizer, examples.batch(torch.arange(3))
 
 
 @pytest.mark.parametrize("bf16", [False, True])
@@ -47,7 +51,9 @@ def test_padding_never_moves_and_the_table_learns(architecture, precision, tiny_
         batch, Watched(), PGD(0.01, start="uniform")
     ).backward()
     real = batch.inputs["attention_mask"] > 0
-    assert not deltas[0][~real].any() and deltas[0][real].abs().mean() > 0.008 and not real.all()
+    assert not real.all()
+    assert not deltas[0][~real].any()
+    assert deltas[0][real].abs().mean() > 0.008
     assert word_embeddings(model).weight.grad[batch.inputs["input_ids"][real]].abs().sum(1).min() > 0
 
 
@@ -77,7 +83,7 @@ def test_the_same_share_of_layers_is_frozen(depth, asked, frozen, tiny_text_mode
 def test_tokens_match_the_tokenizers_and_truncation_is_counted(tiny_text_model):
     tokenizer = opened(tiny_text_model())[1]
     pairs = [TEXTS, ["fine", "the plot was quite", "bad bad bad"]]  # 10, 8 and 9 tokens.
-    examples = Tokenised(tokenizer, pairs, torch.zeros(3), max_length=9)
+    examples = Tokenised(Texts.unlabelled(pairs), Window(tokenizer, 9))
     expected = tokenizer(*pairs, padding=True, truncation=True, max_length=9, return_tensors="pt")
     torch.testing.assert_close(examples.inputs(torch.arange(3)), dict(expected))
     assert examples.truncated == 1
@@ -105,5 +111,6 @@ def test_stopping_where_two_attacks_agree_loses_nothing(tiny_text_model, reviews
         with monkeypatch.context() as patch:
             patch.setattr(attacks, "auto_until_agreed", attacks.auto)
             whole = evaluate_text(model, tokenizer, texts, labels, eps=eps)
-        assert whole.robust_accuracy < 1 and quick.robust.sum() <= whole.robust.sum() + rounding
+        assert whole.robust_accuracy < 1
+        assert quick.robust.sum() <= whole.robust.sum() + rounding
         assert ("gradient-masking" in [each.code for each in quick.warnings]) == rounding

@@ -1,6 +1,7 @@
 """GLUE, files and Hub data sets, through whole runs."""
 
 import json
+import math
 
 import datasets
 import pandas as pd
@@ -11,7 +12,8 @@ from transformers import pipeline
 import sparring
 from sparring.methods.names import METHODS
 from sparring_nlp import TextSettings, embedding_scale
-from sparring_nlp.data.datasets import GLUE, advglue, open_data
+from sparring_nlp.data.datasets import open_data
+from sparring_nlp.data.glue import GLUE, advglue
 from sparring_nlp.models.checkpoints import open_pretrained
 
 QUICK = {"epochs": 2, "attack": "fgsm", "curve": False, "train_size": 40, "test_size": 10}
@@ -30,7 +32,8 @@ SIZES = {
 def test_glue(task, real_data):
     data = open_data(TextSettings(data=task), print) if real_data(f"glue/{task}") else None
     schema = datasets.Dataset.from_parquet(str(next(real_data(f"glue/{task}").glob("validation*")))).features
-    assert [len(texts.labels) for texts in data.tests.values()] == SIZES[task] and data.classes == schema["label"].names
+    assert [len(texts.labels) for texts in data.tests.values()] == SIZES[task]
+    assert data.columns.classes == schema["label"].names
 
 
 def test_advglue(real_data):
@@ -69,7 +72,11 @@ def test_a_hub_data_set_keeps_its_class_names_and_skips_a_secret_test_split(monk
     }
     monkeypatch.setattr(datasets, "load_dataset", lambda *given: {("owner/name", "part"): splits}[given])
     data = open_data(TextSettings(data="owner/name:part"), print)
-    assert (data.classes, data.train.labels.tolist(), list(data.tests)) == (["z", "a"], [0, 1, 1], ["validation"])
+    assert (data.columns.classes, data.train.labels.tolist(), list(data.tests)) == (
+        ["z", "a"],
+        [0, 1, 1],
+        ["validation"],
+    )
 
 
 def test_a_file_of_labels_alone_is_refused(tmp_path):
@@ -83,12 +90,11 @@ def test_a_file_from_training_to_prediction(tiny_text_model, reviews, tmp_path, 
     line = f"train nlp --data {reviews} --model {model} --lr 0.01 --epochs 12 --eps 0.02 --eps-unit relative"
     printed = command(line, "--max-length", 9, "--no-curve", "--out", run)
     metrics, scale = sparring.Run(run).metrics, embedding_scale(open_pretrained(str(model), ["a", "b"])[0])
-    assert (
-        metrics["eps"] == pytest.approx(0.02 * scale)
-        and "0.02 relative" in printed
-        and "truncated to 9 tokens" in printed
-    )
-    assert metrics["clean_accuracy"] > 0.85 and {"f1", "matthews"} <= set(metrics["robust_metrics"])
+    assert metrics["eps"] == pytest.approx(0.02 * scale)
+    assert "0.02 relative" in printed
+    assert "truncated to 9 tokens" in printed
+    assert metrics["clean_accuracy"] > 0.85
+    assert {"f1", "matthews"} <= set(metrics["robust_metrics"])
     assert sparring.evaluate_run(run, attack="fgsm", eps=0.04)["eps"] == pytest.approx(0.04 * scale)
 
     texts = ["the film was, quite good", "awful plot"]
@@ -121,7 +127,13 @@ def test_every_method_trains_a_tiny_deberta(method, tiny_text_model, reviews, tm
         "precision": "bf16",
     }
     run = sparring.train(TextSettings(data=str(reviews), out=tmp_path, **settings, **QUICK))
-    assert 0 < run.history[-1]["train_loss"] < 5 and "skipped_examples" not in run.history[-1]
+    assert "skipped_examples" not in run.history[-1]
+    # So few steps leave the model at chance, where each cross-entropy in the loss is ln 2.
+    terms = run.history[-1]["train_loss"] / math.log(2)
+    if method == "mma":  # Its weights add up to 1, but it leaves out the examples with a wide margin.
+        assert 1 / 3 <= terms <= 1.05
+    else:
+        assert terms == pytest.approx({"standard": 1, "trades": 1, "mart": 3}.get(method, 2), rel=0.05)
 
 
 def test_formats_of_text_agree(reviews, tmp_path):
@@ -134,4 +146,5 @@ def test_formats_of_text_agree(reviews, tmp_path):
     (tmp_path / "a.jsonl").write_text("\n\n".join(map(json.dumps, frame.to_dict("records"))))
     for path in tmp_path.iterdir():
         data = open_data(TextSettings(data=str(path), text=("text",), label="label", test_data=str(path)), print)
-        assert data.train.columns == [frame["text"].tolist()] and data.classes == ["dislike", "like"], path
+        assert data.train.columns == [frame["text"].tolist()], path
+        assert data.columns.classes == ["dislike", "like"], path

@@ -16,7 +16,8 @@ STILL = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 @pytest.fixture
 def trainer_for(tiny_text_model, reviews, tmp_path):
     def make(kind, accumulation=1, architecture="deberta", changes=None, arguments=None, **more):
-        model, tokenizer = open_pretrained(str(tiny_text_model(architecture, **changes or {})), ["dislike", "like"])
+        folder = tiny_text_model(architecture, **changes or {})
+        model, tokenizer, _ = open_pretrained(str(folder), ["dislike", "like"])
         frame = pd.read_csv(reviews).head(32)
         data = datasets.Dataset.from_dict(
             {**tokenizer(list(frame["text"])), "label": (frame["label"] == "like").astype(int)}
@@ -59,9 +60,17 @@ def test_radii_get_their_indices_and_resume_with_the_trainers_checkpoint(trainer
     whole, resumed = trainer_for(AdversarialTrainer, **options), trainer_for(AdversarialTrainer, **options)
     expected = trained(whole)
     torch.testing.assert_close(trained(resumed, resume_from_checkpoint=str(tmp_path / "checkpoint-4")), expected)
-    assert resumed.radii.visits.tolist() == [2] * 32 and "eval_loss" in whole.evaluate()
+    assert resumed.radii.visits.tolist() == [2] * 32
+    assert "eval_loss" in whole.evaluate()
     with pytest.raises(UsageError, match="label_smoothing_factor"):
         trainer_for(AdversarialTrainer, arguments={"label_smoothing_factor": 0.1})
+
+
+def test_a_label_that_is_no_class_is_named(trainer_for):
+    trainer = trainer_for(AdversarialTrainer)
+    trainer.train_dataset = trainer.train_dataset.map(lambda row: {"label": row["label"] - 1})
+    with pytest.raises(UsageError, match="Labels span -1 to 0"):
+        trainer.train()
 
 
 def test_lora_on_a_bf16_base(trainer_for):
@@ -73,10 +82,14 @@ def test_lora_on_a_bf16_base(trainer_for):
         AdversarialTrainer(model=plain.model.bfloat16(), **options)
     model = peft.get_peft_model(plain.model, peft.LoraConfig(task_type="SEQ_CLS", r=2))
     trainer = AdversarialTrainer(model=model, **options)
+    before = trainer.evaluate(plain.train_dataset)["eval_loss"]
     trainer.train()
     assert all((weight.dtype == torch.float32) == weight.requires_grad for weight in model.parameters())
     assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
-    assert 0 < trainer.evaluate(plain.train_dataset)["eval_loss"] < 5
+    answers = trainer.predict(plain.train_dataset)
+    loss = torch.nn.functional.cross_entropy(torch.tensor(answers.predictions), torch.tensor(answers.label_ids))
+    assert answers.metrics["test_loss"] == pytest.approx(loss.item(), abs=0.02)
+    assert answers.metrics["test_loss"] != before
 
 
 def test_a_wrapper_that_would_not_share_gradients_is_refused_and_data_parallel_is_named(trainer_for):

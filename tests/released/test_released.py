@@ -21,7 +21,7 @@ Argument = namedtuple("Argument", "name kind default")
 # What was broken on purpose. Each has its upgrade step in CHANGELOG.md.
 REMOVED = {"sparring.Bout"}
 RENAMED_ARGUMENTS = {"bout": "step"}
-NEW_DEFAULTS = set()  # As ("sparring.evaluate", "attack").
+NEW_DEFAULTS = {("sparring_nlp.TextSettings", "max_length")}
 
 
 def breaks(old, new, new_defaults=()):

@@ -1,12 +1,21 @@
 """The flags of `sparring train nlp`. The defaults are the A3T paper's."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings, flag_of
 from sparring.files.layout import FileLayout
 from sparring_nlp.threat import checked_kinds
+
+if TYPE_CHECKING:
+    from sparring.methods import Method
+
+MODEL_FILES = (
+    "sparring.json", "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "vocab.txt", "vocab.json", "merges.txt",
+    "spm.model", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +33,7 @@ class TextSettings(FileLayout, Settings):
     steps: int = 3
     epochs: int = 6
     batch_size: int = 32
-    optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
+    optimizer: Literal["sgd", "adam", "adamw", "muon"] = "adamw"
     lr: float = 2e-5
     weight_decay: float = 0.01
     clip_norm: float = 1.0
@@ -36,8 +45,8 @@ class TextSettings(FileLayout, Settings):
     """The column of text, or the two columns of a pair. None given finds the only one."""
     label: str | None = None
     """The column of labels. None means the one named label, target or class, or else the last."""
-    max_length: int = 128
-    """Tokens beyond which an example is cut short; 0 is the model's own limit."""
+    max_length: int = 0
+    """Tokens beyond which an example is cut short, also by the model that a run saves; 0 is the model's own limit."""
     freeze_layers: int | None = None
     """Lower layers frozen, with the embeddings, after the warm-up; 0 freezes nothing. None means 5 of every 12,
     or under --edits, none."""
@@ -51,7 +60,8 @@ class TextSettings(FileLayout, Settings):
     synonyms: str | None = None
     """For the kind synonyms: a text file with a group of words on each line."""
     attacked_class: str | None = None
-    """With --edits, the only class whose texts are attacked, such as spam. None means all."""
+    """With --edits, the only class whose texts are attacked, such as spam. None means all. Of a multi-label model,
+    the label that is measured."""
     attacked_text: str | None = None
     """With --edits, the only column of a pair that is attacked. None means both."""
     edit_candidates: int = 4
@@ -64,7 +74,6 @@ class TextSettings(FileLayout, Settings):
         *Settings.audit_flags, *vars(FileLayout()), "eps_unit", "text", "label", "max_length", "edits", "edit_kinds",
         "synonyms", "attacked_class", "attacked_text",
     )  # fmt: skip
-    audit_defaults: ClassVar = {"max_length": 0}
     audited_models: ClassVar = (
         "A transformers name or folder, or a run; under --edits, also a scikit-learn pipeline in a joblib, pickle or "
         "skops file. Opening a joblib or pickle file runs the code in it, so give only one that you trust."
@@ -94,6 +103,10 @@ class TextSettings(FileLayout, Settings):
             "STS-B is a regression task, and only classification is supported. Choose another GLUE task.",
         )
 
+    @classmethod
+    def model_files(cls) -> tuple[str, ...]:
+        return MODEL_FILES
+
     @property
     def clean_epochs(self) -> int:
         return (self.warmup_epochs or 0) if self.edits else super().clean_epochs
@@ -102,13 +115,12 @@ class TextSettings(FileLayout, Settings):
     def budget_name(self) -> str | None:
         return f"edits{self.edits}" if self.edits else None
 
-    def check_method(self, method: Any) -> None:
+    def check_method(self, method: "Method") -> None:
         from sparring.methods import IBP
+        from sparring_nlp.methods import check_trains_on_edits
 
         require(not isinstance(method, IBP), "The method ibp is for ReLU networks, and not for text. Choose at or a3t.")
         if self.edits:
-            from sparring_nlp.edits.training import check_method
-
-            check_method(method)
-            for name in ("eps_ramp_epochs", "guard", "test_eps"):
+            check_trains_on_edits(method)
+            for name in ("eps_ramp", "eps_ramp_epochs", "noise", "guard", "test_eps"):
                 require(not getattr(self, name), f"{flag_of(name)} is about embeddings, and --edits is not: drop one.")

@@ -93,6 +93,8 @@ def _check_same_settings(run: Run, settings: Settings) -> None:
     def differs(name: str) -> bool:
         if name in settings.paths and before[name] and now[name] and Path(before[name]).is_absolute():
             return Path(before[name]).name != Path(now[name]).name  # Files may move; their content is checked apart.
+        if name in run.config["pinned"] and now[name] == getattr(type(settings), name):
+            return False  # The default has changed, and the run keeps its own.
         return before[name] != now[name]
 
     changes = [f"{flag_of(name)} was {before[name]}, and is now {now[name]}" for name in now if differs(name)]

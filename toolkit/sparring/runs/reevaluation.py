@@ -17,7 +17,7 @@ from sparring.core.errors import UsageError, require
 from sparring.core.settings import AttackName, Settings, flag_of, format_amount
 from sparring.evaluation.reference import check_autoattack
 from sparring.files.layout import FileLayout
-from sparring.files.reading import Note, Reading
+from sparring.files.reading import Note
 from sparring.runs.assessment import Assessment, cost_of, planned_test_size
 from sparring.runs.finished import layout_of_new_file
 from sparring.runs.locking import locked
@@ -104,7 +104,7 @@ def _evaluate(
         stack.enter_context(seeded(processes.device, "evaluate"))
         opening = RunOpening.of(settings, config, network)
         if is_new_data:
-            opening.readings.files["test_data"] = Reading()
+            opening.readings.files.pop("test_data", None)
             opening.readings.lenient = False
         trial = reopen_trial(opening, saved)
         budget = settings.test_eps if eps is None else eps

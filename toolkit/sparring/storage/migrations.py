@@ -66,6 +66,14 @@ def _pinned_defaults(config: Json, folder: Path) -> None:
         config["pinned"]["aroid_stand_in"] = "preact-resnet18"
     if config["task"] == "tabular" and "threat" in config["resolved"]:
         config["pinned"]["threat"] = _table_defaults(config["resolved"]["threat"])
+    if config["task"] == "nlp" and "audit" not in config:
+        config["pinned"] |= _text_defaults(config["settings"])
+
+
+def _text_defaults(settings: Json) -> Json:
+    """Edits treated every script as Latin, and the window was 128 tokens unless another was asked for."""
+    pinned: Json = {"latin_words": True} if settings.get("edits") else {}
+    return pinned | ({"max_length": 128} if settings["max_length"] == 128 else {})
 
 
 def _table_defaults(threat: Json) -> Json:
@@ -82,6 +90,12 @@ def _reading_from_notes(config: Json, folder: Path) -> None:
     paths = {role: config["settings"][role] for role in ("data", "test_data")}
     files = {role: _noted_reading(config["notes"], Path(path).name) for role, path in paths.items() if path}
     config["reading"] = {"lenient": True, "files": files, "image_side": 224}
+
+
+def _trimmed_texts(config: Json, folder: Path) -> None:
+    """Texts lost the spaces around them, also those of a Hub data set. An empty reading says so."""
+    if config["task"] == "nlp":
+        config["reading"]["files"].setdefault("data", {})
 
 
 def _noted_reading(notes: list[str], file_name: str) -> Json:
@@ -223,7 +237,7 @@ def _table_threat(card: Json, folder: Path) -> None:
 
 
 STEPS: dict[str, list[Step]] = {
-    "config.json": [_late_settings, _pinned_defaults, _reading_from_notes],
+    "config.json": [_late_settings, _pinned_defaults, _reading_from_notes, _trimmed_texts],
     "metrics.json": [_late_figures, _threat_statements, _own_question],
     "exhibits.json": [_advglue_section],
     "sparring.json": [_data_classes],

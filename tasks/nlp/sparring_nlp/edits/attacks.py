@@ -3,119 +3,164 @@
 import contextlib
 import itertools
 import random
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sparring.core.batches import Batch, Strings
 from sparring.evaluation.state import AttackState
-from sparring.evaluation.subject import Subject
-from sparring_nlp.edits.classifiers import TextClassifier
-from sparring_nlp.edits.neighbours import Example, Neighbours, fields_of
+from sparring_nlp.data.texts import Example, fields_of
+from sparring_nlp.edits.allowed import MOST_PER_TEXT, AllowedEdits
+from sparring_nlp.edits.neighbours import Edit, Neighbours
+from sparring_nlp.edits.ranking import suggestions_by_gradient
 from sparring_nlp.edits.search import TextSearch
-from sparring_nlp.edits.threat import EditThreat
+from sparring_nlp.models.classifiers import TextClassifier
 
-CHARACTERS_AT_ONCE, TEXTS_AT_ONCE = 4_000_000, 4096
+CHARACTERS_AT_ONCE = 4_000_000
+TEXTS_AT_ONCE = 4096
 VALIDATION_TRIES = 8
-BEYOND_THE_CUT = 60  # Characters that shorter tokens before them could bring into what the model reads.
 
 
-def _chunks(tries: Iterator[tuple[int, Example]]) -> Iterator[list[tuple[int, Example]]]:
-    chunk, size = [], 0
-    for each in tries:
-        chunk.append(each)
-        if (size := size + sum(map(len, fields_of(each[1])))) >= CHARACTERS_AT_ONCE or len(chunk) == TEXTS_AT_ONCE:
+class TextState(AttackState):
+    classifier: TextClassifier
+    threat: AllowedEdits
+
+
+class Candidate(NamedTuple):
+    """Edits to the example in that row of the batch. `read` is as much of the result as the model reads."""
+
+    row: int
+    around: Neighbours
+    edits: Sequence[Edit]
+    read: Example
+
+
+def _candidate(row: int, around: Neighbours, edits: Sequence[Edit]) -> Candidate:
+    return Candidate(row, around, edits, around.as_read(edits))
+
+
+def _chunks(candidates: Iterable[Candidate]) -> Iterator[list[Candidate]]:
+    chunk = []
+    characters = 0
+    for candidate in candidates:
+        chunk.append(candidate)
+        characters += sum(map(len, fields_of(candidate.read)))
+        if characters >= CHARACTERS_AT_ONCE or len(chunk) == TEXTS_AT_ONCE:
             yield chunk
-            chunk, size = [], 0
+            chunk = []
+            characters = 0
     if chunk:
         yield chunk
 
 
-def _scores(state: AttackState, tries: list[tuple[int, Example]]) -> Tensor:
-    rows = torch.tensor([row for row, _ in tries], device=state.labels.device)
+def _rows(state: TextState, candidates: list[Candidate]) -> Tensor:
+    return torch.tensor([candidate.row for candidate in candidates], device=state.labels.device)
+
+
+def _scores(state: TextState, candidates: list[Candidate]) -> Tensor:
+    rows = _rows(state, candidates)
     state.queries += rows.bincount(minlength=len(state.labels))
-    batch = Batch({"text": Strings(text for _, text in tries)}, state.labels[rows])
+    batch = Batch({"text": Strings(candidate.read for candidate in candidates)}, state.labels[rows])
     return state.scored(rows, state.classifier.logits(batch))
 
 
-def _offer(state: AttackState, found: list[tuple[int, Example]]) -> None:
-    if found:
-        rows = torch.tensor([row for row, _ in found], device=state.labels.device)
-        state.offer(rows, {"text": Strings(text for _, text in found)})
+def _offer(state: TextState, candidates: list[Candidate]) -> None:
+    """In full, for the verdict."""
+    if candidates:
+        texts = Strings(candidate.around.applied(candidate.edits) for candidate in candidates)
+        state.offer(_rows(state, candidates), {"text": texts})
 
 
-def _around(state: Any, row: int) -> Neighbours:
-    return state.threat.neighbours(state.batch, row)
+def _rows_to_attack(state: TextState, past_the_boundary: bool) -> list[int]:
+    return (state.movable.nonzero()[:, 0] if past_the_boundary else state.open_rows()).tolist()
 
 
-def _draw() -> random.Random:
+def seeded_draw() -> random.Random:
+    """Python's generator, seeded from torch's."""
     return random.Random(int(torch.randint(2**62, ())))
 
 
-def auto(state: Any, to_the_end: bool = False) -> None:
+def auto(state: TextState, to_the_end: bool = False) -> None:
     """A `TextSearch` for each text, all in step."""
-    searches, draw = {}, _draw()
-    for row in (state.movable.nonzero()[:, 0] if to_the_end else state.open_rows()).tolist():
-        around = _around(state, row)
-        spans = state.classifier.read_spans(around.example)
-        read = [
-            at
-            for at, (field, start, word, _) in enumerate(around.sites)
-            if spans[field].start - BEYOND_THE_CUT <= start + len(word) and start < spans[field].stop + BEYOND_THE_CUT
-        ]
+    draw = seeded_draw()
+    searches = {}
+    for row in _rows_to_attack(state, to_the_end):
+        around = state.threat.within_window(state.batch, row)
         clean = float(state.scored(torch.tensor([row]), state.clean[row : row + 1]))
-        guide = state.classifier.guide(around, int(state.labels[row]))
-        searches[row] = TextSearch(around, read, clean, random.Random(draw.random()), to_the_end, guide)
-    running, answers = {row: search.steps() for row, search in searches.items()}, dict.fromkeys(searches)
+        suggestions = suggestions_by_gradient(state.classifier, around, int(state.labels[row]))
+        searches[row] = TextSearch(around, clean, random.Random(draw.random()), to_the_end, suggestions)
+    running = {row: search.steps() for row, search in searches.items()}
+    answers: dict[int, list[float] | None] = dict.fromkeys(searches)
     while answers:
         asked = {}
         for row, answer in answers.items():
             with contextlib.suppress(StopIteration):
-                sets = running[row].send(answer)  # type: ignore[arg-type]
-                if to_the_end or searches[row].best[0] <= 0:
+                sets = next(running[row]) if answer is None else running[row].send(answer)
+                if to_the_end or searches[row].best.score <= 0:
                     asked[row] = sets
-        tries = ((row, searches[row].around.applied(edits)) for row, sets in asked.items() for edits in sets)
-        scores = itertools.chain.from_iterable(_scores(state, chunk).tolist() for chunk in _chunks(tries))
-        answers = {row: [*itertools.islice(scores, len(sets))] for row, sets in asked.items()}
-    _offer(state, [(row, each.around.applied(each.best[1])) for row, each in searches.items() if each.best[1]])
+        candidates = (_candidate(row, searches[row].around, edits) for row, sets in asked.items() for edits in sets)
+        scores = itertools.chain.from_iterable(_scores(state, chunk).tolist() for chunk in _chunks(candidates))
+        answers = {row: list(itertools.islice(scores, len(sets))) for row, sets in asked.items()}
+    _offer(state, [_candidate(row, each.around, each.best.edits) for row, each in searches.items() if each.best.edits])
 
 
-def exhaustive(state: AttackState) -> None:
+def exhaustive(state: TextState) -> None:
     """Try every text that the threat allows. An example that none of them breaks is proved."""
-    for row in (state.movable.nonzero()[:, 0] if state.goal else state.open_rows()).tolist():
-        worst = -torch.inf
-        for chunk in _chunks((row, text) for text in _around(state, row).every()):
-            scores = _scores(state, chunk)
-            if scores.max() > worst:
-                worst = float(scores.max())
-                _offer(state, [chunk[int(scores.argmax())]])
-            if not state.unbroken[row] and not state.goal:
-                break
-        if worst <= 0 and state.unbroken[row]:
+    for row in _rows_to_attack(state, bool(state.goal)):
+        around = state.threat.within_window(state.batch, row)
+        is_proved = _withstands_all(state, row, around)
+        if not is_proved and state.unbroken[row] and around.clipped_fields:
+            whole = state.threat.neighbours(state.batch, row)
+            is_proved = whole.count() <= MOST_PER_TEXT and _withstands_all(state, row, whole)
+        if is_proved and state.unbroken[row]:
             state.prove(torch.tensor([row]))
 
 
-def validation(state: AttackState) -> None:
+def _withstands_all(state: TextState, row: int, around: Neighbours) -> bool:
+    """Whether no set of these edits breaks the example, whatever is done to the part of it that is left out."""
+    worst = -torch.inf
+    rest_is_unread = _rest_is_unread(state, around, [around.as_read([])])
+    for chunk in _chunks(_candidate(row, around, edits) for edits in around.every_set()):
+        scores = _scores(state, chunk)
+        if scores.max() > worst:
+            worst = float(scores.max())
+            _offer(state, [chunk[int(scores.argmax())]])
+        if not state.unbroken[row] and not state.goal:
+            return False
+        rest_is_unread = rest_is_unread and _rest_is_unread(state, around, [candidate.read for candidate in chunk])
+    return worst <= 0 and rest_is_unread
+
+
+def _rest_is_unread(state: TextState, around: Neighbours, parts: list[Example]) -> bool:
+    """Where both texts of a pair are cut, an edit far beyond the window can change how they share it."""
+    clipped = around.clipped_fields
+    window = state.threat.window
+    if window is None or not clipped:
+        return True
+    return len(clipped) == 1 and window.is_filled_by(parts, clipped[0])
+
+
+def validation(state: TextState) -> None:
     """The worst of a few random texts, which is enough to compare epochs."""
-    draw, arounds = _draw(), {row: _around(state, row) for row in state.open_rows().tolist()}
-    tries = [
-        (row, around.applied(around.random_edits(draw, around.edits)))
-        for row, around in arounds.items()
-        for _ in range(VALIDATION_TRIES)
-    ]
-    if tries:
-        scores = torch.cat([_scores(state, chunk) for chunk in _chunks(iter(tries))]).view(-1, VALIDATION_TRIES)
-        top, which = scores.max(1)
-        _offer(state, [tries[at * VALIDATION_TRIES + int(which[at])] for at in (top > 0).nonzero()[:, 0].tolist()])
+    draw = seeded_draw()
+    candidates = []
+    for row in state.open_rows().tolist():
+        around = state.threat.within_window(state.batch, row)
+        sets = (around.random_edits(draw, around.edits) for _ in range(VALIDATION_TRIES))
+        candidates += [_candidate(row, around, edits) for edits in sets]
+    if candidates:
+        scores = torch.cat([_scores(state, chunk) for chunk in _chunks(candidates)]).view(-1, VALIDATION_TRIES)
+        worst, which = scores.max(1)
+        broken = (worst > 0).nonzero()[:, 0].tolist()
+        _offer(state, [candidates[at * VALIDATION_TRIES + int(which[at])] for at in broken])
 
 
-def text_subject(classifier: TextClassifier, threat: EditThreat) -> Subject:
-    attacks = {
-        "auto": auto,
-        "exhaustive": exhaustive,
-        "validation": validation,
-        "deepen": lambda state: auto(state, True),
-    }
-    return Subject(classifier=classifier, threat=threat, attacks=attacks, kept_inputs=("text",))
+ATTACKS: dict[str, Callable[[TextState], None]] = {
+    "auto": auto,
+    "exhaustive": exhaustive,
+    "validation": validation,
+    "deepen": partial(auto, to_the_end=True),
+}

@@ -1,19 +1,27 @@
-"""The five kinds of edit. Each lists the edits at one position of a word, so that no long list is ever built."""
+"""The five kinds of edit. Each lists its changes at one position of a site, so that no long list is ever built."""
 
 import string
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from sparring_nlp.edits.lookalikes import INVISIBLE, SEPARATORS, STAND_INS, lookalikes
+from sparring_nlp.edits.sites import LONGEST_WHOLE, Site
+from sparring_nlp.threat import TextThreat
+from sparring_nlp.words.scripts import PIECES, alphabet_for
+from sparring_nlp.words.synonyms import Synonyms, listed_as
 
-Change = tuple[int, int, str]
-"""The characters from the first position up to the second give way to the string."""
-
-WHOLE = -1  # The position of the edits that rewrite a whole word.
-LONGEST_WHOLE = 40  # A longer run of letters is not a word that people restyle.
+WHOLE = -1  # The position of the changes that rewrite a whole site.
+NOWHERE = range(0)
+ONLY_WHOLE = range(WHOLE, 0)
 SHORTEST_WITH_TYPOS = 4
 REPEATS = (1, 2, 3)
 KEYBOARD = string.ascii_lowercase + string.digits + string.punctuation + " "
+HIDING = "\u200b\u0435\u00e9"  # A zero-width space, a Cyrillic e, and an accented one.
+MOST_OWN_CHARACTERS = 200
 HARMLESS = (
     "afternoon", "again", "agenda", "also", "anyway", "attached", "autumn", "bridge", "calendar", "chapter", "coffee",
     "desk", "dinner", "evening", "garden", "hello", "here", "home", "kitchen", "later", "letter", "library", "lunch",
@@ -22,71 +30,176 @@ HARMLESS = (
 )  # fmt: skip
 
 
-def positions(kind: str, word: str, is_word: bool) -> range:
-    """Where that kind may edit a word; or what is no word: one other character, or the empty end of a text."""
-    if kind == "characters":
-        return range(len(word) + 1 if is_word else 1)
-    if not is_word or kind == "padding":
-        return range(0)
-    if kind == "typos":
-        return range(1, len(word) if len(word) >= SHORTEST_WITH_TYPOS else 0)
-    return range(WHOLE, len(word) if kind == "disguises" else 0)
+class Change(NamedTuple):
+    """A site's characters from `start` up to `end` give way to `new`."""
+
+    start: int
+    end: int
+    new: str
+
+    def made_to(self, text: str) -> str:
+        return text[: self.start] + self.new + text[self.end :]
 
 
-def typos(word: str, at: int) -> list[Change]:
-    changes = [(at, at, letter) for letter in string.ascii_lowercase]
-    if at < len(word) - 1:
-        changes += [(at, at + 1, letter) for letter in ("", *string.ascii_lowercase) if letter != word[at]]
-    if at < len(word) - 2 and word[at] != word[at + 1]:
-        changes.append((at, at + 2, word[at + 1] + word[at]))
-    return changes
+@lru_cache(1024)
+def _insertions(at: int, characters: str) -> tuple[Change, ...]:
+    return tuple(Change(at, at, each) for each in characters)
 
 
-def disguises(word: str, at: int) -> list[Change]:
-    if at == WHOLE:
-        return [(0, len(word), form) for form in dict.fromkeys(_restyled(word)) if form != word]
-    letter = word[at]
-    forms = [*lookalikes(letter), letter.swapcase(), *(letter * (1 + more) for more in REPEATS)]
-    inserted = SEPARATORS + INVISIBLE if at else ""
-    return [(at, at + 1, form) for form in forms if form != letter] + [(at, at, each) for each in inserted]
+@lru_cache(4096)
+def _replacements(at: int, old: str, characters: str) -> tuple[Change, ...]:
+    """With the deletion."""
+    return tuple(Change(at, at + 1, each) for each in ("", *characters) if each != old)
+
+
+class Kind(ABC):
+    @abstractmethod
+    def positions(self, site: Site) -> range:
+        """Where it may edit the site."""
+
+    @abstractmethod
+    def changes(self, site: Site, at: int) -> list[Change]:
+        """Those that a search tries at one of those positions."""
+
+    def count(self, site: Site, at: int) -> int:
+        """How many changes are allowed there."""
+        return len(self.changes(site, at))
+
+    def changes_typing(self, site: Site, at: int, characters: str) -> list[Change]:
+        """At least all the allowed changes that leave one of these characters at that position."""
+        return self.changes(site, at)
+
+
+@dataclass(frozen=True)
+class Typos(Kind):
+    """A word keeps its first and last letter. Where there are no spaces, no letter is known to be either."""
+
+    latin_only: bool
+
+    def positions(self, site: Site) -> range:
+        if site.role == "word":
+            return range(1, len(site.text)) if len(site.text) >= SHORTEST_WITH_TYPOS else NOWHERE
+        if site.role == "letter":
+            return range(len(site.text))
+        return ONLY_WHOLE if site.role == "pair" else NOWHERE
+
+    def changes(self, site: Site, at: int) -> list[Change]:
+        word = site.text
+        if site.role == "pair":
+            first, second = (piece[0] for piece in PIECES.finditer(word))
+            return [Change(0, len(word), second + first)]
+        letters = string.ascii_lowercase if self.latin_only else alphabet_for(word)
+        changeable = len(word) - 1 if site.role == "word" else len(word)
+        changes = list(_insertions(at, letters))
+        if at < changeable:
+            changes += _replacements(at, word[at], letters)
+        if at + 1 < changeable and word[at] != word[at + 1]:
+            changes.append(Change(at, at + 2, word[at + 1] + word[at]))
+        return changes
+
+
+class Disguises(Kind):
+    def positions(self, site: Site) -> range:
+        if site.role == "word":
+            return range(WHOLE, len(site.text))
+        if site.role == "letter":
+            return range(len(site.text))
+        return ONLY_WHOLE if site.role == "run" else NOWHERE
+
+    def changes(self, site: Site, at: int) -> list[Change]:
+        word = site.text
+        if at == WHOLE:
+            return [Change(0, len(word), form) for form in dict.fromkeys(_restyled(word)) if form != word]
+        letter = word[at]
+        forms = [*lookalikes(letter), letter.swapcase(), *(letter * (1 + more) for more in REPEATS)]
+        changes = [Change(at, at + 1, form) for form in forms if form != letter]
+        if at > 0 or site.role == "letter":
+            changes += _insertions(at, SEPARATORS + INVISIBLE)
+        return changes
 
 
 def _restyled(word: str) -> list[str]:
     """Another case throughout, digits and signs for one letter or for all, and a separator between all letters."""
     if len(word) > LONGEST_WHOLE:
         return []
-    cases = [word.upper(), word.lower(), word.capitalize(), word.capitalize().swapcase()]
-    cases += [
-        "".join(each.upper() if at % 2 == odd else each.lower() for at, each in enumerate(word)) for odd in (0, 1)
-    ]
-    groups = [*dict.fromkeys(word.lower()), "aeio", word.lower()]
-    signs = [
-        "".join(STAND_INS.get(each.lower(), each)[which] if each.lower() in group else each for each in word)
-        for group in groups
-        for which in (0, -1)
-    ]
-    return [*cases, *signs, *(separator.join(word) for separator in SEPARATORS)]
+    forms = [word.upper(), word.lower(), word.capitalize(), word.capitalize().swapcase()]
+    for odd in (0, 1):
+        forms.append("".join(each.upper() if at % 2 == odd else each.lower() for at, each in enumerate(word)))
+    for letters in (*dict.fromkeys(word.lower()), "aeio", word.lower()):
+        forms += [_with_stand_ins(word, letters, which) for which in (0, -1)]
+    return forms + [separator.join(word) for separator in SEPARATORS]
 
 
-def characters(word: str, at: int, alphabet: Iterable[str], may_insert: bool) -> list[Change]:
-    changes = [(at, at, each) for each in alphabet] if may_insert else []
-    return changes + [(at, at + 1, each) for each in ("", *alphabet) if at < len(word) and each != word[at]]
+def _with_stand_ins(word: str, letters: str, which: int) -> str:
+    return "".join(STAND_INS.get(each.lower(), each)[which] if each.lower() in letters else each for each in word)
 
 
-def listed_as(word: str) -> str:
-    """A word's entry in a list of synonyms, whatever its case, and however its accents are encoded."""
-    return unicodedata.normalize("NFC", word.casefold())
+@dataclass(frozen=True)
+class Characters(Kind):
+    """Any character is allowed. A search tries a keyboard's, the example's own, and a few that hide."""
+
+    fields: Sequence[str]
+
+    @cached_property
+    def _tried(self) -> str:
+        own = sorted(set("".join(self.fields)))[:MOST_OWN_CHARACTERS]
+        return "".join(dict.fromkeys([*KEYBOARD, *own, *HIDING]))
+
+    def positions(self, site: Site) -> range:
+        if site.role == "word":
+            return range(len(site.text) + 1)
+        if site.role == "letter":
+            return range(len(site.text))
+        return range(1) if site.role in ("other", "after word") else NOWHERE
+
+    def changes(self, site: Site, at: int) -> list[Change]:
+        return self.changes_typing(site, at, self._tried)
+
+    def count(self, site: Site, at: int) -> int:
+        return 2 * sys.maxunicode
+
+    def changes_typing(self, site: Site, at: int, characters: str) -> list[Change]:
+        changes = [] if site.role == "after word" else list(_insertions(at, characters))
+        if at < len(site.text):
+            changes += _replacements(at, site.text[at], characters)
+        return changes
 
 
-def synonyms(word: str, known: Mapping[str, Sequence[str]]) -> list[Change]:
-    """In the word's own case."""
-    shouts = word.isupper() and len(word) > 1
-    others = (
-        other.upper() if shouts else other[:1].upper() + other[1:] if word[0].isupper() else other
-        for other in known.get(listed_as(word), ())
-    )
-    return [(0, len(word), other) for other in others if other != word]
+@dataclass(frozen=True)
+class SynonymSwaps(Kind):
+    known: Synonyms
+
+    def positions(self, site: Site) -> range:
+        is_entry = site.role in ("word", "letter", "phrase") and listed_as(site.text) in self.known
+        return ONLY_WHOLE if is_entry else NOWHERE
+
+    def changes(self, site: Site, at: int) -> list[Change]:
+        forms = (_in_case_of(site.text, other) for other in self.known[listed_as(site.text)])
+        return [Change(0, len(site.text), form) for form in forms if form != site.text]
 
 
-def padding() -> list[Change]:
-    return [(0, 0, f" {word}") for word in HARMLESS]
+def _in_case_of(word: str, other: str) -> str:
+    if word.isupper() and len(word) > 1:
+        return other.upper()
+    return other[:1].upper() + other[1:] if word[0].isupper() else other
+
+
+class Padding(Kind):
+    def positions(self, site: Site) -> range:
+        return range(1) if site.role == "padding" else NOWHERE
+
+    def changes(self, site: Site, at: int) -> list[Change]:
+        return [Change(0, 0, f" {word}") for word in HARMLESS]
+
+
+def kinds_of(threat: TextThreat, fields: Sequence[str]) -> list[Kind]:
+    """The threat's kinds, in its order, for an example with these texts."""
+    kinds: dict[str, Kind] = {
+        "typos": Typos(threat.latin_words),
+        "disguises": Disguises(),
+        "characters": Characters(fields),
+        "padding": Padding(),
+    }
+    if threat.thesaurus is not None:
+        kinds["synonyms"] = SynonymSwaps(threat.thesaurus)
+    return [kinds[name] for name in threat.kinds]

@@ -1,178 +1,171 @@
 """One example's neighbours: the texts that a few edits reach."""
 
 import itertools
-import math
 import random
-import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sparring_nlp.edits import kinds
+from sparring_nlp.data.texts import Example, fields_of
+from sparring_nlp.edits.kinds import Change, Kind, kinds_of
+from sparring_nlp.edits.sites import OVERLAPPING, Site, sites_in
 from sparring_nlp.threat import TextThreat
 
-Example = Any
-"""A string, or a tuple of the two strings of a pair."""
-Place = tuple[str, int]
-"""A kind of edit, and a position within a site."""
 
+class Place(NamedTuple):
+    """A kind of edit, by its number among the threat's, and a position within a site."""
 
-class Site(NamedTuple):
-    """What takes at most one edit: a word, any other character, a text's end, or a slot for padding after it."""
-
-    field: int
-    start: int
-    text: str
-    role: str  # "word", "other", "after word" (where an insertion would be the word's), or "padding".
+    kind: int
+    at: int
 
 
 class Edit(NamedTuple):
+    """A change to the site of that number."""
+
     site: int
-    start: int  # Within the site.
-    end: int
-    new: str
-
-
-def fields_of(example: Example) -> tuple[str, ...]:
-    return (example,) if isinstance(example, str) else tuple(example)
-
-
-def _is_letter(character: str) -> bool:
-    """With the marks on letters, which in many scripts are the vowels."""
-    return character.isalpha() or (character >= "\u0300" and unicodedata.category(character)[0] == "M")
+    change: Change
 
 
 class Neighbours:
-    def __init__(self, example: Example, threat: TextThreat, edits: int) -> None:
-        self.example, self.fields, self.threat, self.edits = example, fields_of(example), threat, edits
-        self.sites = [
-            site
-            for field, text in enumerate(self.fields)
-            if threat.attacked_text in (None, field)
-            for site in self._sites(field, text)
-        ]
+    """The edits of one example, and the texts that they give.
 
-    def _sites(self, field: int, text: str) -> Iterator[Site]:
-        at, role, anywhere = 0, "other", "characters" in self.threat.kinds
-        for is_word, run in itertools.groupby(text, _is_letter):
-            for piece in ["".join(run)] if is_word else run:
-                site = Site(field, at, piece, "word" if is_word else role)
-                if self._has_places(site) if is_word else anywhere:
-                    yield site
-                at, role = at + len(piece), "after word" if is_word else "other"
-        if anywhere and role == "other":
-            yield Site(field, at, "", role)
-        yield from [Site(field, at, "", "padding")] * (self.edits if "padding" in self.threat.kinds else 0)
+    Args:
+        edits: the most that may be made.
+        spans: for each of its texts, the characters that are worth an edit. By default all.
+    """
 
-    def _has_places(self, site: Site) -> bool:
-        return any(self._positions(site, kind) for kind in self.threat.kinds)
-
-    def _positions(self, site: Site, kind: str) -> range:
-        if site.role == "padding":
-            return range(kind == "padding")
-        if kind == "synonyms" and kinds.listed_as(site.text) not in self.threat.synonyms:  # type: ignore[operator]
-            return range(0)
-        return kinds.positions(kind, site.text, site.role == "word")
-
-    def places(self, site: int) -> list[Place]:
-        return [(kind, at) for kind in self.threat.kinds for at in self._positions(self.sites[site], kind)]
+    def __init__(self, example: Example, threat: TextThreat, edits: int, spans: Sequence[range] | None = None) -> None:
+        self.example = example
+        self.fields = fields_of(example)
+        self.threat = threat
+        self.edits = edits
+        self.spans = spans or [range(len(text)) for text in self.fields]
+        self.kinds: list[Kind] = kinds_of(threat, self.fields)
 
     @cached_property
-    def _alphabet(self) -> list[str]:
-        """What a search tries under `characters`: a keyboard, the text's own characters, and a few that hide."""
-        own = sorted({*"".join(self.fields)})[:200]
-        return [*dict.fromkeys([*kinds.KEYBOARD, *own, "\u200b", "\u0435", "\u00e9"])]
+    def sites(self) -> list[Site]:
+        """In the order of their starts."""
+        return list(self._editable_sites())
 
-    def at(self, site: int, place: Place, alphabet: Iterable[str] | None = None) -> list[kinds.Change]:
-        (kind, at), (_, _, word, role) = place, self.sites[site]
-        if kind == "characters":
-            return kinds.characters(word, at, self._alphabet if alphabet is None else alphabet, role != "after word")
-        if kind == "synonyms":
-            return kinds.synonyms(word, self.threat.synonyms)  # type: ignore[arg-type]
-        return kinds.padding() if kind == "padding" else getattr(kinds, kind)(word, at)
+    def _editable_sites(self) -> Iterator[Site]:
+        for field, text in enumerate(self.fields):
+            if self.edits and self.threat.attacked_text in (None, field):
+                for site in sites_in(field, text, self.spans[field], self.threat, self.edits):
+                    for kind in self.kinds:
+                        if kind.positions(site):
+                            yield site
+                            break
 
-    def applied(self, edits: Iterable[Edit]) -> Example:
-        fields = list(self.fields)
-        for site, start, end, new in sorted(edits, reverse=True):
-            field, at = self.sites[site][:2]
-            fields[field] = fields[field][: at + start] + new + fields[field][at + end :]
-        return fields[0] if isinstance(self.example, str) else tuple(fields)
+    @property
+    def can_change(self) -> bool:
+        return next(self._editable_sites(), None) is not None
+
+    @property
+    def clipped_fields(self) -> list[int]:
+        """The texts of which the spans leave something out."""
+        return [field for field, text in enumerate(self.fields) if len(self.spans[field]) < len(text)]
+
+    def places(self, site: int) -> list[Place]:
+        return [Place(number, at) for number, kind in enumerate(self.kinds) for at in kind.positions(self.sites[site])]
+
+    def changes_at(self, site: int, place: Place) -> list[Change]:
+        return self.kinds[place.kind].changes(self.sites[site], place.at)
+
+    def changes_of(self, site: int) -> list[Change]:
+        """At all its places. A few give the same text."""
+        return [change for place in self.places(site) for change in self.changes_at(site, place)]
+
+    # Sets of edits
+
+    @cached_property
+    def _has_overlaps(self) -> bool:
+        return any(site.role in OVERLAPPING for site in self.sites)
+
+    def is_free(self, site: int, used: Sequence[int]) -> bool:
+        """Whether it can take an edit beside those at the used sites. Slots for padding are filled in turn."""
+        if site in used or self._waits_for_slot(site, used):
+            return False
+        return not (self._has_overlaps and any(self.sites[site].overlaps(self.sites[other]) for other in used))
+
+    def _waits_for_slot(self, site: int, used: Sequence[int]) -> bool:
+        is_later_slot = self.sites[site].role == "padding" and site > 0 and self.sites[site] == self.sites[site - 1]
+        return is_later_slot and site - 1 not in used
+
+    def without_overlaps(self, edits: list[Edit]) -> list[Edit]:
+        """Of edits whose sites overlap, the first stays."""
+        if not self._has_overlaps:
+            return edits
+        kept = []
+        taken: set[tuple[int, int]] = set()
+        for edit in edits:
+            site = self.sites[edit.site]
+            characters = {(site.field, at) for at in range(site.start, site.end)}
+            if taken.isdisjoint(characters):
+                taken |= characters
+                kept.append(edit)
+        return kept
 
     def random_edit(self, site: int, draw: random.Random) -> Edit | None:
         """Each kind is as likely as any other."""
-        spans = [(kind, span) for kind in self.threat.kinds if (span := self._positions(self.sites[site], kind))]
-        kind, span = draw.choice(spans)
-        changes = self.at(site, (kind, draw.choice(span)))
-        return Edit(site, *draw.choice(changes)) if changes else None
+        own = self.sites[site]
+        kind = draw.choice([kind for kind in self.kinds if kind.positions(own)])
+        changes = kind.changes(own, draw.choice(kind.positions(own)))
+        return Edit(site, draw.choice(changes)) if changes else None
 
-    def random_edits(self, draw: random.Random, count: int, among: Sequence[int] | None = None) -> list[Edit]:
-        among = range(len(self.sites)) if among is None else among
-        return [edit for site in draw.sample(among, min(count, len(among))) if (edit := self.random_edit(site, draw))]
+    def random_edits(self, draw: random.Random, count: int) -> list[Edit]:
+        """So many, or fewer where the sites run out or overlap."""
+        chosen = draw.sample(range(len(self.sites)), min(count, len(self.sites)))
+        return self.without_overlaps([edit for site in chosen if (edit := self.random_edit(site, draw))])
 
     def count(self) -> int:
         """How many sets of edits there are. A few give the same text."""
-        ways = [1] + [0] * self.edits
-        for site in range(len(self.sites)):
-            size = sum(
-                2 * sys.maxunicode if place[0] == "characters" else len(self.at(site, place))
-                for place in self.places(site)
-            )
-            ways = [1] + [more + size * fewer for fewer, more in itertools.pairwise(ways)]
-        return sum(ways) - 1
+        # ways[site][n] is the number of sets of n edits to that site and the later ones.
+        ways = {len(self.sites): [1] + [0] * self.edits}
+        for site in reversed(range(len(self.sites))):
+            own = self.sites[site]
+            size = sum(kind.count(own, at) for kind in self.kinds for at in kind.positions(own))
+            skipping = ways[site + 1]
+            after = ways[self._first_clear_of(site)]
+            ways[site] = [1] + [skipping[count] + size * after[count - 1] for count in range(1, self.edits + 1)]
+        return sum(ways[0]) - 1
 
-    def every(self) -> Iterator[Example]:
+    def _first_clear_of(self, site: int) -> int:
+        later = range(site + 1, len(self.sites))
+        return next((other for other in later if not self.sites[site].overlaps(self.sites[other])), len(self.sites))
+
+    def every_set(self) -> Iterator[Sequence[Edit]]:
         """Fewer edits come first."""
         options = []
-        for site, (_, _, word, _) in enumerate(self.sites):
-            changes = (change for place in self.places(site) for change in self.at(site, place))
-            distinct = {hash(word[:start] + new + word[end:]): (start, end, new) for start, end, new in changes}
-            options.append([Edit(site, *change) for change in distinct.values()])
+        for number, site in enumerate(self.sites):
+            distinct = {change.made_to(site.text): change for change in self.changes_of(number)}
+            options.append([Edit(number, change) for change in distinct.values()])
         for count in range(1, self.edits + 1):
             for chosen in itertools.combinations(range(len(self.sites)), count):
-                if not any(self.is_spare(site, chosen) for site in chosen):
-                    yield from map(self.applied, itertools.product(*(options[site] for site in chosen)))
+                if all(self.is_free(site, chosen[:at]) for at, site in enumerate(chosen)):
+                    yield from itertools.product(*(options[site] for site in chosen))
 
-    def is_spare(self, site: int, used: Sequence[int]) -> bool:
-        """A slot for padding is of no use until the one before it is filled."""
-        return site > 0 and self.sites[site] == self.sites[site - 1] and site - 1 not in used
+    # The texts that they give
 
-    def edits_to(self, other: Example) -> list[Edit] | None:
-        """The fewest edits that give that example, or None if the threat does not allow it."""
-        fields = fields_of(other)
-        if len(fields) != len(self.fields):
-            return None
-        found = [self._edits_in(field, text) for field, text in enumerate(fields)]
-        edits = [edit for each in found for edit in each or ()]
-        return None if None in found or len(edits) > self.edits else edits
+    def applied(self, edits: Iterable[Edit]) -> Example:
+        return self._written(edits, [range(len(text)) for text in self.fields])
 
-    def _edits_in(self, field: int, target: str) -> list[Edit] | None:
-        """Site by site, the cheapest way to have written each beginning of the target."""
-        text, done, reached = self.fields[field], 0, dict[int, list[Edit]]({0: []})
-        for site, (own, start, word, _) in enumerate(self.sites):
-            if own != field:
-                continue
-            between, onward = text[done:start], dict[int, list[Edit]]()
-            for at, edits in (
-                (at + len(between), way) for at, way in reached.items() if target.startswith(between, at)
-            ):
-                steps = [(len(word), edits)] if target.startswith(word, at) else []
-                if len(edits) < self.edits:
-                    steps += [(size, [*edits, edit]) for size, edit in self._matches(site, target, at)]
-                for size, way in steps:
-                    if len(way) < (len(onward[at + size]) if at + size in onward else math.inf):
-                        onward[at + size] = way
-            done, reached = start + len(word), onward
-        return next((edits for at, edits in reached.items() if target[at:] == text[done:]), None)
+    def as_read(self, edits: Iterable[Edit]) -> Example:
+        """Without what lies outside the spans."""
+        return self._written(edits, self.spans)
 
-    def _matches(self, site: int, target: str, at: int) -> Iterator[tuple[int, Edit]]:
-        """The site's edits that write the target from there, and their lengths. Each is near the first difference."""
-        word = self.sites[site].text
-        same = len([*itertools.takewhile(bool, map(str.__eq__, word, target[at : at + len(word)]))])
-        for kind in self.threat.kinds:
-            span = self._positions(self.sites[site], kind)
-            for position in {kinds.WHOLE, same - 2, same - 1, same}:
-                alphabet = target[at + position : at + position + 1]
-                for start, end, new in self.at(site, (kind, position), alphabet) if position in span else ():
-                    if start <= same and target.startswith(new + word[end:], at + start):
-                        yield len(word) + len(new) - (end - start), Edit(site, start, end, new)
+    def _written(self, edits: Iterable[Edit], spans: Sequence[range]) -> Example:
+        in_order = sorted(edits)
+        if isinstance(self.example, str):
+            return self._written_field(0, in_order, spans[0])
+        return tuple(self._written_field(field, in_order, span) for field, span in enumerate(spans))
+
+    def _written_field(self, field: int, in_order: list[Edit], span: range) -> str:
+        text = self.fields[field]
+        parts = []
+        done = span.start
+        for number, change in in_order:
+            site = self.sites[number]
+            if site.field == field:
+                parts += [text[done : site.start], change.made_to(site.text)]
+                done = site.start + len(site.text)
+        return "".join(parts) + text[done : span.stop]

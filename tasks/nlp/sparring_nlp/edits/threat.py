@@ -1,107 +1,117 @@
-"""A `TextThreat` for the evaluator."""
+"""The threat of real edits to a classifier: its examples, its subject, and its part of a report."""
 
-import json
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
-import torch
-from torch import Tensor
-
-from sparring.core.batches import Batch
-from sparring.core.errors import UsageError, require
-from sparring.core.examples import Examples, checksum
-from sparring.evaluation.threat import Threat
-from sparring.evaluation.warnings import Caveat
-from sparring.files.classes import matched_classes
-from sparring_nlp.edits.neighbours import Neighbours
+from sparring.adversary.adapter import Adapter
+from sparring.core.examples import checksum
+from sparring.core.exhibits import Exhibit
+from sparring.evaluation.subject import Subject
+from sparring.runs.figures import ThreatStatement
+from sparring.runs.parts.threats import AttackOutcome
+from sparring_nlp.data.texts import Texts, Written
+from sparring_nlp.edits.adapter import EditAdapter
+from sparring_nlp.edits.allowed import AllowedEdits, attacked_number
+from sparring_nlp.edits.attacks import ATTACKS, TextState
+from sparring_nlp.edits.exhibits import attacked_texts
+from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier
+from sparring_nlp.models.threat import ClassifierThreat
 from sparring_nlp.threat import KINDS, TextThreat
+from sparring_nlp.words.scripts import OTHER_LETTER
 
-MOST_PER_TEXT, MOST_IN_ALL = 1_000_000, 20_000_000  # For the attack `exhaustive`.
-OFTEN_UNTOUCHED = 0.2
+EVERY_SCRIPT = (
+    "A typo adds letters of the word's own script. In Korean, and in scripts without spaces, each character counts as "
+    "a word."
+)
+ONLY_LATIN = "Any run of letters is one word, a typo adds only a to z, and a synonym replaces only one word."
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EditThreat(Threat):
-    """`eps` is the number of edits, and `attacked` the only class whose texts may change, if there is one."""
+class EditThreat(ClassifierThreat):
+    """A `TextThreat` to one classifier. Its budget is the number of edits, whatever ε is asked for.
 
-    model: TextThreat
-    attacked: int | None
-    norm: str = "edits"
+    Args:
+        tests: the texts that are attacked.
+        columns: the names of the columns of text.
+    """
 
-    @classmethod
-    def of(cls, model: TextThreat, classes: Sequence[str]) -> "EditThreat":
-        wanted, names = model.attacked_class, list(classes)
-        if wanted is None or str(wanted) in names:
-            return cls(model=model, attacked=None if wanted is None else names.index(str(wanted)), eps=model.edits)
-        try:
-            (attacked,) = matched_classes([str(wanted)], names, {}, [[str(at)] for at in range(len(names))])
-        except UsageError:
-            raise UsageError(f"Unknown attacked class {wanted!r}. Choose from: {', '.join(names[:40])}.") from None
-        return cls(model=model, attacked=attacked, eps=model.edits)
+    frozen_layers = 0
 
-    def neighbours(self, batch: Batch, row: int) -> Neighbours:
-        is_attacked = self.attacked in (None, int(batch.labels[row]))
-        return Neighbours(batch.inputs["text"][row], self.model, int(self.eps) * is_attacked)
+    def __init__(
+        self, stated: TextThreat, classifier: TextClassifier, tests: Texts, columns: Sequence[str] = ("1", "2")
+    ) -> None:
+        self.stated = stated
+        self.classifier = classifier
+        self.columns = columns
+        self.classes = classifier.decision.classes
+        self.attacked = 1 if classifier.label else attacked_number(stated.attacked_class, self.classes)
+        self.allowed = AllowedEdits.of(stated, self.attacked, classifier.window)
+        self._has_other_scripts = any(
+            not text.isascii() and OTHER_LETTER.search(text) for column in tests.columns for text in column
+        )
 
-    def touches(self, batch: Batch) -> Tensor:
-        around = (self.neighbours(batch, row) for row in range(len(batch)))
-        return torch.tensor([bool(each.edits and each.sites) for each in around], device=batch.labels.device)
+    def examples(self, texts: Texts) -> Written:
+        return self.classifier.examples(texts)
 
-    def allows(self, before: Batch, after: Batch) -> Tensor:
-        found = [self.neighbours(before, row).edits_to(text) for row, text in enumerate(after.inputs["text"])]
-        return torch.tensor([edits is not None for edits in found], device=before.labels.device)
+    def check(self, examples: Written) -> None:
+        self.classifier.check(examples)
 
-    def check(self, attacks: Sequence[object], examples: Examples) -> None:
-        total = 0
-        for rows in torch.arange(len(examples) if "exhaustive" in attacks else 0).split(256):
-            batch = examples.batch(rows) if len(rows) else None
-            for row in range(len(rows)):
-                assert batch is not None
-                total += (count := self.neighbours(batch, row).count())
-                require(
-                    count <= MOST_PER_TEXT,
-                    f"The attack exhaustive would try {count:,} versions of text {int(rows[row]) + 1}; the limit is "
-                    f"{MOST_PER_TEXT:,}. Use the attack auto, or fewer edits or kinds.",
-                )
-                require(
-                    total <= MOST_IN_ALL,
-                    f"The attack exhaustive would try {total:,} versions of the first {int(rows[row]) + 1:,} texts; "
-                    f"the limit is {MOST_IN_ALL:,}. Use the attack auto, or fewer texts.",
-                )
+    def training_adapter(self, candidates: int) -> EditAdapter:
+        assert isinstance(self.classifier, TransformerClassifier)
+        return EditAdapter(self.classifier.model, self.allowed, candidates)
 
-    def caveats(self, examples: Examples, robust: Tensor) -> list[Caveat]:
-        found, labels = [], examples.labels
-        if "characters" in self.model.kinds:
-            message = "The kind characters can change the meaning, so some of the broken texts may not be mistakes."
-            found.append(Caveat("may-change-meaning", message))
-        rows = (labels == (labels if self.attacked is None else self.attacked)).nonzero()[:, 0]
-        still = sum(int((~self.touches(examples.batch(some))).sum()) for some in rows.split(256) if len(some))
-        if OFTEN_UNTOUCHED * len(rows) < still < len(rows):
-            message = (
-                f"{still:,} of the {len(rows):,} attacked texts have nothing that these kinds can edit, and count as "
-                "robust if they are right. The kind disguises reaches every word."
-            )
-            found.append(Caveat("little-attack", message))
-        return found
+    def subject(self, eps: float) -> Subject:
+        return self._subject(copy.copy(self.classifier))  # Each subject has a decision of its own.
 
-    def summary(self) -> str:
-        return f"{self.eps:g} edit{'s' * (self.eps != 1)} ({', '.join(self.model.kinds)})"
+    def subject_for(self, adapter: Adapter, eps: float) -> Subject:
+        assert self.classifier.window is not None
+        return self._subject(TransformerClassifier(adapter.model, self.classifier.window))
 
-    def describe(self, classes: Sequence[str], columns: Sequence[str]) -> list[str]:
-        whose = "each text" if self.attacked is None else f"each “{classes[self.attacked]}” text"
-        where = "" if self.model.attacked_text is None else f", in the column {columns[self.model.attacked_text]}"
-        return [
-            f"The attacker may make {self.eps:g} edit(s) to {whose}{where}, and at most one to a word.",
-            f"An edit is {'; or '.join(KINDS[kind] for kind in self.model.kinds)}.",
+    def _subject(self, classifier: TextClassifier) -> Subject:
+        return Subject(
+            classifier=classifier,
+            threat=self.allowed,
+            attacks=ATTACKS,
+            begin=TextState,
+            ranking=self.attacked is not None and len(self.classes) == 2,
+            kept_inputs=("text",),
+            caveats=classifier.caveats,
+        )
+
+    def statement(self, eps: float) -> ThreatStatement:
+        stated = self.stated
+        attacked = None if self.attacked is None else self.classes[self.attacked]
+        whose = "each text" if attacked is None else f"each “{attacked}” text"
+        where = "" if stated.attacked_text is None else f", in the column {self.columns[stated.attacked_text]}"
+        count = f"{stated.edits} edit" if stated.edits == 1 else f"{stated.edits} edits"
+        description = [
+            f"The attacker may make {count} to {whose}{where}, and at most one to a word.",
+            f"An edit is {'; or '.join(KINDS[kind] for kind in stated.kinds)}.",
         ]
-
-    def identity(self, classes: Sequence[str]) -> dict[str, Any]:
-        model = self.model
-        parts = {
-            "edit_kinds": list(model.kinds),
-            "synonyms": model.synonyms and checksum([json.dumps(model.synonyms, sort_keys=True).encode()]),
-            "attacked_class": None if self.attacked is None else classes[self.attacked],
-            "attacked_text": model.attacked_text,
+        has_phrases = stated.thesaurus is not None and stated.thesaurus.has_phrases
+        if stated.latin_words and (self._has_other_scripts or has_phrases):
+            description.append(ONLY_LATIN)
+        elif self._has_other_scripts:
+            description.append(EVERY_SCRIPT)
+        is_beyond_latin = not stated.latin_words and (self._has_other_scripts or has_phrases)
+        identity = {
+            "edit_kinds": list(stated.kinds),
+            "synonyms": None if stated.thesaurus is None else checksum([stated.thesaurus.canonical()]),
+            "attacked_class": attacked,
+            "attacked_text": stated.attacked_text,
+            "words": "phrases and every script" if is_beyond_latin else None,
         }
-        return {name: part for name, part in parts.items() if part is not None}
+        return ThreatStatement(
+            summary=f"{count} ({', '.join(stated.kinds)})",
+            description=description,
+            identity={name: part for name, part in identity.items() if part is not None},
+            attacked_class=attacked,
+        )
+
+    def curve(self, eps: float) -> Sequence[float]:
+        count = self.stated.edits
+        return sorted({0, 1, count // 2, count, count + 1})
+
+    def exhibits(self, outcome: AttackOutcome) -> list[Exhibit]:
+        classifier = outcome.subject.classifier
+        assert isinstance(classifier, TextClassifier)
+        return attacked_texts(classifier, self.allowed, outcome.examples, outcome.verdicts)

@@ -1,12 +1,13 @@
 """A transformers classifier as an ONNX graph from its tokenizer's tensors to probabilities."""
 
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor, nn
 
+from sparring.core.errors import require
 from sparring.runs.onnx_models import Export, converted
-from sparring_nlp.models import checkpoints as models
+from sparring_nlp.models.anatomy import classes_of, pad_id_of
+from sparring_nlp.models.checkpoints import OpenedModel, quietly
 
 TEXTS = (
     ["The film was very good, and quite long.", "Bad.", "A plot that is fine"],
@@ -18,16 +19,24 @@ TEXTS = (
 class _Probabilities(nn.Module):
     def __init__(self, model: nn.Module, names: list[str]) -> None:
         super().__init__()
-        self.model, self.names = model, names
+        self.model = model
+        self.names = names
 
     def forward(self, *tensors: Tensor) -> Tensor:
         return self.model(**dict(zip(self.names, tensors, strict=True))).logits.softmax(1)
 
 
-def exported(model: Any, tokenizer: Any) -> Export:
+def exported(opened: OpenedModel) -> Export:
+    model = opened.model
+    tokenizer = opened.tokenizer
+    require(
+        pad_id_of(model) is not None and tokenizer.pad_token is not None,
+        "This model has no pad token, so it takes one text at a time and is not exported. Serve it with transformers.",
+    )
     batches = [dict(tokenizer(texts, padding=True, truncation=True, return_tensors="pt")) for texts in TEXTS]
     model.config.use_cache = False
-    with models.quietly():
-        network = _Probabilities(model, list(batches[0]))
-        graph = converted(network, batches, {0: "batch", 1: "tokens"}, models.classes_of(model))
+    with quietly():
+        graph = converted(
+            _Probabilities(model, list(batches[0])), batches, {0: "batch", 1: "tokens"}, classes_of(model)
+        )
     return replace(graph, beside=tokenizer.save_pretrained)

@@ -1,62 +1,83 @@
 """`sparring audit nlp`."""
 
+import re
 from pathlib import Path
 
 import torch
 
-from sparring.core.decision import Decision
 from sparring.core.errors import require
-from sparring.core.examples import Examples
-from sparring.files.classes import are_numbers, matched_classes
-from sparring.files.models import open_typed_by_user
+from sparring.core.examples import at_most
+from sparring.files.classes import are_numbers, check_guessed_order, matched_classes
+from sparring.files.models import is_named_as_pickle, open_typed_by_user
+from sparring.files.names import simplified
 from sparring.runs.parts.kinds import AuditKind, AuditOpening
 from sparring.runs.parts.models import HeldModel, HeldNetwork
 from sparring.runs.parts.trial import Trial
 from sparring.storage.decision import read_decision
 from sparring_nlp.data.datasets import open_data
-from sparring_nlp.data.tokens import Written
-from sparring_nlp.edits.classifiers import scoring_classifier
-from sparring_nlp.embeddings.adapter import embedding_scale
-from sparring_nlp.models import checkpoints as models
-from sparring_nlp.runs.threat import TextUnderTest
+from sparring_nlp.data.texts import Texts
+from sparring_nlp.models.checkpoints import open_saved, open_trained
+from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier, clean_answers
+from sparring_nlp.models.pipelines import scoring_classifier
+from sparring_nlp.runs.trial import TrialParts, stated_window
 from sparring_nlp.settings import TextSettings
 
-PICKLED = (".joblib", ".pkl", ".pickle", ".skops")
+ORDER_SAMPLE = 200  # Examples on which a guessed order of classes is checked.
 
 
 def _open(opening: AuditOpening[TextSettings]) -> Trial[HeldModel]:
     settings = opening.settings
-    text = TextUnderTest(opening)
     data = open_data(settings, opening.note, whole=True)
-    text.columns = data.columns
+    classifier = _classifier(opening, next(iter(data.tests.values())))
+    is_order_guessed = not opening.classes and re.fullmatch(r"(?i)label_0", classifier.decision.classes[0])
+    parts = TrialParts(
+        settings=settings,
+        note=opening.note,
+        classifier=classifier,
+        columns=data.columns,
+        numbering=torch.tensor(_match_classes(classifier, data.columns.classes, opening)),
+        tests=data.tests,
+    )
+    parts.threat.check(parts.first_test)
+    trial = parts.trial(HeldNetwork(classifier.model) if isinstance(classifier, TransformerClassifier) else HeldModel())
+    if is_order_guessed:
+        sample = at_most(parts.first_test, ORDER_SAMPLE, settings.data_seed)
+        answers = clean_answers(trial.subject().classifier, sample, classifier.device)
+        check_guessed_order(sample.labels, answers, trial.decision.classes)
+    return trial
+
+
+def _classifier(opening: AuditOpening[TextSettings], texts: Texts) -> TextClassifier:
+    settings = opening.settings
     path = Path(settings.model)
-    decision = Decision()
-    if path.is_file() or path.suffix.lower() in PICKLED:
+    attacked = _in_models_terms(settings.attacked_class, opening)
+    if path.is_file() or is_named_as_pickle(path) or path.suffix.lower() == ".skops":
         require(settings.edits, "A saved pipeline has no word embeddings, so attack real text: add --edits 1.")
-        first = next(iter(data.tests.values()))
-        sample = Written(first.columns, first.labels).inputs(torch.arange(min(32, len(first.labels))))["text"]
-        text.pipeline = scoring_classifier(open_typed_by_user(path), sample)
-        own = list(text.pipeline.classes or ())
-    else:
-        if opening.run:
-            text.model, text.tokenizer = models.open_saved(opening.run.model_folder())
-            decision = read_decision(opening.run.model_folder())
-        else:
-            text.model, text.tokenizer = models.open_trained(settings.model)
-        own = models.classes_of(text.model)
-        text.scale = embedding_scale(text.model)
-    numbers = matched_classes(data.classes, own, opening.classes)
-    text.classes = list(own)
-    if are_numbers(own):
-        for name, number in zip(data.classes, numbers, strict=True):
-            text.classes[number] = name
-    text.numbering = torch.tensor(numbers)
-    text.settle(data.classes)
-    tests: dict[str, Examples] = {name: text.examples(texts, name) for name, texts in data.tests.items()}
-    if text.edits is None:
-        text.adapter.inspect(next(iter(tests.values())))
-    model = HeldModel() if text.model is None else HeldNetwork(text.model)
-    return text.trial(model, tests, decision.named(text.classes))
+        return scoring_classifier(open_typed_by_user(path), texts, attacked)
+    opened = open_saved(opening.run.model_folder()) if opening.run else open_trained(settings.model)
+    classifier = TransformerClassifier(opened.model, stated_window(opened, settings.max_length, opening.note), attacked)
+    if opening.run:
+        classifier.decision = read_decision(opening.run.model_folder(), classifier.decision.classes)
+    return classifier
+
+
+def _in_models_terms(name: str | None, opening: AuditOpening[TextSettings]) -> str | None:
+    """What --classes maps it to."""
+    mapped = (target for given, target in opening.classes.items() if simplified(given) == simplified(name))
+    return None if name is None else next(mapped, name)
+
+
+def _match_classes(classifier: TextClassifier, data: list[str], opening: AuditOpening[TextSettings]) -> list[int]:
+    """The model's number for each of the data's classes. A model that only numbers its own takes the data's names."""
+    if classifier.label is not None:
+        return classifier.label.numbers(data, opening.classes)
+    names = list(classifier.decision.classes)
+    numbers = matched_classes(data, names, opening.classes)
+    if are_numbers(names):
+        for name, number in zip(data, numbers, strict=True):
+            names[number] = name
+        classifier.decision = classifier.decision.named(names)
+    return numbers
 
 
 TEXT_AUDIT = AuditKind(open=_open)

@@ -1,0 +1,144 @@
+"""A scikit-learn pipeline, or a function from strings to scores, as a classifier."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparring.core.batches import Batch, Strings
+from sparring.core.errors import UsageError, require
+from sparring.core.model_errors import model_failed
+from sparring.evaluation.classifier import ProbabilityClassifier, checked_probabilities
+from sparring.evaluation.multi_label import OneLabel
+from sparring.evaluation.own_decision import own_decision, predicted_classes
+from sparring.evaluation.warnings import Caveat
+from sparring_nlp.data.texts import Example, Texts
+from sparring_nlp.models.classifiers import NAME_ONE_LABEL, TextClassifier
+
+UsersModel = Any
+"""Anything with `predict_proba` or `decision_function`, or that can be called."""
+Scorer = Callable[[list[Example]], object]
+
+SAMPLE = 32
+MAYBE_SIGMOIDS = (
+    "The function's scores all lie between 0 and 1, but do not add up to 1, and are taken for logits. If each is one "
+    "label's own probability, have the function give only that of the label to measure."
+)
+
+
+def scoring_classifier(model: UsersModel, texts: Texts, attacked: object = None) -> TextClassifier:
+    """Its answers to the first texts show what its scores are, and how it decides.
+
+    Args:
+        attacked: the label to measure, by number, if the model is a multi-label one.
+    """
+    require(
+        callable(_scorer_of(model)) and not hasattr(getattr(model, "config", None), "id2label"),
+        f"With no tokenizer, the model is a scikit-learn pipeline, or a function from a list of strings to scores; "
+        f"not a {type(model).__name__}.",
+    )
+    sample = texts.first(SAMPLE)
+    label = None
+    if count := _count_of_labels(model, sample):
+        label = OneLabel.named(attacked, [str(number) for number in range(count)], "The model", NAME_ONE_LABEL)
+        model = _OneOutput(model, label.output)
+    classifier = _by_its_scores(model, sample)
+    count = classifier.scores(Batch({"text": Strings(sample[:2])}, torch.zeros(len(sample[:2])))).shape[1]
+    classes = label.classes if label else [str(name) for name in getattr(model, "classes_", range(count))]
+    require(len(classes) == count, f"The model gives {count} scores for the classes {classes}.")
+    classifier.label = label
+    classifier.decision = own_decision(model, classes, sample)
+    return classifier
+
+
+def _scorer_of(model: UsersModel) -> Scorer:
+    return getattr(model, "predict_proba", None) or getattr(model, "decision_function", model)
+
+
+def _answer(function: Scorer, texts: Sequence[Example], dtype: type | None = float) -> np.ndarray:
+    try:
+        answer = function(list(texts))
+        return np.asarray(answer.detach().cpu().double() if isinstance(answer, Tensor) else answer, dtype)
+    except UsageError:
+        raise
+    except Exception as error:  # It is the user's code.
+        advice = "It must be fitted, take a list of strings, and give an array with a score for each class."
+        raise model_failed(error, "these texts", advice) from error
+
+
+class _Scored(TextClassifier):
+    def __init__(self, model: UsersModel) -> None:
+        self.model = model
+        self.scorer = _scorer_of(model)
+
+    def predicted(self, batch: Batch) -> np.ndarray:
+        return predicted_classes(self.model, list(batch.inputs["text"]), self.decision.classes)
+
+
+class _ByProbabilities(_Scored, ProbabilityClassifier):
+    def probabilities(self, batch: Batch) -> np.ndarray:
+        answer = _answer(self.scorer, batch.inputs["text"])
+        return checked_probabilities(answer, len(batch), len(self.decision.classes) or None)
+
+
+class _ByLogits(_Scored):
+    def scores(self, batch: Batch) -> Tensor:
+        values = _answer(self.scorer, batch.inputs["text"])
+        require(
+            values.ndim in (1, 2) and len(values) == len(batch),
+            f"The model gave an array of shape {values.shape} for {len(batch)} texts. It must give a row for each.",
+        )
+        if values.size == len(batch):
+            values = np.column_stack([np.zeros(len(batch)), values])
+        relative = values - np.nanmax(values, axis=1, keepdims=True)
+        return torch.from_numpy(relative).to(batch.labels.device, torch.float32)
+
+
+def _by_its_scores(model: UsersModel, sample: list[Example]) -> _Scored:
+    if _scorer_of(model) is not model:
+        return _ByProbabilities(model) if hasattr(model, "predict_proba") else _ByLogits(model)
+    values = np.atleast_1d(_answer(model, sample))
+    if not ((values >= 0) & (values <= 1)).all():
+        return _ByLogits(model)
+    if values.size == len(sample) or np.allclose(values.sum(-1), 1, atol=1e-3):
+        return _ByProbabilities(model)
+    classifier = _ByLogits(model)
+    classifier.caveats = [Caveat("unclear-output", MAYBE_SIGMOIDS)]
+    return classifier
+
+
+def _count_of_labels(model: UsersModel, sample: list[Example]) -> int:
+    """Of a model whose `predict` gives 0 or 1 for each of several labels; or else 0."""
+    if _scorer_of(model) is model or not hasattr(model, "predict"):
+        return 0
+    flags = _answer(model.predict, sample, None)
+    is_multi_label = flags.ndim == 2 and flags.shape[1] > 1 and set(flags.ravel().tolist()) <= {0, 1}
+    return flags.shape[1] if is_multi_label else 0
+
+
+class _OneOutput:
+    """One label of a multi-label scikit-learn model, with the methods of a binary one."""
+
+    classes_ = (0, 1)
+
+    def __init__(self, model: UsersModel, output: int) -> None:
+        self.model = model
+        self.output = output
+        if hasattr(model, "predict_proba"):
+            self.predict_proba = self._probabilities
+        else:
+            self.decision_function = self._margins
+
+    def predict(self, texts: list[Example]) -> np.ndarray:
+        return np.asarray(self.model.predict(texts))[:, self.output]
+
+    def _margins(self, texts: list[Example]) -> np.ndarray:
+        return np.asarray(self.model.decision_function(texts))[:, self.output]
+
+    def _probabilities(self, texts: list[Example]) -> np.ndarray:
+        answer = self.model.predict_proba(texts)
+        if isinstance(answer, list):  # Forests and MultiOutputClassifier give a pair of columns for each label.
+            return answer[self.output]
+        return np.column_stack([1 - answer[:, self.output], answer[:, self.output]])

@@ -1,0 +1,1 @@
+"""Words in every script: where they begin and end, their alphabets, and lists of synonyms."""
