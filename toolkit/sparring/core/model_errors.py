@@ -40,7 +40,7 @@ def _advice(error: Exception, in_own_code: bool, about_inputs: str) -> str:
             return "That is the model's own code: mend it there."
         return f"Check that it runs here without Sparring, with the library versions that saved it. {about_inputs}"
     if in_own_code:
-        return f"Look at that line of the model's own code. If it is the inputs that it refuses: {about_inputs}"
+        return f"Look at that line of the model's own code. {about_inputs}"
     return about_inputs
 
 

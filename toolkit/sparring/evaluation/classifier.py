@@ -1,7 +1,7 @@
 """The model under test, as the evaluator sees it: inputs in, a decision out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from sparring.core.batches import Batch
 from sparring.core.decision import LEAST_PROBABILITY, Decision
-from sparring.core.decision import log_odds as log_odds
 from sparring.core.errors import UsageError, require
 from sparring.core.examples import Examples
 
@@ -34,29 +33,6 @@ class Classifier(ABC):
     offers: frozenset[str] = frozenset()
     decision: Decision = Decision()
     is_random = False
-
-    @property
-    def classes(self) -> list[str] | None:
-        return list(self.decision.classes) or None
-
-    @classes.setter
-    def classes(self, names: Sequence[str]) -> None:
-        self.decision = self.decision.named(names)
-
-    @property
-    def positive(self) -> int:
-        return self.decision.positive
-
-    @property
-    def threshold(self) -> float | None:
-        return self.decision.stated_threshold
-
-    @threshold.setter
-    def threshold(self, value: float | None) -> None:
-        self.decision = self.decision.at(value)
-
-    def threshold_at(self, rate: float, examples: Examples, batch_size: int, device: torch.device) -> float:
-        return self.decision_at(rate, examples, batch_size, device).positive_threshold
 
     @abstractmethod
     def scores(self, batch: Batch) -> Tensor:

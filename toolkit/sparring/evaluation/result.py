@@ -74,7 +74,8 @@ class Figures:
     def from_dict(stored: dict[str, Any]) -> "Figures":
         """The inverse of `to_dict`. Further keys are left out."""
         figures = {each.name: stored[each.name] for each in fields(Figures)}
-        return Figures(**figures | {"warnings": [Caveat(**warning) for warning in stored["warnings"]]})
+        figures["warnings"] = [Caveat(**warning) for warning in stored["warnings"]]
+        return Figures(**figures)
 
     def __str__(self) -> str:
         return printable(describe(self.to_dict()))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sparring.core.decision import Decision
-from sparring.core.errors import require
 from sparring.evaluation.classifier import Classifier
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.threat import Threat
@@ -51,13 +50,3 @@ class Subject:
         """Give the classifier its decision."""
         self.classifier.decision = decision
         return self
-
-    def deciding(self, classes: Sequence[str], positive: int = 1, threshold: float | None = None) -> "Subject":
-        return self.decided_by(Decision(classes, positive).at(threshold))
-
-
-def check_operating_point(threshold: float | None, rate: float | None, classes: Sequence[str]) -> None:
-    require(
-        (threshold is None and rate is None) or len(classes) == 2,
-        f"A threshold or a false-positive rate needs two classes, and there are {len(classes)}. Drop it.",
-    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sparring.evaluation.detection import allowed_false_positives
+from sparring.core.decision import allowed_false_positives
 from sparring.reports.headline import Share, budget_of, detection_of
 from sparring.reports.seeds import spread, warnings_of
 from sparring.storage.folder import Run

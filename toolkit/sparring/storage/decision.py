@@ -23,16 +23,3 @@ def read_decision(folder: Path, classes: Sequence[str] = ()) -> Decision:
         return Decision(classes)
     stored = read_json(folder / DECISION, "threshold", "positive")
     return Decision(classes, stored["positive"], Threshold(stored["threshold"], on=stored["positive"]))
-
-
-def save_decision(folder: Path, threshold: float | None, positive: int) -> None:
-    if threshold is not None:
-        write_json(folder / DECISION, {"format_version": FORMAT_VERSION, "threshold": threshold, "positive": positive})
-
-
-def load_decision(folder: Path) -> tuple[float | None, int]:
-    """The threshold, and the class whose probability it applies to."""
-    if not (folder / DECISION).exists():
-        return None, 1
-    saved = read_json(folder / DECISION, "threshold", "positive")
-    return saved["threshold"], saved["positive"]

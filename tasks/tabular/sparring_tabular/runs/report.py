@@ -38,7 +38,6 @@ def attacked_rows(classifier: Classifier, schema: Schema, examples: Examples, ve
     parts = [_undone(classifier, examples, verdicts, rows) for rows in broken.split(ROWS_AT_ONCE)]
     changes = _Changes(*map(torch.cat, zip(*parts, strict=True)))
     assert verdicts.worst is not None
-    assert classifier.classes is not None
     shown = broken[:SHOWN_ROWS]
     original = examples.inputs(shown)
     before = np.column_stack([original[name].cpu() for name in ("numbers", "codes")])
@@ -52,7 +51,7 @@ def attacked_rows(classifier: Classifier, schema: Schema, examples: Examples, ve
         ]
         if len(columns) > SHOWN_CELLS:
             cells.append(f"and {len(columns) - SHOWN_CELLS} more")
-        answers = [classifier.classes[int(each[row])] for each in (verdicts.labels, verdicts.attacked)]
+        answers = [classifier.decision.classes[int(each[row])] for each in (verdicts.labels, verdicts.attacked)]
         rows.append([*answers, "; ".join(cells)])
     caption = "Test rows that the attack broke, in their own units, with the most telling changes first."
     return [
