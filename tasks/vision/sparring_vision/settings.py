@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from sparring.core.defaults import DefaultAmount, is_stated
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Schedule, Settings
 
@@ -20,6 +21,7 @@ Augmentation = Literal[
     "aroid",
 ]
 MAX_IMAGE_SIZE = 1024
+USUAL_EPS = {"linf": 8 / 255, "l2": 0.5}  # Those of the CIFAR-10 literature.
 
 _AROID: dict[str, Any] = {
     "method": "at",
@@ -70,8 +72,8 @@ class VisionSettings(Settings):
     model: str = "preact-resnet18"
     """small-cnn, fast-resnet, fast-resnet-WIDTH, preact-resnet18, preact-resnet18-silu, wrn-DEPTH-WIDTH, a timm name,
     or your own module:function."""
-    eps: Amount = 8 / 255
-    """The attacker's budget, in pixel values from 0 to 1."""
+    eps: Amount = USUAL_EPS["linf"]
+    """The attacker's budget, in pixel values from 0 to 1. With --norm l2 its default is 0.5."""
     epochs: int = 30
     schedule: Schedule = "one-cycle"
     weight_decay: float = 5e-4
@@ -142,6 +144,8 @@ class VisionSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not is_stated(self.eps):
+            object.__setattr__(self, "eps", self.usual_eps)
         for flag, eps in ("--eps", self.eps), ("--test-eps", self.test_eps or 0):
             require(
                 self.norm != "linf" or eps < 1,
@@ -177,6 +181,10 @@ class VisionSettings(Settings):
 
     def check_method(self, method: object) -> None:
         require(self.attacked_class is None, "For images, --attacked-class belongs to an audit, not training. Drop it.")
+
+    @property
+    def usual_eps(self) -> float:
+        return DefaultAmount(USUAL_EPS[self.norm])
 
     @property
     def shows_digits(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -33,7 +33,7 @@ from sparring_vision.aroid.augmenter import AroidPlan
 from sparring_vision.augment.baselines import fixed_augmenter
 from sparring_vision.data import for_own_network, open_data, open_test
 from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_model, save_model
-from sparring_vision.settings import VisionSettings
+from sparring_vision.settings import USUAL_EPS, VisionSettings
 from sparring_vision.threat import PixelThreat, images_to_prove
 
 if TYPE_CHECKING:
@@ -164,4 +164,14 @@ def image_adapter(classifier: ImageClassifier) -> TensorAdapter:
     return adapter
 
 
-IMAGE_TASK = TaskKind(start=_start, reopen=_reopen, store=ImageStore(), evaluation_options=("certify",))
+def _for_evaluation(settings: VisionSettings, changes: dict[str, Any], eps: float | None) -> VisionSettings:
+    """A run's ε says nothing in another norm. There the usual one holds, unless one is asked for."""
+    norm = changes.get("norm", settings.norm)
+    if norm != settings.norm:
+        changes = changes | {"eps": USUAL_EPS[norm] if eps is None else eps, "test_eps": None}
+    return replace(settings, **changes)
+
+
+IMAGE_TASK = TaskKind(
+    start=_start, reopen=_reopen, store=ImageStore(), evaluation_options=("certify",), for_evaluation=_for_evaluation
+)

@@ -256,6 +256,11 @@ class Settings:
         return self.eps_ramp_epochs or self.eps_ramp * (self.epochs - self.clean_epochs)
 
     @property
+    def usual_eps(self) -> float:
+        """What leaving out --eps means, beside these other settings."""
+        return type(self).eps
+
+    @property
     def budget_name(self) -> str | None:
         """For a folder's name, where the budget is not ε."""
         return None

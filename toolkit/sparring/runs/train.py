@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from sparring.core import console
+from sparring.core.defaults import is_stated
 from sparring.core.errors import UsageError, first_line, require
 from sparring.core.settings import Settings
 from sparring.methods.base import Method
@@ -44,6 +45,9 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
     check_plan(settings, method)
     processes = Processes.launched(settings.device)
     run = Run(settings.folder)
+    if settings.resume and not is_stated(settings.eps):
+        pinned = processes.from_main(lambda: run.config["pinned"] if is_run(run.folder) and not run.is_audit else {})
+        settings = replace(settings, eps=pinned.get("eps", settings.eps))
     if settings.minutes:
         settings = settings.stretched(_epochs_in_time(settings, method, model, processes))
     with ExitStack() as stack:

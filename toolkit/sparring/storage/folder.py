@@ -134,6 +134,8 @@ def command_for(settings: Settings, command: str = "train", more: Sequence[str] 
     for option in fields(settings):
         value = getattr(settings, option.name)
         default = settings.audit_defaults.get(option.name, option.default) if command == "audit" else option.default
+        if option.name == "eps":
+            default = settings.usual_eps
         usual = default is not MISSING and value == default
         if usual or option.name in CIRCUMSTANCES or (command == "audit" and option.name not in settings.audit_flags):
             continue

@@ -62,6 +62,9 @@ def _late_settings(config: Json, folder: Path) -> None:
 def _pinned_defaults(config: Json, folder: Path) -> None:
     """What a run that began then keeps, though a new run with the same settings would do otherwise."""
     config["pinned"] = {}
+    settings = config["settings"]
+    if config["task"] == "vision" and settings["norm"] == "l2" and settings["eps"] == 8 / 255:
+        config["pinned"]["eps"] = settings["eps"]  # It was the default under either norm.
     if config["settings"].get("augment") == "aroid":
         config["pinned"]["aroid_stand_in"] = "preact-resnet18"
     if config["task"] == "tabular" and "threat" in config["resolved"]:
