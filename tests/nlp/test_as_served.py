@@ -27,6 +27,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 import sparring
 from sparring import UsageError
 from sparring.core.decision import Decision
+from sparring.evaluation.multi_label import OneLabel
 from sparring_nlp import AdversarialTrainer, TextSettings, TextThreat, evaluate_text
 from sparring_nlp.models.answers import answer_in_words
 from sparring_nlp.models.checkpoints import open_pretrained
@@ -194,6 +195,19 @@ def test_one_label_of_a_multi_label_model_decides_by_its_sigmoid(multi_label):
     counts = metrics["detection"]
     assert (counts["positives"], counts["caught"]) == (12, 12)
     assert (counts["negatives"], counts["false_positives"]) == (12, 0)
+
+
+@pytest.mark.parametrize(
+    ("classes", "mapping", "column", "expected"),
+    [
+        (["clean", "Toxic", "insult", "not toxic"], {}, "label", [0, 1, 0, 0]),
+        (["insult|toxic", "['threat', 'toxic']", "threat, insult"], {}, "label", [1, 1, 0]),
+        (["0", "1"], {}, "toxic", [0, 1]),
+        (["fine", "rude"], {"rude": "toxic"}, "label", [0, 1]),
+    ],
+)
+def test_the_ways_in_which_a_file_gives_one_of_several_labels(classes, mapping, column, expected):
+    assert OneLabel(["threat", "toxic", "insult"], 1).numbers(classes, mapping, column) == expected
 
 
 @pytest.mark.parametrize("settings", [CHEAP, {}], ids=["edits", "embeddings"])

@@ -90,9 +90,16 @@ def test_entries_that_overlap_are_not_both_replaced():
 
 
 def test_a_file_of_synonyms_can_hold_phrases(tmp_path):
-    (tmp_path / "list.txt").write_text("gift card: store credit\n奖金，红包\nbig large\n", encoding="utf-8")
-    found = versions("big gift card 奖金", TextThreat(1, ["synonyms"], tmp_path / "list.txt"))
-    assert found == {"large gift card 奖金", "big store credit 奖金", "big gift card 红包"}
+    (tmp_path / "list.txt").write_text(
+        "gift card: store credit\n奖金，红包\nbig large\n10:30, late\n", encoding="utf-8"
+    )
+    found = versions("big gift card 奖金 10:30", TextThreat(1, ["synonyms"], tmp_path / "list.txt"))
+    assert found == {
+        "large gift card 奖金 10:30",
+        "big store credit 奖金 10:30",
+        "big gift card 红包 10:30",
+        "big gift card 奖金 late",
+    }
 
 
 def test_a_large_group_is_held_and_written_once():

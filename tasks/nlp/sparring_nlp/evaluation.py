@@ -147,7 +147,7 @@ def _numbers(labels: Sequence[int] | Sequence[str], classifier: TextClassifier, 
     if classifier.label is not None:
         values = np.asarray(labels if isinstance(labels, pd.DataFrame) else given)
         return class_numbers(torch.tensor(_has_label(values, classifier.label), dtype=torch.long), count)
-    known = {name: number for number, name in enumerate(classifier.decision.classes)}
+    known: dict[object, int] = {name: number for number, name in enumerate(classifier.decision.classes)}
     if by_name and all(str(label) in known for label in given):
         given = [str(label) for label in given]
     for label in given:

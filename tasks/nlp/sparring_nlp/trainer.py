@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import PreTrainedConfig, Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from sparring.adversary import PGD
 from sparring.adversary.calling import unwrapped
@@ -89,7 +89,7 @@ class AdversarialTrainer(Trainer):
         self._plain = type(self.method) is Standard and not (awp or rwp)
         if self._plain:
             return
-        config = unwrapped(self.model)[0].config
+        config: PreTrainedConfig = unwrapped(self.model)[0].config
         self._class_count = config.num_labels
         refuse_multi_label(config, "The model", "The methods need one class for each example: use the plain Trainer.")
         require(not self.args.fp16, "fp16 zeroes the input gradients that the attack needs: use bf16=True, or neither.")

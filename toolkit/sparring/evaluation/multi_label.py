@@ -1,5 +1,6 @@
 """Multi-label models, in which each label has a sigmoid of its own. A softmax over their logits is another model."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +13,8 @@ from sparring.files.classes import matched_classes
 from sparring.files.names import simplified
 
 MULTI_LABEL = "multi_label_classification"
+BETWEEN_LABELS = r"[,;|\[\]'\"]"  # As in toxic|insult, or in a list that pandas wrote.
+YES = ("1", "true", "yes")
 
 
 def is_multi_label(config: object) -> bool:
@@ -59,25 +62,34 @@ class OneLabel:
         own = all_logits[:, self.output]
         return torch.stack([torch.zeros_like(own), own], dim=1)
 
-    def numbers(self, data_classes: Sequence[str], mapping: Mapping[str, str]) -> list[int]:
-        """1 for each of the data's classes that is this label, and 0 for any other, known to the model or not.
+    def numbers(self, data_classes: Sequence[str], mapping: Mapping[str, str], column: str = "") -> list[int]:
+        """1 for each of the data's classes that is this label or lists it, and 0 for any other, known or not.
 
         Args:
             mapping: the user's own, from a name in the data to one of the model's.
+            column: the name of the data's column of labels. If it is this label's, its cells say yes or no.
         """
         mapped = {simplified(name) for name in mapping}
         renamed = [name for name in data_classes if simplified(name) in mapped]
         outputs = dict(zip(renamed, matched_classes(renamed, self.labels, mapping), strict=True))
-        for name in data_classes:
-            if name not in outputs and (output := _output_named(name, self.labels)) is not None:
-                outputs[name] = output
         label = self.labels[self.output]
+        is_own_column = simplified(column) == simplified(label)
+
+        def has_label(name: str) -> bool:
+            if name in outputs:
+                return outputs[name] == self.output
+            if is_own_column and simplified(name) in YES:
+                return True
+            listed = [name] if _output_named(name, self.labels) is not None else re.split(BETWEEN_LABELS, name)
+            return any(_output_named(each, self.labels) == self.output for each in listed)
+
+        numbers = [int(has_label(name)) for name in data_classes]
         require(
-            self.output in outputs.values(),
+            any(numbers),
             f"No example has the label {label!r}: the data's classes are {', '.join(data_classes[:10])}. Say which "
             f"of them it is, with --classes CLASS={label}",
         )
-        return [int(outputs.get(name) == self.output) for name in data_classes]
+        return numbers
 
 
 def _output_named(name: str, labels: Sequence[str]) -> int | None:

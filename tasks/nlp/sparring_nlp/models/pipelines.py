@@ -54,7 +54,9 @@ def scoring_classifier(model: UsersModel, texts: Texts, attacked: object = None)
 
 
 def _scorer_of(model: UsersModel) -> Scorer:
-    return getattr(model, "predict_proba", None) or getattr(model, "decision_function", model)
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba
+    return model.decision_function if hasattr(model, "decision_function") else model
 
 
 def _answer(function: Scorer, texts: Sequence[Example], dtype: type | None = float) -> np.ndarray:

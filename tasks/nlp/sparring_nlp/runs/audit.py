@@ -15,6 +15,7 @@ from sparring.runs.parts.models import HeldModel, HeldNetwork
 from sparring.runs.parts.trial import Trial
 from sparring.storage.decision import read_decision
 from sparring_nlp.data.datasets import open_data
+from sparring_nlp.data.files import Columns
 from sparring_nlp.data.texts import Texts
 from sparring_nlp.models.checkpoints import open_saved, open_trained
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier, clean_answers
@@ -35,7 +36,7 @@ def _open(opening: AuditOpening[TextSettings]) -> Trial[HeldModel]:
         note=opening.note,
         classifier=classifier,
         columns=data.columns,
-        numbering=torch.tensor(_match_classes(classifier, data.columns.classes, opening)),
+        numbering=torch.tensor(_match_classes(classifier, data.columns, opening)),
         tests=data.tests,
     )
     parts.threat.check(parts.first_test)
@@ -43,7 +44,7 @@ def _open(opening: AuditOpening[TextSettings]) -> Trial[HeldModel]:
     if is_order_guessed:
         sample = at_most(parts.first_test, ORDER_SAMPLE, settings.data_seed)
         answers = clean_answers(trial.subject().classifier, sample, classifier.device)
-        check_guessed_order(sample.labels, answers, trial.decision.classes)
+        check_guessed_order(sample.labels.numpy(), answers.numpy(), trial.decision.classes)
     return trial
 
 
@@ -67,14 +68,14 @@ def _in_models_terms(name: str | None, opening: AuditOpening[TextSettings]) -> s
     return None if name is None else next(mapped, name)
 
 
-def _match_classes(classifier: TextClassifier, data: list[str], opening: AuditOpening[TextSettings]) -> list[int]:
+def _match_classes(classifier: TextClassifier, columns: Columns, opening: AuditOpening[TextSettings]) -> list[int]:
     """The model's number for each of the data's classes. A model that only numbers its own takes the data's names."""
     if classifier.label is not None:
-        return classifier.label.numbers(data, opening.classes)
+        return classifier.label.numbers(columns.classes, opening.classes, columns.label)
     names = list(classifier.decision.classes)
-    numbers = matched_classes(data, names, opening.classes)
+    numbers = matched_classes(columns.classes, names, opening.classes)
     if are_numbers(names):
-        for name, number in zip(data, numbers, strict=True):
+        for name, number in zip(columns.classes, numbers, strict=True):
             names[number] = name
         classifier.decision = classifier.decision.named(names)
     return numbers

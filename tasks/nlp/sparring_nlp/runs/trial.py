@@ -70,7 +70,8 @@ class TrialParts:
         settings = self.settings
         attacked = settings.attacked_class
         if attacked in self.columns.classes:
-            attacked = self.classifier.decision.classes[self.numbering[self.columns.classes.index(attacked)]]
+            number = int(self.numbering[self.columns.classes.index(attacked)])
+            attacked = self.classifier.decision.classes[number]
         kind = LatinThreat if self.latin_words else TextThreat
         field = _position(settings.attacked_text, self.columns.text)
         return kind(edits, settings.edit_kinds, settings.synonyms, attacked, field)

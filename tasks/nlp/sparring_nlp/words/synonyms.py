@@ -16,7 +16,7 @@ GivenSynonyms = Mapping[str, Iterable[str]] | Iterable[Iterable[str]] | str | Pa
 
 PLAIN_SIGNS = str.maketrans("’‘‐‑", "''--")
 BETWEEN_ENTRIES = "[,;\t，、；]"
-ONE_WAY = "=>|[:=：]"
+ONE_WAY = r"=>|[=：]|(?<!\d):|:(?!\d)"  # Not the colon in 10:30.
 LARGE_GROUP = 200
 
 
