@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparring.storage.writing import read_json, write_json
-from sparring.studies import Study, figures, warnings_of
+from sparring.studies import Study, figures, spread, warnings_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,7 +71,6 @@ def under_twelve_attacks(run: "Run", device: str) -> float:
 def grid_study(study: Study, realistic: Mapping[str, Any]) -> None:
     """Twelve training settings against twelve attacks; then the same methods under a realistic threat model."""
     from sparring.reports.charts import tradeoff_chart
-    from sparring.reports.comparison import spread
 
     grid = {
         f"{method} sigma {point['sigma']} step {point['step_size']} eps {point['eps']}": {"method": method} | point
@@ -90,7 +89,7 @@ def grid_study(study: Study, realistic: Mapping[str, Any]) -> None:
     study.picture("Figure 6", tradeoff_chart(points, "mean accuracy under the twelve attacks"), caption)
     study.table(
         "Each training setting",
-        ["Setting", "Clean", "Mean of the twelve attacks", "auto at ε = 0.4", "Warnings"],
+        ["Setting", "Clean", "Mean of the twelve attacks", f"{study.settings.attack} at ε = 0.4", "Warnings"],
         [
             [
                 name,
