@@ -13,7 +13,7 @@ from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.core.optional import optional
 from sparring.evaluation.multi_label import is_multi_label
 from sparring.files.classes import are_numbers
-from sparring.runs.audit import run_at
+from sparring.runs.audit import saved_model
 from sparring.runs.networks import own_network
 from sparring.runtime.onnx import OnnxModel
 from sparring.storage.decision import read_decision
@@ -46,9 +46,9 @@ class ImageModel:
 def open_image_model(name: str, classes: int) -> ImageModel:
     """`classes` is the data's number of them, for a function that builds a network."""
     path = Path(name)
-    if run := run_at(name, "vision"):
-        model = load_model(run.model_folder())
-        decision = read_decision(run.model_folder())
+    if saved := saved_model(name, "vision"):
+        model = load_model(saved)
+        decision = read_decision(saved)
         return ImageModel(network=model, shape=model.shape, classes=model.classes, decision=decision)
     if path.suffix.lower() == ".onnx":
         return _from_onnx(path)

@@ -93,9 +93,11 @@ def seed_groups(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 
 def _all_but_seed(run: Run) -> str:
+    """By content too, as one path may have held another model, other data or another threat for each."""
+    config = run.config
     metrics = run.metrics
-    settings = run.config["settings"] | {"seed": 0}
-    return repr([settings, budget_of(metrics), metrics["test_set"]["crc32"], list(metrics["attacks"])])
+    made_from = [config["settings"] | {"seed": 0}, config["resolved"]["model"], config["data"], config["classes"]]
+    return repr([made_from, metrics["threat"], metrics["test_set"]["crc32"], list(metrics["attacks"])])
 
 
 def equal_false_positives(runs: Sequence[Run]) -> int | None:

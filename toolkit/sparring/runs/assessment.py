@@ -23,7 +23,7 @@ from sparring.runs.parts.models import HeldModel
 from sparring.runs.parts.threats import AttackOutcome
 from sparring.runs.parts.trainers import RunTrial, Trained
 from sparring.runs.parts.trial import Trial
-from sparring.runs.records import VerdictBook
+from sparring.runs.verdict_book import PageKey, VerdictBook
 from sparring.runtime.processes import Processes
 
 AnyTrial = Trial[HeldModel]
@@ -174,19 +174,19 @@ class Assessment:
     def _measure(self, trial: AnyTrial, evaluator: Evaluator, whole: Examples, rows: Tensor, title: str) -> Measurement:
         examples = whole if len(rows) == len(whole) else whole.subset(rows)
         threat = evaluator.subject.threat
-        question = (
-            trial.model.checksum(),
-            float(threat.eps),
-            threat.norm,
-            json.dumps(trial.statement().identity, sort_keys=True),
-            whole.fingerprint(),
-            trial.decision.stated_threshold,
+        key = PageKey(
+            model=trial.model.checksum(),
+            eps=float(threat.eps),
+            norm=threat.norm,
+            threat=json.dumps(trial.statement().identity, sort_keys=True),
+            test_set=whole.fingerprint(),
+            threshold=trial.decision.stated_threshold,
         )
         return measure(
             evaluator,
             DataSet(examples, self.processes, self.cost.batch_size),
             title=title,
-            with_earlier=lambda found: self.book.merged(found, question, rows, len(whole)),
+            with_earlier=lambda found: self.book.merged(found, key, rows, len(whole)),
         )
 
     def _sample(self, trial: AnyTrial, evaluator: Evaluator) -> AttackState:

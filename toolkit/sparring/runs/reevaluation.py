@@ -7,17 +7,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import nn
 
 from sparring.adversary.balls import Norm
 from sparring.core import console
-from sparring.core.errors import UsageError, require
-from sparring.core.settings import AttackName, Settings, flag_of, format_amount
+from sparring.core.errors import require
+from sparring.core.settings import AttackName, flag_of, format_amount
 from sparring.evaluation.reference import check_autoattack
 from sparring.files.layout import FileLayout
-from sparring.files.reading import Note
 from sparring.runs.assessment import Assessment, cost_of, planned_test_size
 from sparring.runs.finished import layout_of_new_file
 from sparring.runs.locking import locked
@@ -25,8 +23,9 @@ from sparring.runs.parts.kinds import RunOpening
 from sparring.runs.parts.models import TrainedNetwork
 from sparring.runs.parts.trainers import RunTrial, Snapshot, Trained
 from sparring.runs.publish import publish
-from sparring.runs.records import VerdictBook, digests_of_splits, load_seen
-from sparring.runs.task import kind_of, reopen_trial, start_job
+from sparring.runs.seen import seen_share
+from sparring.runs.task import kind_of, reopen_trial
+from sparring.runs.verdict_book import VerdictBook
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
 from sparring.storage.decision import read_decision
@@ -117,10 +116,10 @@ def _evaluate(
         trial.model.to(processes.device)
 
         size = changes.get("test_size") or config["resolved"]["test_size"]
-        seen_share = config["resolved"]["seen_share"]
+        seen = config["resolved"]["seen_share"]
         if is_new_data:
             size = size or planned_test_size(trial, processes, opening.note)
-            seen_share = float(np.isin(trial.tests.first.digests(), trained_on(run, network, opening.note)).mean())
+            seen = seen_share(trial.tests.first, run, network, opening.note)
         notes = [note for note in opening.notes if note not in config["notes"]]
         for note in notes:
             console.say(f"Note: {note}")
@@ -129,7 +128,7 @@ def _evaluate(
             cost=cost_of(trial, processes),
             test_size=size,
             book=processes.from_main(lambda: VerdictBook.of(run.folder)),
-            seen_share=seen_share,
+            seen_share=seen,
         )
         assessed = assessment.of_run(trial, trained)
         record = replace(assessed.record, command=_command(run, flags), notes=[*assessed.record.notes, *notes])
@@ -187,17 +186,3 @@ def _command(run: Run, flags: dict[str, Any]) -> str:
         else:
             words += [flag_of(name), *map(str, value if isinstance(value, tuple) else [value])]
     return shell_line(words)
-
-
-def trained_on(run: Run, network: nn.Module | None, note: Note) -> np.ndarray:
-    """The digests of a run's training and validation examples: stored, or else from its data."""
-    if (stored := load_seen(run.folder)) is not None:
-        return stored
-    settings: Settings = kind_of(run.settings).store.without_downloads(run.settings, run.model_folder())
-    try:
-        require(network is not None or ":" not in run.settings.model, "A name in a run folder is never imported.")
-        splits = start_job(RunOpening.of(settings, run.config, network)).splits
-    except UsageError:
-        note("The training data is out of reach, so the test examples were not checked for ones that it holds too.")
-        return np.empty(0, np.int64)
-    return digests_of_splits([splits.train, splits.validation])

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,12 @@ from sparring.runs import locking
 from sparring.runs.assessment import Assessment, at_stated_rate, cost_of
 from sparring.runs.parts.kinds import RunOpening
 from sparring.runs.parts.trainers import Job, RunTrial, Snapshot, Trained
-from sparring.runs.provenance import sizes_and_checksums, versions
+from sparring.runs.provenance import checksum_of_files, sizes_and_checksums, versions
 from sparring.runs.publish import publish
-from sparring.runs.records import SEEN, VerdictBook, digests_of_splits, save_seen
+from sparring.runs.seen import SEEN, digests_of_splits, save_seen
 from sparring.runs.task import kind_of, start_job
 from sparring.runs.timing import seconds_per_epoch
+from sparring.runs.verdict_book import VerdictBook
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
 from sparring.storage.decision import write_decision
@@ -70,7 +72,7 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
         job = start_job(opening)
         job.trial.model.to(processes.device)
         planned = planned_method(job.trial.settings, method)
-        seen = digests_of_splits([job.splits.train, job.splits.validation])
+        seen = digests_of_splits(job.splits)
         config = _config(job, opening, planned, processes, seen)
         if begun is not None:
             processes.from_main(lambda: locking.check_same_work(run, config))
@@ -156,11 +158,13 @@ def _config(
         opening.note(f"{seen.sum():,} of {len(seen):,} test examples also occur in the training data.")
     plan = job.trainer.plan(job, processes, opening.note)
     splits = {"training": job.splits.train, "validation": job.splits.validation} | trial.tests.named
+    starts_from_files = "model" in settings.paths and settings.model and not settings.is_name("model")
     return {
         "format_version": FORMAT_VERSION,
         "task": settings.task_name,
         "settings": stored(opening.settings),
         "resolved": {
+            "model": checksum_of_files(Path(settings.model)) if starts_from_files else "",
             "method": parameters_of(method),
             "eps": settings.eps,
             "step_size": adversary.step_size,

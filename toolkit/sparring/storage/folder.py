@@ -63,9 +63,14 @@ class Run:
         """The command that made it."""
         if not self.is_audit:
             return command_for(self.settings)
-        own = self.config["audit"]
-        words = ["--classes", *(f"{name}={target}" for name, target in own["classes"].items())] * bool(own["classes"])
-        return command_for(self.settings, "audit", words + ["--reference", own["reference"]] * bool(own["reference"]))
+        config = self.config
+        arguments = config["audit"]
+        words = []
+        if arguments["classes"]:
+            words += ["--classes", *(f"{name}={target}" for name, target in arguments["classes"].items())]
+        if arguments["reference"]:
+            words += ["--reference", arguments["reference"]]
+        return command_for(self.settings, "audit", words, stated=config["resolved"]["stated"])
 
     @property
     def finished(self) -> bool:
@@ -128,15 +133,17 @@ def stored(settings: Settings) -> dict[str, Any]:
     return json.loads(json.dumps(values))
 
 
-def command_for(settings: Settings, command: str = "train", more: Sequence[str] = ()) -> str:
-    """The command that gives these settings."""
+def command_for(
+    settings: Settings, command: str = "train", more: Sequence[str] = (), stated: Sequence[str] = ()
+) -> str:
+    """The command that gives these settings. Those in `stated` are written even at their defaults."""
     words = ["sparring", command, settings.task_name]
     for option in fields(settings):
         value = getattr(settings, option.name)
         default = settings.audit_defaults.get(option.name, option.default) if command == "audit" else option.default
         if option.name == "eps":
             default = settings.usual_eps
-        usual = default is not MISSING and value == default
+        usual = default is not MISSING and value == default and option.name not in stated
         if usual or option.name in CIRCUMSTANCES or (command == "audit" and option.name not in settings.audit_flags):
             continue
         if isinstance(value, bool) and isinstance(option.default, bool):

@@ -86,6 +86,18 @@ def _table_defaults(threat: Json) -> Json:
     return {"ranges": {name: "seen" for name in budgeted if name not in stated}, "fill_blanks": False}
 
 
+def _unknown_model(config: Json, folder: Path) -> None:
+    """An audit did not record its model's content, so it must not pass for another seed of any other."""
+    config["resolved"]["model"] = f"unknown, in {folder.resolve()}" if "audit" in config else ""
+    if "audit" in config:
+        config["resolved"]["stated"] = []
+
+
+def _training_cells_note(config: Json, folder: Path) -> None:
+    if config["resolved"].get("threat", {}).get("tied"):
+        config["notes"].append("The run's model.json lists each combination of the tied columns in the training rows.")
+
+
 def _reading_from_notes(config: Json, folder: Path) -> None:
     """A run that stored no decisions about its data still has a note of each one that was not the plain case."""
     if config.get("reading"):
@@ -240,7 +252,14 @@ def _table_threat(card: Json, folder: Path) -> None:
 
 
 STEPS: dict[str, list[Step]] = {
-    "config.json": [_late_settings, _pinned_defaults, _reading_from_notes, _trimmed_texts],
+    "config.json": [
+        _late_settings,
+        _unknown_model,
+        _training_cells_note,
+        _pinned_defaults,
+        _reading_from_notes,
+        _trimmed_texts,
+    ],
     "metrics.json": [_late_figures, _threat_statements, _own_question],
     "exhibits.json": [_advglue_section],
     "sparring.json": [_data_classes],

@@ -1,25 +1,29 @@
 """`sparring audit nlp`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from sparring.core.defaults import is_stated
 from sparring.core.errors import require
 from sparring.core.examples import at_most
 from sparring.files.classes import are_numbers, check_guessed_order, matched_classes
 from sparring.files.models import is_named_as_pickle, open_typed_by_user
 from sparring.files.names import simplified
-from sparring.runs.parts.kinds import AuditKind, AuditOpening
+from sparring.runs.parts.kinds import AuditKind, AuditOpening, with_budget_of
 from sparring.runs.parts.models import HeldModel, HeldNetwork
 from sparring.runs.parts.trial import Trial
 from sparring.storage.decision import read_decision
+from sparring.storage.folder import Run
 from sparring_nlp.data.datasets import open_data
 from sparring_nlp.data.files import Columns
 from sparring_nlp.data.texts import Texts
 from sparring_nlp.models.checkpoints import open_saved, open_trained
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier, clean_answers
 from sparring_nlp.models.pipelines import scoring_classifier
+from sparring_nlp.runs.train import NO_EDITS
 from sparring_nlp.runs.trial import TrialParts, stated_window
 from sparring_nlp.settings import TextSettings
 
@@ -38,6 +42,7 @@ def _open(opening: AuditOpening[TextSettings]) -> Trial[HeldModel]:
         columns=data.columns,
         numbering=torch.tensor(_match_classes(classifier, data.columns, opening)),
         tests=data.tests,
+        latin_words=_keeps_to_latin(opening),
     )
     parts.threat.check(parts.first_test)
     trial = parts.trial(HeldNetwork(classifier.model) if isinstance(classifier, TransformerClassifier) else HeldModel())
@@ -55,11 +60,20 @@ def _classifier(opening: AuditOpening[TextSettings], texts: Texts) -> TextClassi
     if path.is_file() or is_named_as_pickle(path) or path.suffix.lower() == ".skops":
         require(settings.edits, "A saved pipeline has no word embeddings, so attack real text: add --edits 1.")
         return scoring_classifier(open_typed_by_user(path), texts, attacked)
-    opened = open_saved(opening.run.model_folder()) if opening.run else open_trained(settings.model)
+    opened = open_saved(opening.saved) if opening.saved else open_trained(settings.model)
     classifier = TransformerClassifier(opened.model, stated_window(opened, settings.max_length, opening.note), attacked)
-    if opening.run:
-        classifier.decision = read_decision(opening.run.model_folder(), classifier.decision.classes)
+    if opening.saved:
+        classifier.decision = read_decision(opening.saved, classifier.decision.classes)
     return classifier
+
+
+def _keeps_to_latin(opening: AuditOpening[TextSettings]) -> bool:
+    """Whether these are a run's own edits, and that run has pinned them to one script."""
+    if opening.saved is None:
+        return False
+    run = Run(opening.saved.parent)
+    is_own = all(getattr(opening.settings, name) == getattr(run.settings, name) for name in NO_EDITS)
+    return is_own and run.config["pinned"].get("latin_words", False)
 
 
 def _in_models_terms(name: str | None, opening: AuditOpening[TextSettings]) -> str | None:
@@ -81,4 +95,16 @@ def _match_classes(classifier: TextClassifier, columns: Columns, opening: AuditO
     return numbers
 
 
-TEXT_AUDIT = AuditKind(open=_open)
+def _with_threat_of(settings: TextSettings, trained: TextSettings) -> TextSettings:
+    """A stated --edits is a threat of the user's own, and a stated --eps asks about embeddings."""
+    if settings.edits:
+        return settings
+    if is_stated(settings.eps):
+        return with_budget_of(settings, trained)
+    if trained.edits:
+        return replace(settings, **{name: getattr(trained, name) for name in NO_EDITS})
+    inherits_eps = not is_stated(settings.norm) or settings.norm == trained.norm
+    return replace(with_budget_of(settings, trained), eps_unit=(trained if inherits_eps else settings).eps_unit)
+
+
+TEXT_AUDIT = AuditKind(open=_open, with_threat_of=_with_threat_of)

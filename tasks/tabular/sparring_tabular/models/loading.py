@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sparring.core.errors import require
 from sparring.files.models import open_typed_by_user
-from sparring.runs.audit import run_at
+from sparring.runs.audit import saved_model
 from sparring.runs.finished import load
 from sparring_tabular.models.base import TableModel
 from sparring_tabular.models.libraries import kinds, model_of
@@ -15,10 +15,8 @@ START = 256  # The bytes by which a file's format is told.
 def open_model(name: str) -> TableModel:
     """A run, a library's own file, or a saved Python object."""
     path = Path(name)
-    if path.name in ("model", "last") and run_at(str(path.parent), "tabular"):
-        return model_of(load(path.parent, checkpoint="best" if path.name == "model" else "last"))
-    if run_at(name, "tabular"):
-        return model_of(load(path))
+    if saved := saved_model(name, "tabular"):
+        return model_of(load(saved.parent, checkpoint="last" if saved.name == "last" else "best"))
     require(path.is_file(), f"There is no model file or run {name}. --model takes the path of a saved model.")
     with path.open("rb") as file:
         start = file.read(START)

@@ -5,30 +5,35 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
+from sparring.evaluation.networks import Network
 from sparring.files.classes import check_guessed_order, matched_classes
 from sparring.files.labels import label_names
 from sparring.runs.parts.kinds import AuditKind, AuditOpening
 from sparring.runs.parts.models import HeldModel, HeldNetwork
 from sparring.runs.parts.trial import Trial
-from sparring_tabular.attacks.networks import RowNetwork
 from sparring_tabular.measuring.prepared_table import PreparedTable
 from sparring_tabular.models.loading import open_model
 from sparring_tabular.network.adapter import Rows
 from sparring_tabular.runs.audited_rows import audited_rows
+from sparring_tabular.runs.cards import Card
 from sparring_tabular.runs.splits import tests_of
 from sparring_tabular.runs.threat import TableThreat
-from sparring_tabular.runs.threat_flags import threat_of
+from sparring_tabular.runs.threat_flags import states_threat, threat_of
 from sparring_tabular.settings import TableSettings
 
 
 def _open(opening: AuditOpening[TableSettings]) -> Trial[HeldModel]:
     settings = opening.settings
     note = opening.note
-    threat = threat_of(settings)
+    card = None if opening.saved is None or states_threat(settings) else Card.read(opening.saved)
+    threat = threat_of(settings) if card is None else card.threat.plus(attacked_class=settings.attacked_class)
+    budget_eps = settings.eps if card is None else card.budget_eps
     model = open_model(settings.model)
     model.remarks(note)
     rows = audited_rows(model, settings, opening.reference, note)
-    if rows.reference is None:
+    if card is not None:
+        note("The threat model is the run's own. Flags that state one replace it.")
+    elif rows.reference is None:
         note("Standard deviations, ranges and categories come from the audited rows; --reference names others.")
     table = PreparedTable(model, rows.frame, rows.reference, note)
 
@@ -47,7 +52,10 @@ def _open(opening: AuditOpening[TableSettings]) -> Trial[HeldModel]:
         check_guessed_order(labels.numpy(), table.foreign(table.frame).argmax(1), classes)
 
     table.classes = classes
-    table.under(threat, settings.eps, settings.categorical)
+    if card is not None and rows.reference is None:
+        table.under_fitted(card.schema, threat, budget_eps)
+    else:
+        table.under(threat, budget_eps, settings.categorical)
     decided = settings.false_positive_rate is not None
     subject = table.subject(labels, settings.eps, settings.norm, settings.threshold, decided=decided)
     classifier = subject.classifier
@@ -56,7 +64,7 @@ def _open(opening: AuditOpening[TableSettings]) -> Trial[HeldModel]:
     return Trial(
         settings=settings,
         tests=tests,
-        model=HeldNetwork(classifier.adapter) if isinstance(classifier, RowNetwork) else HeldModel(),
+        model=HeldNetwork(classifier.adapter) if isinstance(classifier, Network) else HeldModel(),
         threat=TableThreat(table.rules, tests, settings.norm, lambda eps: subject),  # An audit has one budget.
         decision=classifier.decision,
     )

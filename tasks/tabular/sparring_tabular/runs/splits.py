@@ -11,6 +11,7 @@ from torch import Tensor
 from sparring.core.decision import positive_class
 from sparring.core.examples import Examples, checksum
 from sparring.files.labels import class_numbers_of, classes_in
+from sparring.files.reading import Note
 from sparring.runs.parts.kinds import RunOpening
 from sparring.runs.parts.splits import TestSplits, TrainingSplits, own_test_rows, training_rows
 from sparring_tabular.data.datasets import Label, Labelled, open_data, read_like
@@ -21,9 +22,11 @@ from sparring_tabular.runs.cards import Card
 from sparring_tabular.runs.threat_flags import threat_of
 from sparring_tabular.schema import Schema
 from sparring_tabular.settings import TableSettings
+from sparring_tabular.threat import ThreatModel
 
 TableOpening = RunOpening[TableSettings]
 ROWS_AT_ONCE = 8192
+TELLING_CATEGORIES = 100  # With more, a category may well be a person, a card or an address.
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ def read_table(opening: TableOpening, *, encoded: bool, card: Card | None = None
             categorical=settings.categorical,
             ignore=settings.ignore,
         )
+        _note_training_cells(schema, threat, opening.note)
         card = Card(
             classes=classes,
             positive=positive_class(threat.attacked_among(classes), labels[cut.train]),
@@ -112,6 +116,14 @@ def _content_of(schema: Schema, test: Examples) -> str:
     ]
     sizes = test.labels.unique(return_counts=True)[1]
     return checksum([*parts, sizes.sort().values])
+
+
+def _note_training_cells(schema: Schema, threat: ThreatModel, note: Note) -> None:
+    """Whoever shares a saved model should know which cells of the training rows go with it."""
+    held = [f"each combination of {' and '.join(group)}" for group in threat.tied]
+    held += [f"each value of {each.name}" for each in schema.categorical if len(each.categories) > TELLING_CATEGORIES]
+    if held:
+        note(f"The run's model.json lists {'; '.join(held)} in the training rows. Share it only as you would those.")
 
 
 def _cut(labels: Tensor, settings: TableSettings, *, has_test: bool) -> _Cut:

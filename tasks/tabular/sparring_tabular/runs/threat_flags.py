@@ -1,7 +1,7 @@
 """The threat model that a command line describes."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sparring.core.errors import UsageError
 from sparring_tabular.settings import TableSettings
@@ -37,13 +37,22 @@ FORMS = {
 
 def threat_of(settings: TableSettings) -> ThreatModel:
     """The file's, plus each flag that has the name of a key and is not at its default."""
-    flags = [key for key in ThreatModel.key_names() if hasattr(TableSettings, key)]
-    given = {key: getattr(settings, key) for key in flags if getattr(settings, key) != getattr(TableSettings, key)}
+    given = _given_keys(settings)
     for key in given.keys() & FORMS.keys():
         given[key] = _table(key, given[key])
     if "tied" in given:
         given["tied"] = _groups(settings.tied)
     return (ThreatModel() if settings.threat is None else ThreatModel.read(settings.threat)).plus(**given)
+
+
+def states_threat(settings: TableSettings) -> bool:
+    """Whether they say what the attacker can do. Naming the attacked class does not."""
+    return settings.threat is not None or bool(_given_keys(settings).keys() - {"attacked_class"})
+
+
+def _given_keys(settings: TableSettings) -> dict[str, Any]:
+    flags = [key for key in ThreatModel.key_names() if hasattr(TableSettings, key)]
+    return {key: getattr(settings, key) for key in flags if getattr(settings, key) != getattr(TableSettings, key)}
 
 
 def _table(key: str, words: Sequence[str]) -> dict[str, object]:

@@ -8,13 +8,13 @@ from typing import Any, Generic, TypeVar
 
 from torch import nn
 
+from sparring.core.defaults import is_stated
 from sparring.core.errors import UsageError
 from sparring.core.settings import Settings
 from sparring.files.reading import Readings
 from sparring.runs.parts.models import HeldModel, ModelStore
 from sparring.runs.parts.trainers import Job, RunTrial
 from sparring.runs.parts.trial import Trial
-from sparring.storage.folder import Run
 
 S = TypeVar("S", bound=Settings)
 
@@ -68,12 +68,12 @@ class AuditOpening(Opening[S]):
     Attributes:
         classes: the user's map from the data's class names to the model's.
         reference: the rows that the threat takes its scales from, for a task whose settings take them.
-        run: the one that `settings.model` names, if it names a run.
+        saved: the model's folder, if `settings.model` names a run, or its `model` or `last`.
     """
 
     classes: Mapping[str, str]
     reference: str | None
-    run: Run | None
+    saved: Path | None
 
 
 def _with_changes(settings: S, changes: dict[str, Any], eps: float | None) -> S:
@@ -100,12 +100,22 @@ class TaskKind(Generic[S]):
     for_evaluation: Callable[[S, dict[str, Any], float | None], S] = _with_changes
 
 
+def with_budget_of(settings: S, trained: S) -> S:
+    """The norm and the ε of a run's final attack, unless the settings state theirs. An ε belongs to its norm."""
+    norm = settings.norm if is_stated(settings.norm) else trained.norm
+    if is_stated(settings.eps) or norm != trained.norm:
+        return replace(settings, norm=norm)
+    return replace(settings, norm=norm, eps=trained.eps if trained.test_eps is None else trained.test_eps)
+
+
 @dataclass(frozen=True, kw_only=True)
 class AuditKind(Generic[S]):
     """A kind of audit.
 
     Attributes:
         open: opens the model, and reads the data in its terms.
+        with_threat_of: an audit's settings, with as much of a run's threat as they leave open.
     """
 
     open: Callable[[AuditOpening[S]], Trial[HeldModel]]
+    with_threat_of: Callable[[S, S], S] = with_budget_of
