@@ -38,6 +38,9 @@ LIGHTGBM = {
 LIBRARIES = {
     "xgboost": lambda: XGBClassifier(**XGBOOST),
     "xgboost with two outputs": lambda: XGBClassifier(**XGBOOST, objective="multi:softprob", num_class=2),
+    "confident xgboost": lambda: XGBClassifier(
+        n_estimators=12, learning_rate=1, min_child_weight=0, reg_lambda=1e-4, n_jobs=1
+    ),
     "lightgbm": lambda: LGBMClassifier(**LIGHTGBM, sigmoid=1.5),
     "lightgbm with two outputs": lambda: LGBMClassifier(**LIGHTGBM, objective="multiclass", num_class=2),
     "lightgbm forest": lambda: LGBMClassifier(**LIGHTGBM, boosting_type="rf", subsample=0.7, subsample_freq=1),
@@ -101,6 +104,7 @@ class Case:
         self.audited = np.flatnonzero(self.levels.shop != SHOPS[-1])[:AUDITED]
         attained = self.model.predict_proba(self.table(self.levels))[:, self.positive].astype(float)
         attained = attained[(attained > 0) & (attained < 1)]
+        self.has_reference = random.random() < 0.5  # Otherwise only the model knows that shop.
         self.threshold = [None, None, 0.8, *random.choice(np.append(attained, 0.5), 2).tolist()][random.integers(5)]
 
     def _training_rows(self):
@@ -180,7 +184,7 @@ class Case:
             self.table(self.levels.iloc[self.audited]),
             self.y[self.audited],
             threat=self.threat(),
-            reference=self.table(self.levels),
+            reference=self.table(self.levels) if self.has_reference else None,
             threshold=self.threshold,
             **options,
         )
@@ -207,6 +211,8 @@ def test_each_verdict_is_that_of_enumeration(seed):
     certified = result.certified.numpy()
     assert not (certified & ~holds).any()
     assert (case.decided(result.adversarial) == case.y[case.audited]).tolist() == result.robust.tolist()
+    if case.library == "confident xgboost":  # Its threshold can lie within the last digits of float32.
+        return
     if case.amounts.is_enumerable:
         assert certified.tolist() == holds.tolist()
     if case.amounts.is_enumerable or case.rule == "none":  # A rule can turn on one cent in a billion.
