@@ -1,7 +1,6 @@
 """Hardening of a tree ensemble, as a scikit-learn estimator."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Literal, Self
 
@@ -28,13 +27,13 @@ from sparring_tabular.data.labels import class_labels, label_numbers, names_of
 from sparring_tabular.measuring.figures import evaluate_rows, warn
 from sparring_tabular.measuring.prepared_table import PreparedTable
 from sparring_tabular.models.base import TableModel, TreeModel
-from sparring_tabular.models.ensemble import ModelInputs
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import Fitted, Staged
+from sparring_tabular.schema import Schema
 from sparring_tabular.threat import ThreatModel, as_threat
 from sparring_tabular.trees.columns import NativeColumns
-from sparring_tabular.trees.hardening import METHODS, Hardened, Hardening
+from sparring_tabular.trees.hardening import METHODS, Fit, Hardened, Hardening
 
 HELD_OUT = 0.2
 
@@ -111,12 +110,12 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         held, kept = (rows.numpy() for rows in stratified_split(labels, held_count, seed, spare=True))
         given = X if hasattr(X, "iloc") else frame.to_numpy()
         rows = _safe_indexing(given, kept)
-        fit = _Fit(
+        fit = Fit(
             targets=(numbers if trees.takes_class_numbers else classes[numbers])[kept],
             weights=None if sample_weight is None else _check_sample_weight(sample_weight, frame)[kept],
             parameters=fit_params,
         )
-        fit.plainly(model_of(pilot), rows)
+        fit.plainly(pilot, rows)
 
         table = PreparedTable(pilot, rows, None, warn)
         table.classes = list(decision.classes)
@@ -148,6 +147,18 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             negatives = self.predict_proba(_safe_indexing(given, held))[numbers[held] != self._positive]
             by_rate = decision.about(self._positive).at_rate(self.false_positive_rate, negatives)
             self.threshold_ = by_rate.positive_threshold
+        return self
+
+    def as_run(self, schema: Schema, classes: np.ndarray, decision: Decision, budget_eps: float) -> Self:
+        """In place of `fit`, where `estimator` is a run's fitted trees, and `threat` that run's."""
+        self.estimator_ = self.estimator
+        self.classes_ = classes
+        self.threshold_ = decision.stated_threshold
+        self._positive = decision.positive
+        self._schema = schema
+        self._threat = as_threat(self.threat)
+        self._budget_eps = budget_eps
+        self._columns = NativeColumns(schema)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -189,30 +200,6 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def robust_score(self, X: Any, y: Any, *, eps: float | None = None) -> float:
         """The accuracy under attack."""
         return self.evaluate(X, y, eps=eps).robust_accuracy
-
-
-@dataclass(frozen=True)
-class _Fit:
-    """Fits trees on training rows, or on versions of them, with the user's labels, weights and parameters."""
-
-    targets: np.ndarray
-    weights: np.ndarray | None
-    parameters: Mapping[str, object]
-
-    def __call__(
-        self, trees: BaseEstimator, inputs: ModelInputs, rows: np.ndarray, shares: np.ndarray | None
-    ) -> BaseEstimator:
-        if self.weights is not None:
-            shares = self.weights[rows] * (1 if shares is None else shares)
-        weighted = {} if shares is None else {"sample_weight": shares}
-        return trees.fit(inputs, self.targets[rows], **self.parameters, **weighted)
-
-    def plainly(self, model: TableModel, inputs: ModelInputs) -> None:
-        """The steps too, on the training rows as they are."""
-        steps: Sequence[Any] = model.steps
-        for step in steps:
-            inputs = step.fit_transform(inputs, self.targets)
-        self(model.last.served, inputs, np.arange(len(self.targets)), None)
 
 
 def _trees_of(estimator: BaseEstimator) -> TreeModel:

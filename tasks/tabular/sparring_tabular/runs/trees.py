@@ -38,7 +38,7 @@ from sparring_tabular.runs.threat import TableThreat
 from sparring_tabular.settings import TableSettings
 from sparring_tabular.tree_libraries import TREE_LIBRARIES
 from sparring_tabular.trees.columns import NativeColumns
-from sparring_tabular.trees.hardening import METHODS, Hardening
+from sparring_tabular.trees.hardening import METHODS, Fit, Hardening
 from sparring_tabular.trees.subject import foreign_subject
 
 FOR_NETWORKS = ("method_options", "clean_weight", "awp", "rwp", "swa", "guard", "minutes", "move_one_hot", "compile")
@@ -108,17 +108,13 @@ class TreeTrainer(Trainer):
         batch = _whole(job.splits.train)
         labels = batch.labels.numpy()
         class_weight = job.splits.class_weight
-
-        def fit(model: Any, inputs: Any, order: Any, shares: np.ndarray | None) -> Any:
-            weights = np.ones(len(inputs)) if class_weight is None else class_weight.numpy()[labels[order]]
-            return model.fit(inputs, labels[order], sample_weight=weights * (1 if shares is None else shares))
-
-        ensemble.use(fit(clone(ensemble.trees), ensemble.columns.of(batch), slice(None), None))
+        fit = Fit(labels, weights=np.ones(len(labels)) if class_weight is None else class_weight.numpy()[labels])
+        ensemble.use(fit.plainly(clone(ensemble.trees), ensemble.columns.of(batch)))
         if settings.method != "standard":
             attacked = ensemble.card.threat.attacked_among(ensemble.card.classes)
             threat = RowThreat(rules=ensemble.rules, attacked=attacked, eps=settings.eps, norm=settings.norm)
             hardening = Hardening(ensemble.classifier(), threat, batch, fit, np.random.default_rng(settings.seed))
-            ensemble.use(hardening.run(settings.method)[0])
+            ensemble.use(hardening.run(settings.method).model)
         only = Snapshot(1, ensemble.learned())
         return Trained(best=only, last=only)
 
@@ -130,16 +126,10 @@ class TreeStore(ModelStore):
     def load(self, folder: Path, network: nn.Module | None) -> HardenedTrees:
         card = Card.read(folder)
         trees = _opened(folder).served
-        loaded = HardenedTrees(trees, threat=card.threat, **read_entries(folder, "parameters")["parameters"])
-        loaded.estimator_ = trees
-        loaded.classes_ = card.classes_as_written()
-        loaded.threshold_ = card.saved_decision(folder).stated_threshold
-        loaded._schema = card.schema
-        loaded._threat = card.threat
-        loaded._columns = NativeColumns(card.schema)
-        loaded._budget_eps = card.budget_eps
-        loaded._positive = card.positive
-        return loaded
+        parameters = read_entries(folder, "parameters")["parameters"]
+        return HardenedTrees(trees, threat=card.threat, **parameters).as_run(
+            card.schema, card.classes_as_written(), card.saved_decision(folder), card.budget_eps
+        )
 
     def predict(self, folder: Path, source: Path, layout: FileLayout, network: nn.Module | None) -> pd.DataFrame:
         card = Card.read(folder)

@@ -12,19 +12,19 @@ from sparring_tabular.constraints.rows import differ
 from sparring_tabular.models.ensemble import Ensemble, NotExact, Visits, Ways
 from sparring_tabular.trees.features import FeatureMap, last_inputs, with_cells
 from sparring_tabular.trees.layout import rank_within
+from sparring_tabular.trees.margins import Margins
 from sparring_tabular.trees.splits import Splits
 
 SAMPLE = 500  # Of the audited rows.
 ROUTED = 3000  # The most boundaries for which a row is also steered to a node that has the boundary.
 RECODED = 200  # The fewest rows in which other categories are tried.
-PROBABILITY_ROUNDING = 5e-7
 
 
 def sample_of(count: int) -> np.ndarray:
     return np.arange(0, count, 1 + count // SAMPLE)
 
 
-def check_answers(features: FeatureMap, batch: Batch, rounding: float) -> np.ndarray:
+def check_answers(features: FeatureMap, batch: Batch, margins: Margins) -> np.ndarray:
     """The copy must give the library's raw scores, and the served model's probabilities. Returns the features."""
     trees = features.trees
     frame = features.frame(batch)
@@ -32,10 +32,9 @@ def check_answers(features: FeatureMap, batch: Batch, rounding: float) -> np.nda
     values = trees.features(inputs)
     scores = trees.scores(values)
     if trees.raw is not None:
-        _require_close(scores, np.asarray(trees.raw(inputs), float).reshape(len(batch), -1), rounding)
+        _require_close(scores, np.asarray(trees.raw(inputs), float).reshape(len(batch), -1), margins.rounding)
     copied = trees.probabilities(scores)
-    tolerance = PROBABILITY_ROUNDING + 2 * rounding * np.minimum(copied, 1 - copied)
-    _require_close(copied, features.classifier.model(frame), tolerance)
+    _require_close(copied, features.classifier.model(frame), margins.probability_rounding(copied))
     return values
 
 
@@ -56,10 +55,10 @@ class _Probes:
 class SplitCheck:
     """Tries both sides of every boundary, and every category."""
 
-    def __init__(self, splits: Splits, rounding: float) -> None:
+    def __init__(self, splits: Splits, margins: Margins) -> None:
         self.splits = splits
         self.layout = splits.layout
-        self.rounding = rounding
+        self.margins = margins
         self.random = np.random.default_rng(0)
         self.sample = sample_of(len(self.layout.batch))
 
@@ -67,11 +66,11 @@ class SplitCheck:
         """Returns the rows that were tried."""
         layout = self.layout
         tried = [with_cells(layout.batch, self.sample)]
-        own = check_answers(layout.features, tried[0], self.rounding)
+        own = check_answers(layout.features, tried[0], self.margins)
         for probes in (self._on_every_boundary(), self._routed_to_nodes(own), self._with_other_categories()):
             if len(probes.hosts):
                 batch = with_cells(layout.batch, self.sample[probes.hosts], probes.numbers, probes.codes)
-                features = check_answers(layout.features, batch, self.rounding)
+                features = check_answers(layout.features, batch, self.margins)
                 self._check_features(probes, features, own[probes.hosts])
                 tried.append(batch)
         return tried

@@ -5,9 +5,9 @@ the answer one way is made monotone. The attacker's best move in it is then a kn
 rows are trained there. For other numbers, categories and rules, the worst rows that a search finds are added.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from sparring_tabular.models.base import TreeModel
 from sparring_tabular.models.ensemble import ModelInputs
 from sparring_tabular.models.features import dense
 from sparring_tabular.models.foreign import FrameClassifier
+from sparring_tabular.models.libraries import model_of
 from sparring_tabular.trees.features import last_inputs, with_cells
 
 METHODS = ("standard", "at", "a3t")
@@ -33,8 +34,38 @@ MATTERS = 0.5  # and by this much in log-odds.
 LEAST_SCORE = -12  # A forest's probability of 0 must not outweigh all other rows.
 ROUNDS = 2  # Of the search, each against the model that the round before gave.
 
-Fit = Callable[[BaseEstimator, ModelInputs, np.ndarray, np.ndarray | None], BaseEstimator]
-"""Fits a last step on its inputs, their positions among the training rows, and their shares of those rows' weight."""
+
+@dataclass(frozen=True)
+class Fit:
+    """Fits trees on the training rows, or on versions of them.
+
+    Attributes:
+        targets, weights: of each training row.
+        parameters: further arguments of the library's `fit`.
+    """
+
+    targets: np.ndarray
+    weights: np.ndarray | None = None
+    parameters: Mapping[str, object] = field(default_factory=dict)
+
+    def __call__(
+        self, trees: BaseEstimator, inputs: ModelInputs, rows: np.ndarray, shares: np.ndarray | None = None
+    ) -> BaseEstimator:
+        """Each of `inputs` is a version of one of `rows`, and has a share of that row's weight."""
+        weights = shares
+        if self.weights is not None:
+            weights = self.weights[rows] * (1 if shares is None else shares)
+        weighted = {} if weights is None else {"sample_weight": weights}
+        return trees.fit(inputs, self.targets[rows], **self.parameters, **weighted)
+
+    def plainly(self, estimator: BaseEstimator, inputs: ModelInputs) -> BaseEstimator:
+        """Fit it, and any steps of a pipeline, on the training rows as they are."""
+        model = model_of(estimator)
+        steps: Sequence[Any] = model.steps
+        for step in steps:
+            inputs = step.fit_transform(inputs, self.targets)
+        self(model.last.served, inputs, np.arange(len(self.targets)))
+        return estimator
 
 
 class Hardened(NamedTuple):

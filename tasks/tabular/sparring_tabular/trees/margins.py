@@ -10,7 +10,7 @@ from sparring_tabular.models.ensemble import Ensemble
 SINGLE_SUM = 1.2e-7  # Twice the relative error of one addition in float32: the base is found from such sums too.
 DOUBLE_SUM = 1e-9  # Of the greatest sum. It is far more than float64 loses.
 SINGLE_PROBABILITY = 2.4e-7  # The relative error of an exponential, a sum and a division in float32.
-DOUBLE_PROBABILITY = 1e-14
+DOUBLE_PROBABILITY = 1e-13
 ROOM = 1e-6  # In log-odds, or in votes, beyond all rounding.
 HALF_A_VOTE = 0.5  # Between two whole counts, clear of the solver's tolerance.
 
@@ -41,6 +41,10 @@ class Margins:
         self.rounding = DOUBLE_SUM * float(largest_sums.max())
         if single_precision:  # Each addition errs by a share of the sum so far, and all may err the same way.
             self.rounding += SINGLE_SUM * float((largest_sums * (largest_leaves > 0)).sum(0).max())
+
+    def probability_rounding(self, probabilities: np.ndarray) -> np.ndarray:
+        """The most by which the library's may differ from these exact ones. Near 0 and 1 that is very little."""
+        return 2 * self.precision + 2 * (self.rounding + ROOM) * np.minimum(probabilities, 1 - probabilities)
 
     def of(self, decision: Decision, label: int, rival: int, *, whole_votes: bool = False) -> Margin:
         """`whole_votes` says that each leaf in question gives one whole vote, so that even a tie is exact."""

@@ -63,13 +63,13 @@ def replicas_of(
 
     in_own_dtypes = FeatureMap(classifier, trees)
     own_splits = Splits(Layout(in_own_dtypes, rules, batch, reach))
-    probes = SplitCheck(own_splits, margins.rounding).run()
+    probes = SplitCheck(own_splits, margins).run()
     if not _may_outgrow(classifier.integers, rules, reach).any():
         return [Replica(own_splits, margins, serves_all=True)]
 
     widened = replace(in_own_dtypes, widened=True)
     wide_splits = Splits(Layout(widened, rules, batch, reach))
-    SplitCheck(wide_splits, margins.rounding).run()
+    SplitCheck(wide_splits, margins).run()
     if not any(differ(in_own_dtypes(rows), widened(in_own_dtypes.fitted(rows))).any() for rows in probes):
         return [Replica(wide_splits, margins, serves_all=True)]
     return [Replica(splits, margins, serves_all=False) for splits in (own_splits, wide_splits)]
