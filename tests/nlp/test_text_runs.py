@@ -136,6 +136,19 @@ def test_every_method_trains_a_tiny_deberta(method, tiny_text_model, reviews, tm
         assert terms == pytest.approx({"standard": 1, "trades": 1, "mart": 3}.get(method, 2), rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("id, text, label\n1, good film, like\n2, bad film, dislike\n", ["good film", "bad film"]),
+        ("text,label\ngood film ,like\nbad film ,dislike\n", ["good film ", "bad film "]),
+        ("id,text,label\n1, good film,like\n2,bad film ,dislike\n", [" good film", "bad film "]),
+    ],
+)
+def test_a_text_keeps_its_spaces_unless_they_are_the_files_layout(content, texts, tmp_path):
+    (tmp_path / "rows.csv").write_text(content)
+    assert open_data(TextSettings(data=tmp_path / "rows.csv"), print, whole=True).train.columns == [texts]
+
+
 def test_formats_of_text_agree(reviews, tmp_path):
     frame = pd.read_csv(reviews).head(40)
     frame.loc[:3, "text"] = ['she said "no, thanks"; twice', "two\nlines", "NA", "007"]

@@ -13,6 +13,7 @@ from sparring.files.labels import class_numbers_of, labelled_rows
 from sparring.files.layout import FileLayout
 from sparring.files.names import find_column, simplified
 from sparring.files.reading import Note, Reading, Readings
+from sparring.files.spacing import without_layout
 from sparring_nlp.data.texts import Texts
 from sparring_nlp.words.scripts import UNSPACED
 
@@ -51,10 +52,12 @@ def labelled_texts(
 
 
 def _texts_in(frame: pd.DataFrame, columns: Sequence[str], reading: Reading, note: Note) -> list[list[str]]:
+    names = [find_column(name, frame.columns, "text column") for name in columns]
+    if reading.separator is not None:
+        frame = without_layout(frame, reading.separator, prose=names)
     texts = []
-    for name in columns:
-        cells = frame[find_column(name, frame.columns, "text column")].tolist()
-        written = ["" if pd.isna(cell) is True else str(cell) for cell in cells]
+    for name in names:
+        written = ["" if pd.isna(cell) is True else str(cell) for cell in frame[name].tolist()]
         texts.append([text.strip() for text in written] if reading.trimmed else written)
     require(
         any(text.strip() for column in texts for text in column),

@@ -17,6 +17,7 @@ from pandas.api import types
 from sparring.files.cells import TEXT, read_cells
 from sparring.files.layout import FileLayout
 from sparring.files.reading import Note, Reading
+from sparring.files.spacing import without_layout
 from sparring_tabular.data.number_formats import typed
 from sparring_tabular.schema import spellings
 
@@ -55,7 +56,7 @@ class WrittenTable:
         reading = Reading(trimmed=False)
         written = read_cells(path, layout, note, list(expected), reading).rename(columns=str)
         is_all_text = reading.header is not None
-        cells = _without_layout(written, reading.separator or ",") if is_all_text else written
+        cells = without_layout(written, reading.separator or ",") if is_all_text else written
         return cls(cells, None if cells is written else written, is_all_text, layout.decimal, reading)
 
     def part(self, rows: pd.Index, columns: Mapping[str, str]) -> Self:
@@ -121,20 +122,3 @@ def _kind_of(filled: pd.Series) -> Kind:
     if matches(filled, f"^{PLAIN_NUMBER}$").all():
         return Kind.NUMBERS
     return Kind.BOOLEANS if filled.isin(list(BOOLEANS)).all() else Kind.TEXT
-
-
-def _without_layout(written: pd.DataFrame, separator: str) -> pd.DataFrame:
-    """Spaces after every separator, or before every one, belong to the file and not to its cells."""
-    columns = [cells for _, cells in written.items()]
-    if len(columns) < 2:
-        return written
-
-    def all_spaced(cells: pd.Series, is_spaced: pd.Series) -> bool:
-        is_quoted = cells.str.contains(separator, regex=False)  # Its quotation marks touch the separators.
-        return bool((is_spaced | is_quoted | (cells == "")).all())
-
-    after = all(all_spaced(cells, cells.str.startswith(" ")) for cells in columns[1:])
-    before = all(all_spaced(cells, cells.str.endswith(" ")) for cells in columns[:-1])
-    if before:
-        return written.apply(lambda cells: cells.str.strip(" ") if after else cells.str.rstrip(" "))
-    return written.apply(lambda cells: cells.str.lstrip(" ")) if after else written
