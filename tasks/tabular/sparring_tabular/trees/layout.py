@@ -17,6 +17,7 @@ from sparring_tabular.models.ensemble import ModelInputs, NotExact
 from sparring_tabular.trees.features import FeatureMap, with_cells
 
 NOBODY = -1  # The owner of a feature that the attacker cannot change.
+ROWS_AT_ONCE = 1024  # A pipeline takes hardly longer over these than over one.
 
 
 @dataclass(frozen=True)
@@ -138,18 +139,21 @@ class Layout:
         """
         column = self.owner[feature]
         slot = rank_within(column)  # One row tries a value in each column.
-        hosts = np.zeros(slot.max() + 1, int)
+        slots = int(slot.max()) + 1
 
         def is_at_most(values: np.ndarray) -> np.ndarray:
+            """For several values of each, [tries, thresholds]."""
+            hosts = np.zeros(len(values) * slots, int)
+            rows = slot + slots * np.arange(len(values))[:, None]
             numbers = self.reach.numbers[hosts]
-            numbers[slot, column] = values
-            return self.features(with_cells(self.batch, hosts, numbers))[slot, feature] <= threshold
+            numbers[rows, column] = values
+            return self.features(with_cells(self.batch, hosts, numbers))[rows, feature] <= threshold
 
-        never = ~is_at_most(self.low[column])
-        always = is_at_most(self.high[column])
+        at_low, always = is_at_most(np.array([self.low[column], self.high[column]]))
+        never = ~at_low
         low = np.where(always, self.high[column], self.low[column])
         high = np.where(never, self.low[column], self.high[column])
-        found = _last_true(is_at_most, low, high, guesses=_likely_boundaries(threshold))
+        found = _last_true(is_at_most, low, high, _likely_boundaries(threshold), tries=max(1, ROWS_AT_ONCE // slots))
         return np.where(never, -np.inf, np.where(always, np.inf, found))
 
 
@@ -175,19 +179,26 @@ def _likely_boundaries(threshold: np.ndarray) -> list[np.ndarray]:
 
 
 def _last_true(
-    test: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray, guesses: list[np.ndarray]
+    test: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray, guesses: list[np.ndarray], tries: int
 ) -> np.ndarray:
-    """The greatest floats that pass a test, which `low` passes and `high` fails. Beside the guesses is tried first."""
+    """The greatest floats that pass a test, which `low` passes and `high` fails.
+
+    Each call of the test has up to `tries` values for each: first those beside the guesses, then evenly spaced ones.
+    """
     passing = _ordinal(low)
     failing = _ordinal(high)
-    first_tries = (_ordinal(guess) + step for guess in guesses for step in (-1, 0, 1))
+    waiting = [_ordinal(guess) + step for guess in guesses for step in (-1, 0, 1)]
     while (failing > passing + 1).any():
-        middle = (passing >> 1) + (failing >> 1) + (passing & failing & 1)  # Their sum could overflow.
-        guess = next(first_tries, middle)
-        tried = np.where((passing < guess) & (guess < failing), guess, middle)
+        if waiting:
+            tried = np.array(waiting[:tries])
+            waiting = waiting[tries:]
+        else:
+            spacing = np.maximum(failing // (tries + 1) - passing // (tries + 1), 1)  # A difference could overflow.
+            tried = np.cumsum([passing, *[spacing] * tries], axis=0)[1:]
+        tried = tried.clip(passing, failing)
         passes = test(_float(tried))
-        passing = np.where(passes, tried, passing)
-        failing = np.where(passes, failing, tried)
+        passing = np.where(passes, tried, passing).max(0)
+        failing = np.where(passes, failing, tried).min(0)
     return _float(passing)
 
 
