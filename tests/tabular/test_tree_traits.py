@@ -211,3 +211,21 @@ def test_trees_that_only_chose_the_columns_are_no_tree_model():
     X, y = plain_rows()
     model = make_pipeline(SelectFromModel(RandomForestClassifier(3, random_state=0)), LogisticRegression()).fit(X, y)
     assert reasons(verdicts(model, X, y, eps=0.5)) == []
+
+
+def test_a_table_of_categories_alone_is_proved():
+    X = pd.DataFrame(itertools.product("abc", "xyz"), columns=["shop", "city"])
+    y = ((X.shop == "a") & (X.city == "x")).astype(int)
+    model = make_pipeline(OneHotEncoder(), DecisionTreeClassifier()).fit(X, y)
+    result = verdicts(model, X, y, threat=ThreatModel(category_changes=1))
+    assert result.certified.tolist() == ((X.shop != "a") & (X.city != "x")).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int16", "Int64"])
+def test_rows_of_whole_numbers_may_take_the_fractions_of_the_reference(dtype):
+    X = pd.DataFrame({"hours": np.arange(0, 10, 0.25)})
+    model = DecisionTreeClassifier().fit(X, X.hours != 4.5)
+    rows = pd.DataFrame({"hours": [3, 4, 5, 6]}, dtype=dtype)
+    result = verdicts(model, rows, [True] * 4, threat=ThreatModel(budgets={"hours": 1}), reference=X)
+    assert result.certified.tolist() == [True, False, False, True]
+    assert result.robust.tolist() == [True, False, False, True]

@@ -134,7 +134,7 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.directions_ = hardened.directions
         self.classes_ = classes
         self.n_features_in_ = frame.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if has_names(X):
             self.feature_names_in_ = np.array(frame.columns, dtype=object)
         self._schema = table.rules.schema

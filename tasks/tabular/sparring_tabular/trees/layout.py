@@ -120,7 +120,7 @@ class Layout:
 
         before = self.features(with_cells(self.batch, hosts))
         after = self.features(with_cells(self.batch, hosts, codes=tried))
-        self._own(self.number_count + block, differ(before, after).any(0))
+        self._own(self.number_count + block, np.any(differ(before, after), axis=0))
         return CategoryTable(codes, after[: len(codes)])
 
     def _spellings(self, block: int) -> np.ndarray:

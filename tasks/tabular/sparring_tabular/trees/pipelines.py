@@ -70,8 +70,9 @@ def _may_be_imputed(marker: object, ends: Span, arrival: _Arrival) -> bool:
     """Whether a number can become the marker for a blank, where its feature would jump."""
     if not isinstance(marker, int | float | np.number) or np.isnan(marker):
         return False
-    room = tolerances.SINGLE * abs(marker)  # The imputer may compare in float32.
-    return not arrival.unchanged or bool(ends.low - room <= marker <= ends.high + room)
+    value = float(marker)
+    room = tolerances.SINGLE * abs(value)  # The imputer may compare in float32.
+    return not arrival.unchanged or bool(ends.low - room <= value <= ends.high + room)
 
 
 def _refuse_as_categories(moved: Sequence[str]) -> None:

@@ -42,7 +42,7 @@ class RowSolver:
 
     def bounded(self) -> np.ndarray:
         """The rows that the quick bound proves."""
-        return ~self._doubtful().any(1)
+        return ~np.any(self._doubtful(), axis=1)
 
     def _doubtful(self) -> np.ndarray:
         """Whether each rival class may win, for all that the quick bound can tell, [rows, classes]."""
@@ -53,7 +53,7 @@ class RowSolver:
             rivals = [rival for rival in range(classes) if rival != label]
             margins = [self.replica.margins.of(self.decision, label, rival) for rival in rivals]
             leads = self.bounds.least_leads(places, np.array([margin.weights for margin in margins]))
-            doubtful[np.ix_(places, rivals)] = ~(leads > [margin.sure for margin in margins])
+            doubtful[places[:, None], rivals] = ~(leads > [margin.sure for margin in margins])
         return doubtful
 
     def settled(self) -> np.ndarray:

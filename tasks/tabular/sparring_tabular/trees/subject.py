@@ -5,7 +5,7 @@ from functools import partial
 
 from sparring.core.batches import Batch
 from sparring.core.errors import first_line
-from sparring.evaluation.state import AttackState
+from sparring.evaluation.state import AttackState, Step
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import NO_GRADIENTS, Caveat
 from sparring_tabular.attacks import cell_search
@@ -25,7 +25,7 @@ def foreign_subject(
     attacked = rules.threat.attacked_among(classifier.decision.classes)
     threat = RowThreat(rules=rules, attacked=attacked, eps=eps, norm=norm)
     subject = partial(Subject, classifier=classifier, threat=threat, ranking=True, kept_inputs=CELLS)
-    searches = {"auto": cell_search.search, "deepen": cell_search.deepen}
+    searches: dict[str, Step] = {"auto": cell_search.search, "deepen": cell_search.deepen}
     try:
         verifier = _verifier(classifier, threat, batch, seconds)
     except NotExact as reason:
