@@ -112,6 +112,14 @@ def test_the_same_audit_may_be_repeated_in_its_folder(restored):
     assert run.metrics["robust_accuracy"] <= as_stored("audit")["robust_accuracy"]
 
 
+def test_stored_advglue_figures_keep_their_section(restored):
+    run = restored("nlp")
+    scores = {"sst2": {"accuracy": 0.25, "examples": 148, "interval": [0.187, 0.326]}}
+    (run.folder / "metrics.json").write_text(json.dumps(as_stored("nlp") | {"advglue": scores}))
+    (*_, section) = run.exhibits["attack"]
+    assert section["rows"] == [["sst2", "148", "25.0%", "18.7% to 32.6%"]]
+
+
 def test_counts_come_from_shares_where_none_were_stored():
     counts = sparring.Run(FIXTURES / "tabular" / "finished").metrics["detection"]
     assert (counts["positives"], counts["caught"], counts["still_caught"]) == (5, 3, 2)

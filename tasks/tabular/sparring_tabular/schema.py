@@ -200,7 +200,7 @@ class Schema:
     def from_dict(cls, saved: dict[str, Any]) -> "Schema":
         numeric = [Numeric(**column) for column in saved["numeric"]]
         categorical = [Categorical(**column) for column in saved["categorical"]]
-        return cls(numeric, categorical, saved["columns"], saved.get("combinations", ()))
+        return cls(numeric, categorical, saved["columns"], saved["combinations"])
 
 
 def spellings(cells: pd.Series) -> pd.Series:

@@ -1,7 +1,7 @@
 """The content of metrics.json, as records. docs/runs.md describes its keys."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 from sparring.evaluation.detection import Detection
@@ -48,8 +48,8 @@ class ThreatStatement:
 
     @classmethod
     def from_dict(cls, stored: Json) -> Self:
-        advice = stored["advice"] and Advice(**stored["advice"])
-        return cls(**stored | {"advice": advice})
+        advice = Advice(**stored["advice"]) if stored["advice"] else None
+        return replace(cls(**stored), advice=advice)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +113,7 @@ class Record:
     figures: Figures
     test_set: TestSet
     threat: ThreatStatement
-    other_tests: dict[str, Figures] = field(default_factory=dict)
+    other_tests: Mapping[str, Figures] = field(default_factory=dict)
     task_figures: Json = field(default_factory=dict)
     notes: Sequence[str] = ()
     epoch: int | None = None

@@ -13,7 +13,7 @@ from sparring.runs.assessment import Assessed
 from sparring.runs.figures import Brief, Record
 from sparring.runs.merging import merge
 from sparring.storage.folder import Run
-from sparring.storage.writing import FORMAT_VERSION, json_bytes, write_together
+from sparring.storage.writing import FORMAT_VERSION, damaged, json_bytes, write_together
 
 SHOWN_METRICS = ("matthews", "balanced_accuracy", "recall", "f1", "average_precision")
 
@@ -56,7 +56,10 @@ def publish(
 
 def _records_of(run: Run) -> list[Record]:
     metrics = run.metrics
-    return [Record.from_dict(each) for each in (*metrics["earlier"], metrics)]
+    try:
+        return [Record.from_dict(each) for each in (*metrics["earlier"], metrics)]
+    except (KeyError, TypeError) as error:
+        raise damaged(run.folder / "metrics.json", f"it is not laid out as Sparring wrote it: {error}") from error
 
 
 def _show(assessed: Assessed, *, with_epochs: bool) -> None:

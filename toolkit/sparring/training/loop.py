@@ -208,6 +208,6 @@ class Loop:
         self.step = self.epoch * steps + min(state["step"] - self.epoch * state.get("steps_per_epoch", steps), steps)
         self.totals = state["totals"].to(self.device)
         self.bad_steps = state["bad_steps"].to(self.device)
-        self.objective.course.load_state_dict(state.get("memory", {}))
+        self.objective.course.load_state_dict(state["memory"])
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
