@@ -48,7 +48,8 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
     processes = Processes.launched(settings.device)
     run = Run(settings.folder)
     if settings.resume and not is_stated(settings.eps):
-        pinned = processes.from_main(lambda: run.config["pinned"] if is_run(run.folder) and not run.is_audit else {})
+        has_begun = processes.from_main(lambda: is_run(run.folder) and not run.is_audit)
+        pinned: dict[str, Any] = processes.from_main(lambda: run.config["pinned"]) if has_begun else {}
         settings = replace(settings, eps=pinned.get("eps", settings.eps))
     if settings.minutes:
         settings = settings.stretched(_epochs_in_time(settings, method, model, processes))
