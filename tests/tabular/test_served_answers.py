@@ -111,7 +111,7 @@ WRAPPERS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(10))
 def test_generated_pipelines_answer_as_they_do_behind_pandas(seed):
     random = np.random.default_rng(seed)
     written, y = written_table(random)

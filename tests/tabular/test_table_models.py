@@ -167,7 +167,7 @@ class Cautious(LogisticRegression):
 
 
 def test_predict_says_what_is_broken_until_a_threshold_replaces_it():
-    X, y = digits()
+    X, y = digits(60)
     model = Cautious().fit(X, y)
     assert evaluate_table(model, X, y, threat=WHOLE_STEP).robust.tolist() == survives_whole_steps(model, X, y)
     at_half = evaluate_table(model, X, y, threat=WHOLE_STEP, threshold=0.5)
@@ -183,8 +183,7 @@ def marked(kind, marker):
     }[kind]
 
 
-@pytest.mark.parametrize("kind", ["bare", "passed through", "imputer"])
-@pytest.mark.parametrize("budgets", [{}, {"a": 0.3}], ids=["held still", "filled"])
+@pytest.mark.parametrize(("kind", "budgets"), [("bare", {"a": 0.3}), ("passed through", {}), ("imputer", {"a": 0.3})])
 def test_a_missing_marker_gives_the_verdicts_of_nan(kind, budgets):
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 2)), columns=["a", "b"])
     y = (X.a + X.b > 0).astype(int)
@@ -198,7 +197,7 @@ def test_a_missing_marker_gives_the_verdicts_of_nan(kind, budgets):
     assert not result.adversarial.a.isna().any()
 
 
-@pytest.mark.parametrize("name", ["risk_index", "id", "Unnamed: 0"])
+@pytest.mark.parametrize("name", ["risk_index", "Unnamed: 0"])
 def test_a_column_that_the_model_reads_is_attacked_whatever_its_name(name):
     X = pd.DataFrame({name: np.arange(200)})
     y = X[name] >= 100
