@@ -228,4 +228,6 @@ def test_the_count_at_each_number_of_false_positives_is_that_of_enumeration(seed
     clean = case.model.predict_proba(case.table(case.levels.iloc[case.audited]))[:, case.positive]
     thresholds = np.sort(clean[~is_positive])[::-1]
     points = case.evaluated().operating_points
-    assert points["still_caught"] == [int((least > thresholds[count]).sum()) for count in points["false_positives"]]
+    leads = least - thresholds[points["false_positives"], None]
+    assert (points["still_caught"] <= (leads > 0).sum(1)).all()
+    assert (points["still_caught"] >= (leads > 1e-6).sum(1)).all()  # A lead within rounding may count as a tie.
