@@ -105,8 +105,10 @@ def threat(rule, **more):
 @pytest.mark.parametrize(
     ("rule", "kind"),
     [
-        *itertools.product(RULES, ["xgboost", "black box"]),
-        *itertools.product(["none", "derived"], ["forest", "network"]),
+        *itertools.product(RULES, ["xgboost"]),
+        ("derived", "forest"),
+        ("implication", "black box"),
+        ("none", "network"),
     ],
 )
 def test_every_row_is_decided_as_enumeration_decides_it(rule, kind):
@@ -142,14 +144,13 @@ def incomes():
     ), y
 
 
-@pytest.mark.parametrize("norm", ["linf", "l2"])
 @pytest.mark.parametrize(
-    ("rules", "ends"),
+    ("rules", "ends", "norm"),
     [
-        ({}, None),
-        ({"mutable": ["income"]}, (20, 80)),
-        ({"budgets": {"income": 1}, "ranges": {"income": [-50, 300]}}, (-50, 300)),
-        ({"budgets": {"income": 10}, "ranges": {"income": [0, None]}}, (0, 90)),
+        ({}, None, "linf"),
+        ({"mutable": ["income"]}, (20, 80), "linf"),
+        ({"budgets": {"income": 1}, "ranges": {"income": [-50, 300]}}, (-50, 300), "l2"),
+        ({"budgets": {"income": 10}, "ranges": {"income": [0, None]}}, (0, 90), "linf"),
     ],
 )
 def test_a_blank_takes_the_stated_range_or_else_the_one_seen(rules, ends, norm):

@@ -374,7 +374,7 @@ def _are_numbers(values: object) -> bool:
     return len(values) > 0 and all(isinstance(value, Real) and math.isfinite(value) for value in values)
 
 
-def _ends(stated: Range) -> Ends:
+def _ends(stated: Sequence[Any]) -> Ends:
     low, high = stated
     return Ends(-math.inf if low is None else float(low), math.inf if high is None else float(high))
 
