@@ -220,9 +220,10 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
             )
             self._train(loop, adapter, rows.subset(held) if len(held) else None)
         self.network_.cpu().eval().zero_grad()
-        vars(self).pop("feature_names_in_", None)
         if has_names(X):
             self.feature_names_in_ = np.array(schema.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _settings(self) -> TableSettings:

@@ -14,7 +14,7 @@ from sparring_tabular.models.ensemble import ModelInputs
 def dense(inputs: ModelInputs, categories: Sequence[Sequence[object]] | None = None) -> np.ndarray:
     """As float64. A frame's columns of the category dtype become codes: their own, or by the next of `categories`."""
     if not isinstance(inputs, pd.DataFrame):
-        return np.asarray(inputs.toarray() if sparse.issparse(inputs) else inputs, float)
+        return np.asarray(inputs.toarray() if isinstance(inputs, sparse.sparray | sparse.spmatrix) else inputs, float)
     known = iter(categories or ())
     columns = []
     for _, cells in inputs.items():
