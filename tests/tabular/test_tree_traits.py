@@ -229,3 +229,16 @@ def test_rows_of_whole_numbers_may_take_the_fractions_of_the_reference(dtype):
     result = verdicts(model, rows, [True] * 4, threat=ThreatModel(budgets={"hours": 1}), reference=X)
     assert result.certified.tolist() == [True, False, False, True]
     assert result.robust.tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_row_that_breaks_a_relation_keeps_its_gap_in_cents(dtype):
+    """Both cells rise by a cent. In binary their gap then differs in its last digits, often upwards."""
+    cents = np.arange(1, 13)
+    X = pd.DataFrame({"refund": (cents + 3) / 100, "paid": cents / 100}).astype(dtype)
+    threat = ThreatModel(
+        budgets={"refund": 0.01, "paid": 0.01}, decimals={"refund": 2, "paid": 2}, relations=["refund <= paid"]
+    )
+    for row in range(len(X) - 1):
+        model = DecisionTreeClassifier().fit(X.assign(paid=0), cents > cents[row])
+        assert verdicts(model, X[row : row + 1], [False], threat=threat, reference=X).robust.tolist() == [False]

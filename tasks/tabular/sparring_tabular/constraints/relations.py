@@ -75,9 +75,17 @@ class Relation(Rule):
         zeros = [self._zero(each, reach) for each in clause]
         already_broken = np.all([excess > zero for excess, zero in zip(excesses, zeros, strict=True)], axis=0)
         return [
-            zero if each.premise else np.where(already_broken, excess + zero.clip(0), zero)
+            zero if each.premise else np.where(already_broken, excess + self._same_gap(each, zero, reach), zero)
             for each, excess, zero in zip(clause, excesses, zeros, strict=True)
         ]
+
+    def _same_gap(self, comparison: Comparison, zero: np.ndarray, reach: Reach) -> np.ndarray:
+        """By how much rounding may widen a gap that stays the same: 0.05 - 0.02 is above 0.04 - 0.01."""
+        grid = self.limits.grid
+        columns = [at for at in sorted(comparison.excess.columns) if grid.density[at] > 1]
+        ends = np.fmax(np.abs(reach.low[:, columns]), np.abs(reach.high[:, columns]))
+        rounding = np.minimum(tolerances.last_digit(ends, grid.singles[columns]), 0.2 / grid.density[columns])
+        return np.maximum(zero, np.nansum(rounding, axis=1))
 
     def _zero(self, comparison: Comparison, reach: Reach) -> np.ndarray:
         """The excess that counts as 0. Sums such as 0.1 + 0.2 are inexact, but comparing two cells is not."""
