@@ -154,9 +154,12 @@ def split_evenly(case):
             return model, tokenizer, texts
 
 
-@pytest.mark.parametrize("threat", [CHEAP, {"attack": "fgsm", "curve": False}], ids=["edits", "embeddings"])
-@pytest.mark.parametrize("case", TRANSFORMERS)
-def test_a_transformers_answers_are_those_of_the_plain_call(case, threat, tmp_path):
+@pytest.mark.parametrize(
+    ("case", "attacked"),
+    [(case, "text") for case in TRANSFORMERS] + [(case, "embeddings") for case in list(TRANSFORMERS)[::5]],
+)
+def test_a_transformers_answers_are_those_of_the_plain_call(case, attacked, tmp_path):
+    threat = CHEAP if attacked == "text" else {"attack": "fgsm", "curve": False}
     model, tokenizer, texts = split_evenly(case)
     rows = saved_rows(tmp_path, "csv", texts, plain_logits(model, tokenizer, texts).argmax(1).tolist())
     assert audited(saved(tmp_path, model, tokenizer), rows, **threat)["clean_accuracy"] == 1

@@ -124,7 +124,7 @@ def _for_evaluation(settings: TextSettings, changes: dict[str, Any], eps: float 
         require("edits" not in changes, "--eps attacks embeddings, and --edits real text: choose one.")
         return replace(settings, **changes | NO_EDITS)
     if "edit_kinds" in changes and "synonyms" not in " ".join(changes["edit_kinds"]).lower():
-        return replace(settings, **changes | {"synonyms": changes.get("synonyms")})
+        changes = {"synonyms": None} | changes
     return replace(settings, **changes)
 
 
