@@ -137,6 +137,18 @@ def test_a_zero_that_a_sparse_matrix_leaves_out_is_a_disguise():
     assert result.adversarial.x.tolist() == [-1.5, 0, 0, 1.5]
 
 
+@pytest.mark.parametrize("zero_as_missing", [False, True])
+def test_a_split_beside_zero_is_proved_in_a_sparse_matrix(zero_as_missing):
+    """LightGBM puts that threshold at -1e-35, which it reads as zero in an array, and not in a sparse matrix."""
+    X = pd.DataFrame(itertools.product("abcdefghij", range(-3, 4)), columns=["shop", "x"], dtype=object)
+    X["x"] = X.x.astype(float)
+    encode = make_column_transformer((OneHotEncoder(), ["shop"]), remainder="passthrough")
+    trees = LGBMClassifier(n_estimators=9, min_child_samples=2, zero_as_missing=zero_as_missing, verbose=-1, n_jobs=1)
+    model = make_pipeline(encode, trees).fit(X, X.x < 0)
+    result = verdicts(model, X[:7], X.x[:7] < 0, threat=ThreatModel(budgets={"x": 1}, integers=["x"]))
+    assert result.certified.tolist() == [True, True, False, False, True, True, True]
+
+
 def plain_rows():
     X = pd.DataFrame(np.random.default_rng(0).integers(1, 9, (200, 2)), columns=["a", "b"])
     return X, (X.a + X.b > 9).astype(int)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -105,9 +106,9 @@ class LightGBMModel(TreeModel):
             scale /= len(saved["tree_info"]) // outputs
         missing = np.full(saved["max_feature_idx"] + 1, np.nan)
         trees = [_tree(each, outputs, scale, missing) for each in saved["tree_info"]]
-        return Ensemble(
-            trees, self._features, lambda inputs: scale * self.served.predict(inputs, raw_score=True), missing
-        )
+        # In a sparse matrix, a tiny value counts as zero only to a feature for which zero is missing.
+        features = partial(self._features, rounds_to_zero=(missing == 0) | (not is_sparse))
+        return Ensemble(trees, features, lambda inputs: scale * self.served.predict(inputs, raw_score=True), missing)
 
     @property
     def _is_booster(self) -> bool:
@@ -117,11 +118,11 @@ class LightGBMModel(TreeModel):
     def _booster(self) -> Any:
         return self.served if self._is_booster else self.served.booster_
 
-    def _features(self, inputs: ModelInputs) -> np.ndarray:
+    def _features(self, inputs: ModelInputs, rounds_to_zero: np.ndarray) -> np.ndarray:
         values = dense(inputs, self._booster.pandas_categorical)
         if not isinstance(inputs, pd.DataFrame) and inputs.dtype != np.float64:  # It casts integers to float32.
             values = single(values)
-        return np.where(np.abs(values) <= ZERO, 0.0, values)
+        return np.where(rounds_to_zero & (np.abs(values) <= ZERO), 0.0, values)
 
 
 class Node(NamedTuple):
