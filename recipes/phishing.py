@@ -89,7 +89,7 @@ def main(flags: Flags) -> None:
         model = model.fit(X[used], y)
         rate = flags.false_positive_rate
         result = evaluate_table(model, X_test[used], y_test, reference=X[used], false_positive_rate=rate, **attacker)
-        return result.detection or {}
+        return dict(result.detection or {})
 
     results = Results(flags.out, "Phishing addresses under TabularBench's rules")
     setting = f"{flags.norm}{flags.eps}-rate{flags.false_positive_rate}-epochs{flags.epochs}-attacked{flags.attacked}"

@@ -78,6 +78,7 @@ def _apgd(
                 norm=state.norm,
                 steps=steps,
                 start=domain.ball(state.eps, state.norm).uniform() if random_start else None,
+                goal=state.goal,
                 hopeless=hopeless,
             )
             state.record(rows[part], found)

@@ -251,7 +251,7 @@ class Evaluator:
             return
         attacks["deepen"](state)
         if self.cutoffs is not None and not state.classifier.is_random:
-            attack_at_cutoffs(state, attacks["auto"], self.cutoffs)
+            attack_at_cutoffs(state, attacks["auto"], self.cutoffs, repeat=self.subject.stops_at_boundary)
 
     def _counts_at(self, eps: float, batch: Batch, clean: Tensor) -> Tensor:
         """How much each of these examples counts at another budget."""

@@ -20,11 +20,13 @@ def cutoffs_among(classifier: Classifier, examples: Examples, batch_size: int, d
     return torch.from_numpy(cutoffs(_lead(torch.cat(logits), positive).numpy())).unique()
 
 
-def attack_at_cutoffs(state: AttackState, attack: Step, rising: Tensor) -> None:
-    """Attack each positive example at the highest cutoff that it still passes, until it withstands the attack there.
+def attack_at_cutoffs(state: AttackState, attack: Step, rising: Tensor, *, repeat: bool) -> None:
+    """Attack each positive example at the highest cutoff that it still passes, and go on past that.
 
-    It would withstand it at every lower one too. So each operating point gets the attack that it would get as the
-    model's own threshold, at about the cost of one.
+    So each operating point gets the attack that it would get as the model's own threshold, at about the cost of one.
+
+    Args:
+        repeat: the attack stops where it crosses a cutoff, so it starts again at the next, until it fails there.
     """
     if len(rising) == 0:
         return
@@ -40,6 +42,8 @@ def attack_at_cutoffs(state: AttackState, attack: Step, rising: Tensor) -> None:
             return
         attack(state.at_boundaries(towards(positive) * cutoff, pending))
         state.catch_up()
+        if not repeat:
+            return
         pending &= _lead(state.logits, positive) <= cutoff
 
 

@@ -63,8 +63,8 @@ class AttackState:
         self.refused = torch.zeros_like(self.correct)  # An attack proposed what the threat does not allow.
         self.queries = torch.zeros_like(self.labels)  # Inputs that a search has had scored.
 
-        self.goal = 0.0  # The score at which an attack that takes fixed steps stops.
-        self.boundaries: Tensor | None = None  # Each example's own z₁ − z₀ to cross, in place of 0.
+        self.goal = 0.0  # The score at which an attack leaves an example alone.
+        self.boundaries: Tensor | None = None  # Each example's own z₁ − z₀ to aim at, in place of 0.
 
     def _gap(self, clean: Tensor) -> Tensor:
         return torch.maximum(margin(clean, self.labels).abs(), 1e-6 * self.spread)
@@ -128,7 +128,8 @@ class AttackState:
         winners = winners[winners >= 0]
         self.score = best
         self.logits[rows[winners]] = logits[winners]
-        self.unbroken[rows[scores > 0]] = False
+        if self.boundaries is None:
+            self.unbroken[rows[scores > 0]] = False
         check_consistent(self.unbroken, self.proved)
         return winners
 
@@ -143,15 +144,17 @@ class AttackState:
         return self.classifier.logits_of_one_call(replace(self.batch, inputs=self.worst))
 
     def at_boundaries(self, boundaries: Tensor, chosen: Tensor) -> Self:
-        """A state in which the chosen examples of two classes are open, until z₁ − z₀ crosses a value of their own.
+        """A state in which the chosen examples of two classes are scored against a z₁ − z₀ of their own.
 
-        The worst inputs that it finds are this state's too: call `catch_up` afterwards.
+        They stay open once they cross it, so that an attack goes as far as it can. The worst inputs that it finds
+        are this state's too: call `catch_up` afterwards.
         """
         other = copy.copy(self)
         for name, value in vars(self).items():
             if isinstance(value, Tensor) and name not in self.SHARED:
                 setattr(other, name, value.clone())
         other.boundaries = boundaries
+        other.goal = torch.inf
         everyone = torch.arange(len(self.labels), device=self.labels.device)
         other.gap = self._gap(other.from_boundary(everyone, self.clean))
         other.score = other.scored(everyone, self.logits)

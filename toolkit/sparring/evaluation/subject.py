@@ -33,6 +33,7 @@ class Subject:
             verifier, it also settles the other operating points.
         begin: makes the state that those attacks work on.
         ranking: with two classes, find each example's worst score, for the figures at other thresholds.
+        stops_at_boundary: its "auto" ends once an example is broken, whatever the state's `goal`.
         kept_inputs: the names of the inputs whose worst values the verdicts hold: small ones, as rows and strings are.
         caveats: warnings that hold whatever the verdicts are.
     """
@@ -43,6 +44,7 @@ class Subject:
     begin: Callable[..., AttackState] = AttackState
     verifier: Verifier | None = None
     ranking: bool = False
+    stops_at_boundary: bool = False
     kept_inputs: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
 

@@ -71,6 +71,7 @@ class EditThreat(ClassifierThreat):
             classifier=classifier,
             threat=self.allowed,
             attacks=ATTACKS,
+            stops_at_boundary=True,
             begin=TextState,
             ranking=self.attacked is not None and len(self.classes) == 2,
             kept_inputs=("text",),

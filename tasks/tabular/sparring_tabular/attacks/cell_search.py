@@ -51,7 +51,7 @@ class Scored(NamedTuple):
 
 def search(state: AttackState, *, sweeps: int = 6, restarts: int = 4) -> None:
     """With no restarts it finds only the easy cases, for a verifier that finishes the job."""
-    rows = RowSearch(state, state.open_rows().cpu().numpy())
+    rows = RowSearch(state, state.open_rows().cpu().numpy(), state.goal)
     rows.climb_from_best(sweeps)
     if restarts:
         rows.restart(restarts, sweeps // 2)
