@@ -9,6 +9,7 @@ $ python recipes/glue_a3t.py --preset cpu               that study at small scal
 from sparring.studies import Study, figures, recipe, warnings_of
 from sparring_nlp import TextSettings
 
+PAPER = {"data": "sst2", "max_length": 128}
 CPU = {
     "model": "google/bert_uncased_L-2_H-128_A-2", "train_size": 2500, "test_size": 200, "epochs": 4, "lr": 3e-4,
     "eps": 0.002, "max_length": 64, "curve": False, "device": "cpu",
@@ -62,4 +63,4 @@ def study(study: Study) -> None:
 
 
 if __name__ == "__main__":
-    recipe(TextSettings, study, description=__doc__, paper={"data": "sst2"}, presets={"cpu": CPU, "minilm": MINILM})
+    recipe(TextSettings, study, description=__doc__, paper=PAPER, presets={"cpu": CPU, "minilm": MINILM})
