@@ -177,7 +177,9 @@ def test_a_copy_of_the_training_file_is_found_out(stored, trained):
 
 def test_the_threat_is_described_with_its_ranges_and_its_categories(trained):
     table().assign(shop=list("ab") * 300).to_csv("rows.csv", index=False)
-    for more, words in ({}, "only to a category seen in training"), ({"new_categories": True}, "a new one or a blank"):
+    for more, words in ({}, "or of the training rows"), ({"new_categories": True}, "a new one or a blank"):
         run = trained(overwrite=True, category_changes=1, ranges=["b=-500:"], attack="fgsm", label="label", **more)
         described = " ".join(run.metrics["threat"]["description"])
-        assert words in described and "b from -500 to inf" in described and "rows: amount from -" in described
+        assert words in described
+        assert "b from -500 to inf" in described
+        assert "rows: amount from -" in described
