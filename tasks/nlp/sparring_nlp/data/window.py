@@ -3,9 +3,11 @@
 import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sparring_nlp.data.texts import Example, fields_of
+from sparring_nlp.data.word_breaks import breaks_at_spaces, from_first_break, up_to_last_break
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 Tokens = dict[str, list[list[int]]]
 """By the name of a model's input, a list of ids for each example."""
 
-UNSETTLED_TOKENS = 12  # At the end of part of a text, so many may change with what follows.
+UNSETTLED_TOKENS = 12  # At the end of part of a text, so many may change with what follows. Seldom more.
 TOKENS_PER_EDIT = 8  # An edit that shortens a word seldom brings more than these into the window.
 UNKNOWN_LETTER = "\U00010000"  # WordPiece turns a whole word into one token if it holds a letter such as this.
 STEPS = 32  # A span is found to within one of so many parts of its length.
@@ -51,13 +53,18 @@ class Window:
         return [self._span(text, count) for text, count in zip(fields, needed, strict=True)]
 
     def is_filled_by(self, examples: Sequence[Example], field: int) -> bool:
-        """Whether each would have the same tokens, whatever were added to that text of it beyond the window."""
+        """Whether each is sure to have the same tokens, whatever were added to that text of it at its unread end."""
+        if not self._breaks_at_spaces:
+            return False
         columns = list(zip(*map(fields_of, examples), strict=True))
-        counts = self._sure_counts(columns[field])
+        settled = from_first_break if self._keeps_the_end else up_to_last_break
+        counts = self._counts([settled(text) for text in columns[field]])
         others = self._counts(columns[1 - field]) if len(columns) == 2 else [0] * len(examples)
-        return all(
-            count >= max(self.length, other) + UNSETTLED_TOKENS for count, other in zip(counts, others, strict=True)
-        )
+        return all(count > max(self.length, other) for count, other in zip(counts, others, strict=True))
+
+    @cached_property
+    def _breaks_at_spaces(self) -> bool:
+        return breaks_at_spaces(self.tokenizer)
 
     @property
     def _keeps_the_end(self) -> bool:
@@ -67,7 +74,7 @@ class Window:
         tokens = self.tokenizer(list(texts), add_special_tokens=False, return_attention_mask=False, verbose=False)
         return [len(ids) for ids in tokens["input_ids"]]
 
-    def _sure_counts(self, parts: Sequence[str]) -> list[int]:
+    def _likely_counts(self, parts: Sequence[str]) -> list[int]:
         """The tokens that parts of texts keep, even if the word that is cut in two goes on badly."""
         return self._counts([UNKNOWN_LETTER + each if self._keeps_the_end else each + UNKNOWN_LETTER for each in parts])
 
@@ -79,7 +86,7 @@ class Window:
 
         def tokens_in(size: int) -> int:
             span = part(size)
-            return self._sure_counts([text[span.start : span.stop]])[0]
+            return self._likely_counts([text[span.start : span.stop]])[0]
 
         size = needed
         while size < len(text) and tokens_in(size) < needed:

@@ -108,7 +108,10 @@ def auto(state: TextState, to_the_end: bool = False) -> None:
 
 
 def exhaustive(state: TextState) -> None:
-    """Try every text that the threat allows. An example that none of them breaks is proved."""
+    """Try every text that the threat allows. An example that none of them breaks is proved.
+
+    The edits within the window come first. The others are left out only where they cannot change a token that is read.
+    """
     for row in _rows_to_attack(state, bool(state.goal)):
         around = state.threat.within_window(state.batch, row)
         is_proved = _withstands_all(state, row, around)

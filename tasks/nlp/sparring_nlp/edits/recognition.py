@@ -9,6 +9,7 @@ from sparring_nlp.edits.kinds import WHOLE
 from sparring_nlp.edits.neighbours import Edit, Neighbours
 
 # An edit can end before the first difference that it makes, as where "big oak" becomes "big old oak".
+# Only in a long run of repeats is it further back than this, so those sites are tried last.
 LOOK_BACK = 100
 
 
@@ -28,7 +29,9 @@ def edits_between(around: Neighbours, other: Example) -> list[Edit] | None:
     edits: list[Edit] = []
     for field, target in enumerate(targets):
         if target != around.fields[field]:
-            found = _Alignment(around, field, target).fewest_edits(around.edits - len(edits))
+            alignment = _Alignment(around, field, target)
+            most = around.edits - len(edits)
+            found = alignment.fewest_edits(most, LOOK_BACK) or alignment.fewest_edits(most, len(alignment.original))
             if found is None:
                 return None
             edits += found
@@ -46,7 +49,7 @@ class _Alignment:
         self.longest_site = max((len(site.text) for site in around.sites), default=0)
         self._known: dict[tuple[int, int], dict[int, Edit]] = {}
 
-    def fewest_edits(self, most: int) -> list[Edit] | None:
+    def fewest_edits(self, most: int, look_back: int) -> list[Edit] | None:
         reached: dict[_Progress, list[Edit]] = {_Progress(0, 0, 0): []}
         seen = set(reached)
         while reached:
@@ -58,17 +61,18 @@ class _Alignment:
                     return edits
                 if len(edits) == most:
                     continue
-                for further, edit in self._steps(progress, progress.read + _shared_length(rest, wanted)):
+                difference = progress.read + _shared_length(rest, wanted)
+                for further, edit in self._steps(progress, difference, look_back):
                     if further not in seen:
                         seen.add(further)
                         onward[further] = [*edits, edit]
             reached = onward
         return None
 
-    def _steps(self, progress: _Progress, difference: int) -> Iterator[tuple[_Progress, Edit]]:
+    def _steps(self, progress: _Progress, difference: int, look_back: int) -> Iterator[tuple[_Progress, Edit]]:
         """Each edit that could account for the original's first character that differs."""
         sites = self.around.sites
-        earliest = max(progress.read, difference - LOOK_BACK - self.longest_site)
+        earliest = max(progress.read, difference - look_back - self.longest_site)
         first = bisect.bisect_left(sites, (self.field, earliest), key=lambda site: (site.field, site.start))
         for number in range(max(first, progress.site), len(sites)):
             site = sites[number]

@@ -75,7 +75,6 @@ class EditThreat(ClassifierThreat):
             begin=TextState,
             ranking=self.attacked is not None and len(self.classes) == 2,
             kept_inputs=("text",),
-            caveats=classifier.caveats,
         )
 
     def statement(self, eps: float) -> ThreatStatement:

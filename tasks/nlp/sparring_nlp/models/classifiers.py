@@ -19,7 +19,6 @@ from sparring.core.errors import require
 from sparring.core.examples import Examples
 from sparring.evaluation.classifier import Classifier, Inputs
 from sparring.evaluation.multi_label import OneLabel, is_multi_label
-from sparring.evaluation.warnings import Caveat
 from sparring.methods.losses import margin
 from sparring.runtime.models import device_of, eval_mode
 from sparring.runtime.precision import full_precision
@@ -47,12 +46,10 @@ class TextClassifier(Classifier):
     Attributes:
         window: what it reads of a text, where that is known.
         label: of a multi-label model, the one that is measured.
-        caveats: doubts about what its scores mean.
     """
 
     window: Window | None = None
     label: OneLabel | None = None
-    caveats: Sequence[Caveat] = ()
 
     @property
     def device(self) -> torch.device:

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparring.adversary.outputs import ROUNDED
 from sparring.core.batches import Batch, Strings
 from sparring.core.errors import UsageError, require
 from sparring.core.model_errors import model_failed
 from sparring.evaluation.classifier import ProbabilityClassifier, checked_probabilities
 from sparring.evaluation.multi_label import OneLabel
 from sparring.evaluation.own_decision import own_decision, predicted_classes
-from sparring.evaluation.warnings import Caveat
 from sparring_nlp.data.texts import Example, Texts
 from sparring_nlp.models.classifiers import NAME_ONE_LABEL, TextClassifier
 
@@ -22,9 +22,9 @@ UsersModel = Any
 Scorer = Callable[[list[Example]], object]
 
 SAMPLE = 32
-MAYBE_SIGMOIDS = (
-    "The function's scores all lie between 0 and 1, but do not add up to 1, and are taken for logits. If each is one "
-    "label's own probability, have the function give only that of the label to measure."
+STOPPED_ADDING_UP = (
+    "The model's scores added up to 1 on the first texts, but not on a later one. If each is one label's own "
+    "probability, give evaluate_text a function that returns only that of the label to measure."
 )
 
 
@@ -43,7 +43,7 @@ def scoring_classifier(model: UsersModel, texts: Texts, attacked: object = None)
     label = None
     if count := _count_of_labels(model, sample):
         label = OneLabel.named(attacked, [str(number) for number in range(count)], "The model", NAME_ONE_LABEL)
-        model = _OneOutput(model, label.output)
+        model = _OneOutput(model, label.output) if hasattr(model, "predict") else _one_score(model, label.output)
     classifier = _by_its_scores(model, sample)
     count = classifier.scores(Batch({"text": Strings(sample[:2])}, torch.zeros(len(sample[:2])))).shape[1]
     classes = label.classes if label else [str(name) for name in getattr(model, "classes_", range(count))]
@@ -82,7 +82,9 @@ class _Scored(TextClassifier):
 class _ByProbabilities(_Scored, ProbabilityClassifier):
     def probabilities(self, batch: Batch) -> np.ndarray:
         answer = _answer(self.scorer, batch.inputs["text"])
-        return checked_probabilities(answer, len(batch), len(self.decision.classes) or None)
+        chances = checked_probabilities(answer, len(batch), len(self.decision.classes) or None)
+        require(hasattr(self.model, "predict") or _add_up(chances), STOPPED_ADDING_UP)
+        return chances
 
 
 class _ByLogits(_Scored):
@@ -102,18 +104,40 @@ def _by_its_scores(model: UsersModel, sample: list[Example]) -> _Scored:
     if _scorer_of(model) is not model:
         return _ByProbabilities(model) if hasattr(model, "predict_proba") else _ByLogits(model)
     values = np.atleast_1d(_answer(model, sample))
-    if not ((values >= 0) & (values <= 1)).all():
-        return _ByLogits(model)
-    if values.size == len(sample) or np.allclose(values.sum(-1), 1, atol=1e-3):
-        return _ByProbabilities(model)
-    classifier = _ByLogits(model)
-    classifier.caveats = [Caveat("unclear-output", MAYBE_SIGMOIDS)]
-    return classifier
+    are_probabilities = _within_unit(values) and (values.size == len(sample) or _add_up(values))
+    return _ByProbabilities(model) if are_probabilities else _ByLogits(model)
+
+
+def _within_unit(values: np.ndarray) -> bool:
+    return bool(((values >= 0) & (values <= 1)).all())
+
+
+def _add_up(values: np.ndarray) -> bool:
+    return not (np.abs(values.sum(-1) - 1) > ROUNDED).any()
+
+
+def _count_of_sigmoids(scorer: Scorer, sample: list[Example]) -> int:
+    """Of scores that stay within [0, 1] and do not add up to 1; or else 0.
+
+    Garbled texts are tried too: on its own kind of text, a confident model gives one label 1 and the others 0.
+    """
+    values = _answer(scorer, sample)
+    if values.ndim != 2 or values.shape[1] == 1 or not _within_unit(values):
+        return 0
+    garbled = [each[::-1] if isinstance(each, str) else tuple(text[::-1] for text in each) for each in sample]
+    values = np.concatenate([values, _answer(scorer, garbled)])
+    return values.shape[1] if _within_unit(values) and not _add_up(values) else 0
+
+
+def _one_score(model: UsersModel, output: int) -> Scorer:
+    return lambda texts: _answer(_scorer_of(model), texts)[:, output]
 
 
 def _count_of_labels(model: UsersModel, sample: list[Example]) -> int:
-    """Of a model whose `predict` gives 0 or 1 for each of several labels; or else 0."""
-    if _scorer_of(model) is model or not hasattr(model, "predict"):
+    """Of a multi-label model, or else 0. Its `predict` gives 0 or 1 for each label; with none, its scores tell."""
+    if not hasattr(model, "predict"):
+        return _count_of_sigmoids(_scorer_of(model), sample)
+    if _scorer_of(model) is model:
         return 0
     flags = _answer(model.predict, sample, None)
     is_multi_label = flags.ndim == 2 and flags.shape[1] > 1 and set(flags.ravel().tolist()) <= {0, 1}
