@@ -256,6 +256,14 @@ def test_probabilities_that_round_to_one_hide_nothing(outputs, after):
     assert 0.1 < result.robust_accuracy < 0.9
 
 
+def test_several_sigmoids_are_doubted_unless_the_largest_is_said_to_decide():
+    x = torch.randn(8, 4)
+    y = x.argmax(1)
+    assert "unclear-output" in codes(evaluate(nn.Sigmoid(), x, y, eps=0.1, attack="fgsm"))
+    assert "unclear-output" not in codes(evaluate(nn.Sigmoid(), x, y, eps=0.1, attack="fgsm", outputs="probabilities"))
+    assert "unclear-output" not in codes(evaluate(nn.Softmax(1), x, y, eps=0.1, attack="fgsm"))
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 def test_a_scripted_model_is_put_in_eval_mode_and_one_traced_in_train_mode_is_doubted():
     model, x, y = images()

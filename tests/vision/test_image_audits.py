@@ -156,6 +156,33 @@ def as_function(network, monkeypatch):
     return "users_code:build"
 
 
+def test_proofs_for_one_label_of_a_linear_multi_label_head_are_its_closed_form(tmp_path, monkeypatch):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 4 * 4, 3))
+    network.config = transformers.ResNetConfig(
+        id2label=dict(enumerate(NAMES)), problem_type="multi_label_classification"
+    )
+    images = photos(tmp_path / "images/dog", [(4, 4)], count=3)
+    photos(tmp_path / "images/other", [(4, 4)], count=1)
+    pixels = torch.stack([torch.tensor(np.array(image)).permute(2, 0, 1) / 255 for image in images])
+    with torch.no_grad():
+        lowest = (pixels - 0.01 * network[1].weight[1].view(3, 4, 4).sign()).clamp(0, 1)
+        network[1].bias[1] -= network(lowest)[:, 1].sort().values[:2].mean()  # Two of the three stay above 0.
+    flags = {"data": "images", "attack": "fgsm", "curve": False, "eps": 0.01, "certify": True, "out": "audit"}
+    found = sparring.audit(
+        VisionSettings(model=as_function(network, monkeypatch), attacked_class="dog", **flags)
+    ).metrics
+    assert found["detection"]["still_caught"] == 2
+    assert found["certified_accuracy"] == found["robust_accuracy"]
+
+
+def test_no_proof_is_tried_through_a_processor_that_enlarges(tmp_path):
+    saved_checkpoint(transformers.ViTImageProcessor(size=SQUARE))
+    photos(tmp_path / "images/cat", SIZES["small"], count=4)
+    with pytest.raises(UsageError, match=r"enlarges them.*--image-size 16"):
+        audited_logits("model", certify=True)
+    assert audited_logits("model", certify=True, image_size=16)[1].inputs.keys() == {"x"}
+
+
 @pytest.mark.parametrize("side", [8, 230])
 def test_a_network_of_one_channel_gets_grey_images_of_its_own_size(side, tmp_path, monkeypatch):
     network = nn.Sequential(nn.Flatten(), nn.Linear(side * side, 2))

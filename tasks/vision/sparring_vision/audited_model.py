@@ -66,7 +66,10 @@ class _OneLabelHead(nn.Module):
         self.label = label
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.label.logits(scores_in(self.network(images), len(images)))
+        """The label's logit alone. A linear step picks it, as proofs follow that and not indexing."""
+        logits = scores_in(self.network(images), len(images))
+        chosen = torch.eye(len(self.label.labels), device=images.device)[self.label.output]
+        return nn.functional.linear(logits, torch.stack([torch.zeros_like(chosen), chosen]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +106,12 @@ def open_audited_model(
         model = replace(model, network=_OneLabelHead(model.network, label))
 
     pixels = images.attacked_pixels(model, note)
+    if settings.certify and pixels.enlargement is not None:
+        raise UsageError(
+            f"Nothing can be proved about these images: the processor of {settings.model} enlarges them, and rounds "
+            f"the result. With --image-size {len(pixels.enlargement.rows)} they are scaled first, and ε and the proof "
+            "apply to those pixels. Or go without --certify."
+        )
     check_budget(settings.eps, settings.norm, (0, 1), torch.Size(pixels.shape).numel())
     network = model.network
     if model.processor is not None:

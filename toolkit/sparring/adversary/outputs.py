@@ -20,7 +20,13 @@ Outputs = Literal["auto", "logits", "probabilities"]
 
 FEW = 8  # Examples for the trial calls.
 MANY = 64  # Examples for judging a single score.
+ROUNDED = 0.02  # By so much, probabilities that were rounded may miss a sum of 1.
 SAY_WHICH = 'Say which it is: outputs="logits" or outputs="probabilities".'
+SEVERAL_SIGMOIDS = (
+    "The model's scores lie between 0 and 1 but do not add up to 1, and the largest is taken for its answer. If each "
+    "label is flagged on its own, that is another model: return only the score of the label to measure. If the largest "
+    'does decide, say so with outputs="probabilities".'
+)
 
 
 def scores_in(output: Any, examples: int) -> Tensor:
@@ -170,7 +176,9 @@ def _meaning(call: Call, x: Tensor, outputs: Outputs) -> LogitsReading:
     from_linear = single and torch.equal(call(_last_linear, trial.inputs[0]), trial.scores[0])
     if from_linear or not _within_unit(trial.every):
         return _as_logits(trial, from_linear)
-    return _as_probabilities(call, trial)
+    reading = _as_probabilities(call, trial)
+    adds_up = single or ((trial.every.sum(1) - 1).abs() <= ROUNDED).all()
+    return reading if adds_up else reading._replace(doubt=SEVERAL_SIGMOIDS)
 
 
 def _trial(call: Call, x: Tensor) -> _Trial:
