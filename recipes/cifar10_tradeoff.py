@@ -17,9 +17,10 @@ SETTINGS = VisionSettings.presets["fast"] | {
     "data": "cifar10", "test_eps": 8 / 255, "test_size": 1000, "curve": False, "seeds": (0, 1),
 }  # fmt: skip
 CPU = {"epochs": 2, "device": "cpu"}
+Rows = dict[str, dict[str, object]]
 A3T = "a3t at 8"
-CURVE = {f"at at {levels}": {"method": "at", "eps": levels / 255} for levels in (8, 5, 3)}
-OTHERS = {"a3t+ at 8": {"method": "a3t+"}, "trades at 8": {"method": "trades", "steps": 2, "sigma": 4 / 255}}
+CURVE: Rows = {f"at at {levels}": {"method": "at", "eps": levels / 255} for levels in (8, 5, 3)}
+OTHERS: Rows = {"a3t+ at 8": {"method": "a3t+"}, "trades at 8": {"method": "trades", "steps": 2, "sigma": 4 / 255}}
 
 
 class Point(NamedTuple):
@@ -44,7 +45,7 @@ def nearest_on(curve: list[Point], clean: float) -> Point:
 
 
 def study(study: Study) -> None:
-    runs = study.train({A3T: {"method": "a3t"}} | CURVE)
+    runs = study.train({A3T: {"method": "a3t"}, **CURVE})
     runs |= study.train(OTHERS, seeds=study.flags.seeds[:1])
     a3t = mean_point(runs[A3T])
     at = nearest_on([mean_point(runs[name]) for name in CURVE], a3t.clean)
