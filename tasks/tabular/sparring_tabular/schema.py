@@ -22,6 +22,7 @@ from sparring.files.reading import Note
 MAX_COMBINATIONS = 10_000
 IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|index|row ?(no|number)?)$|[a-z]I[dD]$|^Unnamed: 0$")
 NO_CATEGORY = ("", "?")
+NONE = "(None)"  # The category of a None, in a column where a model tells it from NaN and both occur.
 MISSING = -1  # The code of a cell with no category.
 UNSEEN = -2  # The code of a category that is not in the schema.
 
@@ -73,12 +74,16 @@ class Categorical:
     categories: list[str]
     gaps: bool = False  # Whether the training or reference rows have a blank.
     verbatim: bool = False  # For a model that gets its cells as written: "web " is then neither "web" nor "Web".
+    blank_is_none: bool = False  # The only blank that its model knows is None, which is not NaN to an encoder.
 
     def codes(self, cells: pd.Series) -> np.ndarray:
         """Each cell's place among the categories, or MISSING or UNSEEN."""
         if self.verbatim:
             places = pd.Index(self.categories, dtype=object).get_indexer(spellings(cells))
-            return np.where(cells.isna(), MISSING, np.where(places < 0, UNSEEN, places))
+            codes = np.where(cells.isna(), MISSING, np.where(places < 0, UNSEEN, places))
+            if NONE in self.categories:
+                codes[np.array([cell is None for cell in cells], bool)] = self.categories.index(NONE)
+            return codes
         found, names = pd.factorize(label_names(cells))
         known = dict.fromkeys(map(folded, NO_CATEGORY), MISSING)
         known |= {folded(name): code for code, name in enumerate(self.categories)}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ DTYPES = {
 }
 SCORE_TYPES = ("tensor(float", "tensor(double", "seq(map")
 FATAL_ERRORS_ONLY = 4
+CATEGORY_LISTS = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s")  # Attributes of the encoders.
 PASSING_ON = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
@@ -40,6 +42,7 @@ class OnnxModel:
     """
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         runtime = optional("onnxruntime", "An ONNX model")
         options = runtime.SessionOptions()
         options.log_severity_level = FATAL_ERRORS_ONLY
@@ -66,7 +69,7 @@ class OnnxModel:
         self.label_output: str | None = None
         self.operators: set[str] = set()
         if may_give_labels:
-            graph = optional("onnx", "An ONNX model").load(str(path), format="protobuf", load_external_data=False).graph
+            graph = self._graph()
             found = {each.name: names for each in outputs if (names := _labels_behind(graph, each.name))}
             labels = next(iter(found.values()), None)
             self.classes = self.classes or labels
@@ -75,6 +78,16 @@ class OnnxModel:
                     (each.name for each in outputs if each.name in found and each not in scores), None
                 )
             self.operators = {node.op_type for node in graph.node}
+
+    @cached_property
+    def category_lists(self) -> list[list[object]]:
+        """What each of its encoders knows."""
+        stored = [each for node in self._graph().node for each in node.attribute if each.name in CATEGORY_LISTS]
+        return [[*(name.decode() for name in each.strings), *each.ints] for each in stored]
+
+    def _graph(self) -> "GraphProto":
+        library = optional("onnx", "An ONNX model")
+        return library.load(str(self.path), format="protobuf", load_external_data=False).graph
 
     def decision(self, classes: Sequence[str]) -> Decision:
         """The one in its metadata, or else the likeliest class."""

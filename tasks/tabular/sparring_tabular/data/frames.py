@@ -15,7 +15,7 @@ from sparring.core.batches import Batch
 from sparring.core.errors import require
 from sparring.files.reading import Note, Reading
 from sparring_tabular.data.number_formats import typed
-from sparring_tabular.schema import Categorical, Schema
+from sparring_tabular.schema import NONE, Categorical, Schema
 
 NUMBERS = ("integer", "floating", "mixed-integer-float")  # As pandas infers them.
 
@@ -48,9 +48,9 @@ class FrameWriter:
         for block in schema.categorical:
             columns = [each[schema.locate(block.name, each)] for each in (frame, reference) if each is not None]
             values = _category_values(columns, block)
-            blank = _blank_of(columns)
+            blank = _blank_of(columns, block)
             # In this order, so that the codes UNSEEN and MISSING index it.
-            self.categories.append([*values, _new_category(values, blank), blank])
+            self.categories.append([*values, new_category(values, blank), blank])
 
     def __call__(self, rows: np.ndarray, numbers: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
         changed = (numbers != self.cells["numbers"].numpy()[rows]) & ~np.isnan(numbers)
@@ -67,7 +67,7 @@ class FrameWriter:
             used, which = np.unique(codes[changed[:, at], at], return_inverse=True)
             name = self.names[numbers.shape[1] + at]
             values = [self.categories[at][code] for code in used]
-            columns[name] = _with_categories(columns[name], changed[:, at], values, which)
+            columns[name] = with_categories(columns[name], changed[:, at], values, which)
         return pd.DataFrame(
             {name: pd.Series(cells, dtype=cells.dtype, copy=False) for name, cells in columns.items()}, copy=False
         )
@@ -105,9 +105,7 @@ def _with_numbers(cells: ExtensionArray, changed: np.ndarray, numbers: np.ndarra
     return cells
 
 
-def _with_categories(
-    cells: ExtensionArray, changed: np.ndarray, values: list[Any], which: np.ndarray
-) -> ExtensionArray:
+def with_categories(cells: ExtensionArray, changed: np.ndarray, values: list[Any], which: np.ndarray) -> ExtensionArray:
     """The changed cells become `values[which]`."""
     column = _holding(pd.Series(cells, dtype=cells.dtype), values)
     new = pd.Series(values, dtype=object).astype(column.dtype)
@@ -131,13 +129,15 @@ def _holding(column: pd.Series, values: list[Any]) -> pd.Series:
     return column
 
 
-def _blank_of(columns: list[pd.Series]) -> float | None:
-    """scikit-learn's encoders tell None from NaN, so a blank is written as the last of these columns has one."""
+def _blank_of(columns: list[pd.Series], block: Categorical) -> float | None:
+    """scikit-learn's encoders tell None from NaN, so a blank is written as the model or the last column has it."""
+    if block.blank_is_none or NONE in block.categories:
+        return None if block.blank_is_none else np.nan
     blanks = [cells[cells.isna()].iloc[0] for cells in columns if cells.hasnans]
     return None if blanks and blanks[-1] is None else np.nan
 
 
-def _new_category(values: list[Any], blank: float | None) -> Any:
+def new_category(values: list[Any], blank: float | None) -> Any:
     """One that nobody has seen. True and false leave room for none, so there it is a blank."""
     kind = types.infer_dtype(values)
     if kind in NUMBERS:
@@ -152,6 +152,8 @@ def _category_values(columns: list[pd.Series], block: Categorical) -> list[Any]:
     kind = types.infer_dtype(known)
 
     def value(name: str) -> Any:
+        if name == NONE:
+            return None
         if kind == "boolean":
             return name.casefold() in ("true", "1")
         number = pd.to_numeric(name, errors="coerce") if kind in (*NUMBERS, "empty") else np.nan

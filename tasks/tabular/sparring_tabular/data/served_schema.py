@@ -1,18 +1,24 @@
 """The schema of a table whose model was trained elsewhere. Nothing is tidied, and all that the model reads is in it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import pandas as pd
+from pandas.api import types
 
 from sparring.core.errors import require
 from sparring.files.names import folded
 from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
-from sparring_tabular.schema import Categorical, Numeric, Schema, holds_numbers, numbers_in, spellings
+from sparring_tabular.schema import NONE, Categorical, Numeric, Schema, holds_numbers, numbers_in, spellings
 
 
 def served_schema(
-    reference: pd.DataFrame, audited: pd.DataFrame, uses: Mapping[str, ColumnUse], forced: Collection[str], note: Note
+    reference: pd.DataFrame,
+    audited: pd.DataFrame,
+    uses: Mapping[str, ColumnUse],
+    forced: Collection[str],
+    held: Callable[[pd.Series], list[object]],
+    note: Note,
 ) -> Schema:
     """Both frames have the same columns.
 
@@ -20,6 +26,7 @@ def served_schema(
         reference: gives the ranges and deviations. The attacker's categories are its own and the model's.
         audited: the rows that will be attacked.
         forced: columns that the user names as categories.
+        held: from a column's cells, the model's categories for it. It is asked where `uses` has none.
     """
     numeric = []
     categorical = []
@@ -36,7 +43,9 @@ def served_schema(
         elif holds_numbers(cells) and not is_category:
             numeric.append(Numeric.of(name, cells, marker=use.missing))
         elif is_category or cells.dtype.kind not in "mM":
-            categorical.append(_categorical(name, cells, audited[name], use))
+            both = pd.concat([audited[name].astype(object), cells.astype(object)])
+            further = [] if use.known else held(both)
+            categorical.append(_categorical(name, cells, audited[name], use, further))
             _note_near_misses(name, audited[name], use, note)
         else:
             note(f"The column {name!r} is not attacked: it holds dates or times. Name it as categorical to attack it.")
@@ -50,12 +59,25 @@ def _is_blank(cells: pd.Series, use: ColumnUse) -> bool:
     return bool(cells.isna().all())
 
 
-def _categorical(name: str, reference: pd.Series, audited: pd.Series, use: ColumnUse) -> Categorical:
-    values = [*use.known, *reference.dropna().drop_duplicates()]
+def _categorical(
+    name: str, reference: pd.Series, audited: pd.Series, use: ColumnUse, further: list[object]
+) -> Categorical:
+    values = [*reference.dropna().drop_duplicates()]
     if isinstance(audited.dtype, pd.CategoricalDtype) and use.categories is None:
         values += list(audited.cat.categories)  # A model that stores no names goes by these codes.
+    use = use.joined(ColumnUse(categories=further))
+    values = [*use.known, *values]
+    if not use.known and types.infer_dtype(audited) == "boolean":
+        values += [False, True]  # A model that takes a flag takes both, whichever these rows have.
+
+    blanks = [*filter(pd.isna, use.categories or ()), *reference[reference.isna()]]
+    knows_none = audited.dtype == object and any(each is None for each in use.categories or ())
+    has_both_blanks = knows_none and any(each is not None for each in [*blanks, *audited[audited.isna()]])
+    if has_both_blanks:
+        values.append(NONE)
+        blanks = [each for each in blanks if each is not None]
     names = sorted({*spellings(pd.Series(values, dtype=object))}, key=lambda each: (folded(each), each))
-    return Categorical(name, names, gaps=use.knows_blank or bool(reference.isna().any()), verbatim=True)
+    return Categorical(name, names, gaps=bool(blanks), verbatim=True, blank_is_none=knows_none and not has_both_blanks)
 
 
 def _note_near_misses(name: str, cells: pd.Series, use: ColumnUse, note: Note) -> None:

@@ -23,6 +23,7 @@ from sparring_tabular.data.labels import names_of
 from sparring_tabular.data.served_schema import served_schema
 from sparring_tabular.measuring.networks import network_on_frame, row_adapter
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
+from sparring_tabular.models.held_categories import HeldCategories
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.models.own import NetworkModel
 from sparring_tabular.schema import Schema
@@ -136,7 +137,8 @@ class PreparedTable:
         reference = self.foreign.taken(self.reference).reindex(columns=self.frame.columns)
         unread = dict.fromkeys(self.frame.columns.difference(self.foreign.columns), ColumnUse(is_read=False))
         forced = [find_column(str(name), self.frame.columns) for name in categorical]
-        return served_schema(reference, self.frame, unread | self.foreign.uses, forced, self.note)
+        held = HeldCategories(self.foreign, self.frame)
+        return served_schema(reference, self.frame, unread | self.foreign.uses, forced, held.of, self.note)
 
     def _adopt(self, schema: Schema, threat: ThreatModel, eps: float) -> None:
         self.budget_eps = eps

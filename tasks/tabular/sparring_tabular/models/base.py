@@ -119,6 +119,10 @@ class TableModel:
         """
         return {}
 
+    def category_lists(self, cells: pd.Series) -> Sequence[Sequence[object]]:
+        """The lists of categories that it stores and that may be this column's, where other code comes before it."""
+        return []
+
     @property
     def schema(self) -> Schema | None:
         """For a model that reads its cells as Sparring does: what its training rows said about each column."""

@@ -96,6 +96,10 @@ class LightGBMModel(TreeModel):
             uses[at] = ColumnUse(is_category=True, categories=categories, category_dtype=True)
         return uses
 
+    def category_lists(self, cells: pd.Series) -> list[list[Any]]:
+        is_fitted = self._is_booster or self.served.__sklearn_is_fitted__()
+        return (self._booster.pandas_categorical or []) if is_fitted else []
+
     def read(self, is_sparse: bool) -> Ensemble:
         saved = self._booster.dump_model()  # Up to the best iteration, as it predicts.
         outputs = saved["num_tree_per_iteration"]

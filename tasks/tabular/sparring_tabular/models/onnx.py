@@ -66,6 +66,9 @@ class OnnxTable(TableModel):
         inputs = self.served.inputs * rows.shape[1] if self._takes_matrix else self.served.inputs
         return {at: ColumnUse(is_category=True, is_text=True) for at, each in enumerate(inputs) if _is_text(each.type)}
 
+    def category_lists(self, cells: pd.Series) -> list[list[object]]:
+        return self.served.category_lists
+
     @property
     def _takes_matrix(self) -> bool:
         inputs = self.served.inputs

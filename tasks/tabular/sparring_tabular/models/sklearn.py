@@ -207,6 +207,9 @@ def _through_imputer(step: SimpleImputer | KNNImputer, sources: Sources, uses: d
     if isinstance(marker, int | float | np.number) and not pd.isna(marker) and marker != 0:
         for column in sources:
             _record(uses, column, ColumnUse(missing=float(marker)))
+    if step.add_indicator and isinstance(step, SimpleImputer) and step.statistics_.dtype == object:
+        for at in step.indicator_.features_:  # Its flag sets a blank apart from every category.
+            _record(uses, sources[at], ColumnUse(categories=[marker]))
     outputs = len(step.get_feature_names_out())
     flags = len(step.indicator_.features_) if step.add_indicator else 0
     if outputs - flags < len(sources):  # It drops the columns that were empty in training.

@@ -112,6 +112,14 @@ class XGBoostModel(TreeModel):
                 uses[at] = self._category_use(at, rows.iloc[:, at])
         return uses
 
+    def category_lists(self, cells: pd.Series) -> list[list[Any]]:
+        is_fitted = self._is_booster or self.served.__sklearn_is_fitted__()
+        names = (self._booster.feature_names or []) if is_fitted else []
+        if cells.name not in names:
+            return []
+        stored = self._stored.get(names.index(cells.name))
+        return [] if stored is None else [stored.names(cells)]
+
     def read(self, is_sparse: bool) -> Ensemble:
         learner = self._learner()
         if learner["gradient_booster"]["name"] != "gbtree" or "weight_drop" in learner["gradient_booster"]:
