@@ -16,6 +16,7 @@ from sparring.evaluation.evaluator import Evaluator
 from sparring.runtime.processes import Processes
 from sparring.training.batches import batch_sizes, shuffled_batches
 from sparring.training.loop import Loop
+from sparring.training.plan import planned_method
 from sparring.training.schedules import budget_share, learning_rate, ramped
 from sparring.training.selection import Selection
 
@@ -158,6 +159,14 @@ def reviewed(monkeypatch, loop, epochs):
 def test_the_best_epoch_is_neither_a_warmup_nor_collapsed(monkeypatch, method, best):
     epochs = [(True, False, 1.0, 1.0), (False, True, 0.95, 0.95), (False, False, 0.7, 0.5), (False, False, 0.9, 0.4)]
     assert reviewed(monkeypatch, make_loop(method), epochs).best["epoch"] == best
+
+
+def test_the_guard_leaves_standard_training_as_it_is(monkeypatch):
+    """So a preset that has the guard serves the baseline too."""
+    assert planned_method(Settings(data="x", model="x", method="standard", guard=True)) == Standard()
+    loop = make_loop(Standard(), guard=True)
+    selection = reviewed(monkeypatch, loop, [(False, False, 0.9, 0.4), (False, False, 0.85, 0.01)])
+    assert [line.get("guard") for line in selection.history] == [None, None]
 
 
 def test_the_guard_goes_back_to_the_best_weights_with_a_stronger_attack(monkeypatch):

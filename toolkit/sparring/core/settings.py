@@ -121,7 +121,7 @@ class Settings:
     """Epochs between validations, each of which ends with a checkpoint. The last epoch is always validated."""
     guard: bool = False
     """If validation robustness falls by half in an epoch, go back to the best weights and double the attack's steps,
-    to five or more. Methods with steps of their own then give way to at."""
+    to five or more. Methods with steps of their own then give way to at. Standard training is left as it is."""
 
     train_size: int | None = None
     """Examples in a stratified subset of the training data, validation included. None means all."""

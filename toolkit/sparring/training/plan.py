@@ -7,7 +7,6 @@ from sparring.adversary.pgd import PGD
 from sparring.core.errors import require
 from sparring.core.settings import Settings
 from sparring.methods.base import Method
-from sparring.methods.basic import Standard
 from sparring.methods.names import make_method
 
 
@@ -24,10 +23,6 @@ def planned_method(settings: Settings, own: Method | None = None) -> Method:
     require(
         settings.eps > 0 or not method.uses_radii,
         f"{settings.method} adapts radii that are multiples of ε, so it needs --eps above 0.",
-    )
-    require(
-        not (settings.guard and isinstance(method, Standard)),
-        "--guard answers a fall in robustness with a stronger attack, and standard training has none: drop one.",
     )
     require(
         settings.eps_ramp_epochs <= settings.epochs - settings.clean_epochs,

@@ -92,6 +92,8 @@ class Selection:
 
     def _has_overfitted(self, line: dict[str, Any]) -> bool:
         """Robustness fell by half while clean accuracy held: the model has learned to defeat a weak attack."""
+        if isinstance(self.loop.method, Standard):  # It has no attack to defeat, or to strengthen.
+            return False
         if self.best is None or self.best["val_robust_accuracy"] < GUARD_FLOOR:
             return False
         fell = line["val_robust_accuracy"] < self.best["val_robust_accuracy"] / 2
