@@ -32,8 +32,11 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
     figures = {name: run.metrics for name, run in zip(names_of(runs), runs, strict=True)}
     checksum = "content" if all(metrics["test_set"]["content"] for metrics in figures.values()) else "crc32"
     all_resolved = all(metrics["threat"]["resolved"] for metrics in figures.values())
+    threats = _differences(
+        figures, "threat models", _resolved_threat if all_resolved else _stated_threat, _threat_words
+    )
     return [
-        *_differences(figures, "threat models", _resolved_threat if all_resolved else _stated_threat, _threat_words),
+        *(sentence + _first_different_column(figures) for sentence in threats),
         *_differences(figures, "test sets", lambda metrics: metrics["test_set"][checksum], _test_set_words),
         *_differences(figures, "attacks", _strongest_attack, _strongest_attack),
     ]
@@ -50,6 +53,25 @@ def _differences(
         return []
     listed = "; ".join(f"{words(figures[names[0]])} for {', '.join(names)}" for names in groups.values())
     return [f"The {subject} differ, so these figures are not directly comparable: {listed}."]
+
+
+def _first_different_column(figures: dict[str, Metrics]) -> str:
+    """A sentence on where the threats' tables part, if they do. Their summaries may read the same."""
+    tables = {name: metrics["threat"]["table"] for name, metrics in figures.items()}
+    if not all(tables.values()):
+        return ""
+    moves = {
+        name: {column: ", ".join(filter(None, cells)) for column, *cells in table["rows"]}
+        for name, table in tables.items()
+    }
+    for column in dict.fromkeys(column for each in moves.values() for column in each):
+        first_with: dict[str, str] = {}
+        for name, each in moves.items():
+            first_with.setdefault(each.get(column, "no change"), name)
+        if len(first_with) > 1:
+            listed = "; ".join(f"{words} for {name}" for words, name in first_with.items())
+            return f" The first column that differs is {column}: {listed}."
+    return ""
 
 
 def _resolved_threat(metrics: Metrics) -> object:
