@@ -14,6 +14,7 @@ import torch
 
 import sparring
 from sparring.storage.tensors import load_state
+from sparring.storage.writing import FORMAT_VERSION
 from sparring_vision import build_model
 
 FIXTURES = sorted(
@@ -26,8 +27,9 @@ def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / request.param.name)
 
 
-def test_every_modality_has_one():
-    assert {path.name for path in FIXTURES} == {"vision", "nlp", "tabular"}
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_modality_has_one_of_each_format(version):
+    assert {path.name for path in FIXTURES if path.parent.name == f"format-{version}"} == {"vision", "nlp", "tabular"}
 
 
 def test_it_opens_and_predicts_as_it_did(stored):
@@ -63,7 +65,9 @@ def test_it_resumes_towards_the_same_weights(stored):
 
 
 def test_its_policies_and_affinity_model_serve_new_runs(tmp_path):
-    for source in (path / "finished" for path in FIXTURES if path.name == "vision"):
+    sources = [path / "finished" for path in FIXTURES if (path / "finished/policies").exists()]
+    assert sources
+    for source in sources:
         settings = replace(sparring.Run(source).settings, attack="fgsm", curve=False, overwrite=True)
         replayed = sparring.train(replace(settings, aroid_policies=str(source), out=tmp_path / "replayed"))
         policy = load_state(replayed.folder / "checkpoint/state.safetensors")["loop"]["augmenter"]["policy"]
