@@ -149,4 +149,4 @@ def test_what_resume_refuses_and_what_it_lets_be(settings_for):
     with pytest.raises(UsageError, match=r"--lr was 0\.001, and is now 0\.5"):
         sparring.train(replace(settings, lr=0.5))
     assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
-    assert json.loads((run.folder / "config.json").read_text())["format_version"] == 1
+    assert json.loads((run.folder / "config.json").read_text())["format_version"] == 2

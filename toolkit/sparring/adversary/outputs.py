@@ -178,7 +178,8 @@ def _meaning(call: Call, x: Tensor, outputs: Outputs) -> LogitsReading:
         return _as_logits(trial, from_linear)
     reading = _as_probabilities(call, trial)
     adds_up = single or ((trial.every.sum(1) - 1).abs() <= ROUNDED).all()
-    return reading if adds_up else reading._replace(doubt=SEVERAL_SIGMOIDS)
+    is_constant = (trial.every == trial.every[0]).all()  # As behind a head of zeros, which says nothing of sigmoids.
+    return reading if adds_up or is_constant else reading._replace(doubt=SEVERAL_SIGMOIDS)
 
 
 def _trial(call: Call, x: Tensor) -> _Trial:
