@@ -8,7 +8,7 @@ import torch
 import peers
 from loops import job_for, loop_for
 from sparring import evaluate
-from sparring.runtime.memory import keep_freed_memory
+from sparring.runtime.memory import own_process
 from sparring_vision import VisionSettings, build_model
 from sparring_vision.augment.baselines import fixed_augmenter
 from timing import options, seconds
@@ -24,7 +24,7 @@ train = job.splits.train
 augmenter = fixed_augmenter(settings, 10)
 test = job.trial.tests.first.batch(torch.arange(flags.images)).to(device)
 train.hold_on(device)
-keep_freed_memory()  # As the command does. The peer gains by it too.
+own_process()  # As the command does. The peer gains by the allocator's settings too.
 
 
 def judged(name, model, elapsed):

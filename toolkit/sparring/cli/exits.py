@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sparring.core.errors import UsageError
-from sparring.runtime.memory import keep_freed_memory
+from sparring.runtime.memory import own_process
 
 SIGPIPE = 13  # Windows has no such signal, but its pipes break too.
 
@@ -24,7 +24,7 @@ def as_command() -> Iterator[None]:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    keep_freed_memory()
+    own_process()
     before = signal.signal(signal.SIGTERM, terminate)
     try:
         yield

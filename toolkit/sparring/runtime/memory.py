@@ -8,10 +8,21 @@ M_MMAP_THRESHOLD = -3
 LARGEST_REUSED_BLOCK = 32 * 2**20  # The most that glibc allows.
 FREED_BYTES_KEPT = 2**30
 
+_is_own_process = False
+
+
+def own_process() -> None:
+    """A command says so: no program of the user's shares this process."""
+    global _is_own_process
+    _is_own_process = True
+
 
 def keep_freed_memory() -> None:
-    """By default glibc returns each step's activations to the system, and the next step faults them in again."""
-    if platform.libc_ver()[0] != "glibc":
+    """By default glibc returns each step's activations to the system, and the next step faults them in again.
+
+    This waits for training to begin, as it would raise the peak while large files are read.
+    """
+    if not _is_own_process or platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BLOCK)

@@ -14,6 +14,7 @@ from sparring.core.examples import Examples
 from sparring.core.settings import Settings
 from sparring.methods.base import Method
 from sparring.methods.basic import Standard
+from sparring.runtime.memory import keep_freed_memory
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import reseed
 from sparring.training.augmenter import Augmenter
@@ -68,6 +69,7 @@ class Loop:
         self.check(settings, len(examples), processes)
         self.sizes = batch_sizes(len(examples), settings.batch_size, least=2 * processes.count * settings.accumulate)
         examples.hold_on(self.device)
+        keep_freed_memory()
         self.objective = Objective(
             adapter,
             precision=settings.precision,
