@@ -244,7 +244,9 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
             0 <= self.validation_fraction < 1, f"validation_fraction must be in [0, 1), not {self.validation_fraction}."
         )
         size = min(settings.validation_limit, int(self.validation_fraction * len(labels)))
-        held, kept = stratified_split(labels, size if size >= LEAST_VALIDATION else 0, settings.seed, spare=True)
+        if size < LEAST_VALIDATION:
+            size = 0
+        held, kept = stratified_split(labels, size, settings.seed, spare=True)
         require(
             self.false_positive_rate is None or len(held),
             f"false_positive_rate needs {LEAST_VALIDATION} held-out rows, and validation_fraction gives fewer. "

@@ -376,12 +376,16 @@ def _are_numbers(values: object) -> bool:
 
 def _ends(stated: Sequence[Any]) -> Ends:
     low, high = stated
-    return Ends(-math.inf if low is None else float(low), math.inf if high is None else float(high))
+    lowest = -math.inf if low is None else float(low)
+    highest = math.inf if high is None else float(high)
+    return Ends(lowest, highest)
 
 
 def _as_stored(stated: Range) -> Range:
     """JSON has no infinity."""
-    return SEEN if isinstance(stated, str) else [end if math.isfinite(end) else None for end in _ends(stated)]
+    if isinstance(stated, str):
+        return SEEN
+    return [end if math.isfinite(end) else None for end in _ends(stated)]
 
 
 def as_threat(threat: ThreatModel | str | PathLike[str] | None) -> ThreatModel:

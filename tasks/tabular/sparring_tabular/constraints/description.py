@@ -174,8 +174,11 @@ def _change(limits: CellLimits, at: int, eps: float) -> str:
     budget = _budget(limits, at, eps)
     if not (limits.grid.has_steps[at] or limits.schema.numeric[at].name in limits.threat.budgets):
         budget = float(f"{budget:.4g}")
-    sign = "+" if limits.rises_only[at] else "−" if limits.falls_only[at] else "±"
-    return sign + _amount(budget)
+    if limits.rises_only[at]:
+        return "+" + _amount(budget)
+    if limits.falls_only[at]:
+        return "−" + _amount(budget)
+    return "±" + _amount(budget)
 
 
 def _within(limits: CellLimits, at: int) -> str:

@@ -127,7 +127,11 @@ def _note_training_cells(schema: Schema, threat: ThreatModel, note: Note) -> Non
 
 
 def _cut(labels: Tensor, settings: TableSettings, *, has_test: bool) -> _Cut:
-    rest, test = (torch.arange(len(labels)), None) if has_test else own_test_rows(labels, settings)
+    if has_test:
+        rest = torch.arange(len(labels))
+        test = None
+    else:
+        rest, test = own_test_rows(labels, settings)
     train, validation = training_rows(labels[rest], settings)
     return _Cut(rest[train], rest[validation], test)
 
