@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from sparring_vision.networks import ConvNormReLU, ConvNormSiLU, NormReLU
+from sparring_vision.networks import ConvNorm, ConvNormSiLU, NormReLU
 
 EPS = 8 / 255
 
@@ -15,7 +15,7 @@ def ordinary(model):
     model = copy.deepcopy(model)
     for parent in list(model.modules()):
         for name, child in parent.named_children():
-            if isinstance(child, ConvNormReLU):
+            if isinstance(child, ConvNorm):
                 activation = nn.SiLU() if isinstance(child, ConvNormSiLU) else nn.ReLU(inplace=True)
                 setattr(parent, name, nn.Sequential(child.conv, child.norm, activation))
             elif isinstance(child, NormReLU):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sparring.core.errors import require
 from sparring.core.examples import Examples, TensorExamples, checksum
 from sparring.files.reading import Note
-from sparring_vision.data import checked_files, is_built_in, open_data, root_of
+from sparring_vision.data import SMALL_SIDE, checked_files, is_built_in, kept_shape, open_data, root_of
 from sparring_vision.decoding import as_served, common_size, file_examples, fitted, pixels_of
 from sparring_vision.folders import ClassFiles, readable_name, split_folders
 from sparring_vision.foreign import ImageModel
@@ -39,10 +39,11 @@ class AttackedPixels:
 
 
 class AuditImages(ABC):
-    """Each label is a position in `classes`, which are the data's own names."""
+    """Each label is a position in `classes`, which are the data's own names. `shape` is the one they would train at."""
 
     classes: list[str]
     labels: Tensor
+    shape: tuple[int, ...]
 
     @abstractmethod
     def attacked_pixels(self, model: ImageModel, note: Note) -> AttackedPixels:
@@ -72,6 +73,7 @@ class _BuiltIn(AuditImages):
         self.pixels = images.tensors["x"]
         self.classes = data.classes
         self.labels = images.labels
+        self.shape = data.shape
 
     def attacked_pixels(self, model: ImageModel, note: Note) -> AttackedPixels:
         pixels = self.pixels
@@ -94,6 +96,7 @@ class _Folder(AuditImages):
         self.labels = files.labels
         self.side = side
         self.size = common_size(files.paths)
+        self.shape = (3, side, side) if side else kept_shape(self.size, USUAL_SIDE) or (3, SMALL_SIDE, SMALL_SIDE)
 
     def attacked_pixels(self, model: ImageModel, note: Note) -> AttackedPixels:
         processor = model.processor

@@ -92,7 +92,7 @@ def open_audited_model(
 ) -> AuditedImageModel:
     """`mapping` is the user's --classes."""
     images = open_images(settings, note)
-    model = open_image_model(settings.model, len(images.classes))
+    model = open_image_model(settings.model, settings.weights, len(images.classes), images.shape)
     for text in model.notes:
         note(text)
     if settings.certify:

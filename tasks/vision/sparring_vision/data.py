@@ -26,6 +26,7 @@ from sparring_vision.models import is_timm, timm_side
 from sparring_vision.settings import VisionSettings
 from sparring_vision.shapes import first_shape_taken
 
+SMALL_SIDE = 64  # Of large or mixed images, for a built-in network.
 DIGITS = [str(digit) for digit in range(10)]
 CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
@@ -178,11 +179,16 @@ def _shape_for(paths: list[Path], settings: VisionSettings, note: Note, readings
         own = timm_side(settings.model) if is_timm(settings.model) else 224
         readings.image_side = max(224, own)
     size = common_size(paths) if settings.image_size is None else None
-    if size and max(size) <= readings.image_side:
-        return 3, *size
-    side = settings.image_size or (readings.image_side if is_timm(settings.model) else 64)
+    if kept := kept_shape(size, readings.image_side):
+        return kept
+    side = settings.image_size or (readings.image_side if is_timm(settings.model) else SMALL_SIDE)
     note(f"Images are scaled and centre-cropped to {side} × {side} pixels; see --image-size.")
     return 3, side, side
+
+
+def kept_shape(size: tuple[int, int] | None, longest: int) -> tuple[int, ...] | None:
+    """The shape of images that share a size, if it is small enough to be kept."""
+    return (3, *size) if size and max(size) <= longest else None
 
 
 def _from_files(files: ClassFiles, shape: Sequence[int]) -> Source:

@@ -17,8 +17,9 @@ from sparring.runs.audit import saved_model
 from sparring.runs.networks import own_network
 from sparring.runtime.onnx import OnnxModel
 from sparring.storage.decision import read_decision
-from sparring_vision.models import load_model
+from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_given, load_model
 from sparring_vision.processors import ADVICE, Processor
+from sparring_vision.weights import StateDict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +44,16 @@ class ImageModel:
     notes: Sequence[str] = ()
 
 
-def open_image_model(name: str, classes: int) -> ImageModel:
-    """`classes` is the data's number of them, for a function that builds a network."""
+def open_image_model(name: str, weights_file: str | None, classes: int, shape: Sequence[int]) -> ImageModel:
+    """`classes` and `shape` are the data's, for a network that has to be built."""
     path = Path(name)
-    if saved := saved_model(name, "vision"):
+    saved = saved_model(name, "vision")
+    require(
+        weights_file is None or not (saved or path.suffix.lower() == ".onnx"),
+        f"{name} has weights of its own. Drop --weights, or name the architecture with --model.",
+    )
+    weights = None if weights_file is None else StateDict.read(Path(weights_file))
+    if saved:
         model = load_model(saved)
         decision = read_decision(saved)
         return ImageModel(network=model, shape=model.shape, classes=model.classes, decision=decision)
@@ -54,19 +61,32 @@ def open_image_model(name: str, classes: int) -> ImageModel:
         return _from_onnx(path)
     require(
         not path.is_file(),
-        f"{name} holds weights with no code. Give a module:function that builds the network and loads them.",
+        f"{name} holds weights with no code. Give it as --weights, and name the network with --model: a timm name, or "
+        "a module:function that builds it.",
     )
     if path.is_dir():
-        return _from_transformers(name)
+        return _from_transformers(name, weights)
     if ":" in name:
-        return _from_function(name, classes)
+        return _from_function(name, weights, classes, shape)
+    if not is_timm(name):
+        return _from_built_in(name, weights, classes, shape)
     require(not name.startswith((".", "/")), f"There is no model folder {name}. Check the path.")
     is_on_the_hub = "/" in name and not name.startswith("timm/")
-    return _from_transformers(name) if is_on_the_hub else _from_timm(name)
+    return _from_transformers(name, weights) if is_on_the_hub else _from_timm(name, weights)
 
 
-def _from_function(name: str, classes: int) -> ImageModel:
+def _from_built_in(name: str, weights: StateDict | None, classes: int, shape: Sequence[int]) -> ImageModel:
+    if weights is None:
+        raise UsageError(f"{name} is an architecture, with nothing learned. Give --weights, or a run as --model.")
+    model = build_model(name, classes=classes, shape=shape)
+    load_given(model, weights)
+    return ImageModel(network=model, shape=shape)
+
+
+def _from_function(name: str, weights: StateDict | None, classes: int, shape: Sequence[int]) -> ImageModel:
     network = own_network(name, classes)
+    if weights is not None:
+        load_given(ImageClassifier(network, OWN, (), shape), weights)
     config = getattr(network, "config", None)  # It may be a transformers model that takes plain pixels.
     names = getattr(network, "classes", None)
     if not isinstance(names, list | tuple):
@@ -79,7 +99,7 @@ def _from_function(name: str, classes: int) -> ImageModel:
     )
 
 
-def _from_timm(name: str) -> ImageModel:
+def _from_timm(name: str, weights: StateDict | None) -> ImageModel:
     timm = optional("timm", f"The model {name!r}")
     bare = name.removeprefix("timm/")
     if not timm.is_model(bare.partition(".")[0]):
@@ -88,14 +108,16 @@ def _from_timm(name: str) -> ImageModel:
             "name or folder, module:function, an ONNX file or a run."
         )
     try:
-        network = timm.create_model(bare, pretrained=True)
+        network = timm.create_model(bare, pretrained=True) if weights is None else _timm_sized_for(bare, weights)
     except Exception as error:  # timm and the hub raise many kinds.
         raise UsageError(
             f"timm could not provide {name!r} ({first_line(error)}). Check the name and the network."
         ) from error
+    if weights is not None:
+        weights.load_into(network)
     data_config = timm.data.resolve_model_data_config(network)
     transform = timm.data.create_transform(**data_config, is_training=False)
-    names = network.pretrained_cfg.get("label_names")
+    names = network.pretrained_cfg.get("label_names") if weights is None else None
     return ImageModel(
         network=network,
         processor=Processor(name, transform, channels=data_config["input_size"][0]),
@@ -103,7 +125,16 @@ def _from_timm(name: str) -> ImageModel:
     )
 
 
-def _from_transformers(name: str) -> ImageModel:
+def _timm_sized_for(name: str, weights: StateDict) -> nn.Module:
+    """A new network, with as many outputs as the weights have."""
+    import timm
+
+    network = timm.create_model(name)
+    head = weights.tensors.get(f"{network.pretrained_cfg.get('classifier')}.weight")
+    return network if head is None else timm.create_model(name, num_classes=len(head))
+
+
+def _from_transformers(name: str, weights: StateDict | None) -> ImageModel:
     from transformers import AutoImageProcessor, AutoModelForImageClassification
     from transformers.utils import logging
 
@@ -118,7 +149,9 @@ def _from_transformers(name: str) -> ImageModel:
             f"The model {name!r} could not be loaded ({first_line(error)}). Check its name and the network, or give a "
             "folder in which the model and its image processor were saved."
         ) from error
-    if loading["missing_keys"]:
+    if weights is not None:
+        weights.load_into(network)
+    elif loading["missing_keys"]:
         raise UsageError(
             f"{name} lacks trained weights such as {min(loading['missing_keys'])!r}. Audit a trained model."
         )

@@ -12,6 +12,7 @@ from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.storage.tensors import load_weights, save_state
 from sparring.storage.writing import FORMAT_VERSION, read_json, write_json
 from sparring_vision import networks
+from sparring_vision.weights import StateDict
 
 BUILT_IN = ("small-cnn", "fast-resnet", "preact-resnet18", "preact-resnet18-silu", "wrn-34-10")
 OWN = "own"
@@ -125,6 +126,14 @@ def _from_timm(name: str, classes: Sequence[str], shape: Sequence[int], pretrain
         buffer.copy_(given if len(given) == shape[0] else given.mean())
     model.native_size = tuple(card["input_size"][1:]) if card.get("fixed_input_size") else None
     return model
+
+
+def load_given(model: ImageClassifier, weights: StateDict) -> None:
+    """They may be those of the whole classifier, as a run saves them, or of the network inside it."""
+    is_whole = {"mean", "std"} <= weights.tensors.keys() and any(
+        name.startswith("network.") for name in weights.tensors
+    )
+    weights.load_into(model if is_whole else model.network)
 
 
 def save_model(model: ImageClassifier, folder: Path) -> None:

@@ -21,8 +21,10 @@ def _scale_and_shift(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     return scale, torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
 
 
-class ConvNormReLU(nn.Module):
-    activation: Callable[[Tensor], Tensor] = staticmethod(torch.relu_)
+class ConvNorm(nn.Module):
+    """A convolution, BatchNorm and the activation that a subclass names."""
+
+    activation: Callable[[Tensor], Tensor]
 
     def __init__(self, inputs: int, outputs: int, stride: int, kernel: int = 3) -> None:
         super().__init__()
@@ -39,6 +41,10 @@ class ConvNormReLU(nn.Module):
         """The weight and the bias of one convolution that does the work of both layers."""
         scale, shift = _scale_and_shift(self.norm)
         return self.conv.weight * scale[:, None, None, None], shift
+
+
+class ConvNormReLU(ConvNorm):
+    activation = staticmethod(torch.relu_)
 
 
 class NormReLU(nn.BatchNorm2d):
@@ -117,7 +123,7 @@ def small_cnn(channels: int, classes: int, side: int) -> nn.Sequential:
     )
 
 
-class ConvNormSiLU(ConvNormReLU):
+class ConvNormSiLU(ConvNorm):
     activation = staticmethod(functional.silu)
 
     def __init__(self, inputs: int, outputs: int, stride: int, kernel: int = 3) -> None:

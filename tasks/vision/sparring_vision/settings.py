@@ -80,6 +80,8 @@ class VisionSettings(Settings):
 
     pretrained: bool | None = None
     """Start a timm model from its published weights. None does so if the name has a tag, as in resnet18.a1_in1k."""
+    weights: str | None = None
+    """A state dict to load into --model, from safetensors or torch.save. No code in it is run."""
     image_size: int | None = None
     """The side, in pixels, to which a folder's images are scaled and cropped. None keeps a common size up to 224, and
     otherwise means 64, or for a timm model 224. One made for larger images has its own size in place of 224."""
@@ -123,7 +125,7 @@ class VisionSettings(Settings):
     task_name: ClassVar = "vision"
     task_path: ClassVar = "sparring_vision.task:IMAGE_TASK"
     audit_path: ClassVar = "sparring_vision.audit:IMAGE_AUDIT"
-    audit_flags: ClassVar = (*Settings.audit_flags, "image_size", "certify", "attacked_class")
+    audit_flags: ClassVar = (*Settings.audit_flags, "weights", "image_size", "certify", "attacked_class")
     audited_models: ClassVar = "A timm name, a transformers name or folder, module:function, an ONNX file, or a run."
     run_files: ClassVar = (
         "checkpoint/affinity.safetensors", "affinity/model.safetensors", "affinity/model.json",
@@ -140,7 +142,7 @@ class VisionSettings(Settings):
         "preact-resnet18",
         "preact-resnet18-silu",
     )
-    paths: ClassVar = ("data", "test_data", "aroid_affinity_model", "aroid_policies")
+    paths: ClassVar = ("data", "test_data", "weights", "aroid_affinity_model", "aroid_policies")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -164,6 +166,7 @@ class VisionSettings(Settings):
             not (self.minutes and self.augment == "aroid"),
             "--minutes cannot time AROID, whose affinity model trains until it fits: give --epochs.",
         )
+        require(not (self.weights and self.pretrained), "--weights and --pretrained both give the weights: choose one.")
         require(self.aroid_every >= 1, "--aroid-every must be 1 or more.")
         require(
             self.aroid_trajectories >= 2, "--aroid-trajectories must be 2 or more: one alone equals its own baseline."

@@ -32,9 +32,10 @@ from sparring_vision import decoding, folders
 from sparring_vision.aroid.augmenter import AroidPlan
 from sparring_vision.augment.baselines import fixed_augmenter
 from sparring_vision.data import for_own_network, open_data, open_test
-from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_model, save_model
+from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_given, load_model, save_model
 from sparring_vision.settings import USUAL_EPS, VisionSettings
 from sparring_vision.threat import PixelThreat, images_to_prove
+from sparring_vision.weights import StateDict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,16 +43,20 @@ if TYPE_CHECKING:
 
 def _start(opening: RunOpening[VisionSettings]) -> Job:
     settings = opening.settings
+    weights = None if settings.weights is None else StateDict.read(Path(settings.weights))
     data = open_data(settings, opening.note, None, opening.readings)
     check_budget(settings.eps, settings.norm, (0, 1), torch.Size(data.shape).numel())
     network = opening.network
     if network is None and ":" in settings.model:
         network = own_network(settings.model, len(data.classes))
     if network is None:
-        classifier = build_model(settings.model, classes=data.classes, shape=data.shape, pretrained=settings.pretrained)
+        pretrained = settings.pretrained if weights is None else False
+        classifier = build_model(settings.model, classes=data.classes, shape=data.shape, pretrained=pretrained)
     else:
         data = for_own_network(data, network.float(), settings, opening.readings)
         classifier = ImageClassifier(network, OWN, data.classes, data.shape)
+    if weights is not None:
+        load_given(classifier, weights)
     adapter = image_adapter(classifier)
     aroid = AroidPlan(settings, classifier, opening.pinned) if settings.augment == "aroid" else None
     train, validation = map(data.train.read, training_rows(data.train.labels, settings))
@@ -64,9 +69,8 @@ def _start(opening: RunOpening[VisionSettings]) -> Job:
         return aroid.augmenter(train, checkpointer, image_adapter)
 
     keeps_published_head = is_timm(settings.model) and len(data.classes) >= 1000
-    trainer = EpochTrainer(
-        adapter, threat.subject_for, augmenter=augmenter, may_be_trained=network is not None or keeps_published_head
-    )
+    may_be_trained = network is not None or weights is not None or keeps_published_head
+    trainer = EpochTrainer(adapter, threat.subject_for, augmenter=augmenter, may_be_trained=may_be_trained)
     return Job(_trial(settings, classifier, threat, test), TrainingSplits(train, validation), trainer)
 
 
@@ -95,7 +99,9 @@ def _trial(settings: VisionSettings, classifier: ImageClassifier, threat: PixelT
 
 class ImageStore(ModelStore):
     def without_downloads(self, settings: VisionSettings, folder: Path) -> VisionSettings:
-        return replace(settings, pretrained=False, augment="none", aroid_affinity_model=None, aroid_policies=None)
+        return replace(
+            settings, pretrained=False, weights=None, augment="none", aroid_affinity_model=None, aroid_policies=None
+        )
 
     def check(self, folder: Path) -> None:
         read_json(folder / "model.json")

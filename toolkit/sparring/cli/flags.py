@@ -73,16 +73,29 @@ class EvaluateFlags(Gate, FileLayout, RunFlags):
     robust_accuracy."""
     eps: Amount | None = None
     """The attacker's budget, in the task's unit. None means the run's."""
-    norm: Literal["linf", "l2"] | None = None
+    norm: Literal["linf", "l2", "l1"] | None = None
     """The norm of the budget. None means the run's."""
     test_size: int | None = None
     """Examples in a stratified subset of the test data. None means the run's."""
+    first: int | None = None
+    """In place of --test-size: so many examples from the start of the test data."""
     test_data: str | None = None
     """Path of other test data, which the flags for files describe. None means the run's."""
     threshold: float | None = None
     """With two classes, the probability above which an example is flagged. None means the run's."""
     certify: bool = False
     """For a small ReLU network on images, also prove a lower bound. Table networks always get one."""
+    patch: int | None = None
+    """For images, in place of --eps: any content in a square with a side of so many pixels, anywhere."""
+    rotate: float | None = None
+    """For images, in place of --eps: the worst of a grid of rotations, up to so many degrees either way."""
+    shift: float | None = None
+    """For images, alone or with --rotate: the worst of a grid of shifts, up to so many pixels along each axis."""
+    smooth: float | None = None
+    """For images: measure and prove the classifier that votes under Gaussian noise of this standard deviation. None
+    means the run's, and 0 the network alone."""
+    smooth_draws: int | None = None
+    """The votes that --smooth counts for each image. None means the run's."""
     edits: int | None = None
     """For text: attack real text with so many edits. None means what the run did; with --eps, its embeddings."""
     edit_kinds: tuple[str, ...] = ()

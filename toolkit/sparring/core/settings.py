@@ -11,6 +11,7 @@ import tyro
 
 from sparring.core.defaults import DefaultAmount, DefaultName
 from sparring.core.errors import UsageError, require, unknown
+from sparring.core.moves import Moves
 
 
 def parse_amount(text: str) -> float:
@@ -129,6 +130,8 @@ class Settings:
     """Training examples held out to choose the best epoch. None means a tenth, up to 1,000 (5,000 for tables)."""
     test_size: int | None = None
     """Examples in a stratified subset of the test data. None means all, unless attacking all would take hours."""
+    first: int | None = None
+    """In place of --test-size: so many examples from the start of the test data, as RobustBench takes them."""
     test_data: str | None = None
     """Path of your own test data. None means the data set's own test split, or else a fifth of --data."""
     attack: AttackName = "auto"
@@ -172,7 +175,7 @@ class Settings:
     """Its `Audit`, likewise, if it has one."""
     audit_flags: ClassVar[tuple[str, ...]] = (
         "data", "out", "model", "eps", "norm", "test_size", "attack", "threshold", "false_positive_rate", "curve",
-        "seed", "data_seed", "batch_size", "device", "overwrite",
+        "seed", "data_seed", "batch_size", "device", "overwrite", "first",
     )  # fmt: skip
     """The fields that an audit takes."""
     audit_defaults: ClassVar[dict[str, Any]] = {}
@@ -216,6 +219,8 @@ class Settings:
                 require(0 <= value < math.inf, f"{flag} must be 0 or more, and finite, not {value}.")
         for name in ("steps", "epochs", "batch_size", "accumulate", "lr", "train_size", "validation_size", "test_size"):
             require(getattr(self, name) != 0, f"{flag_of(name)} must be above 0.")
+        require(self.first != 0, "--first must be above 0.")
+        require(not (self.first and self.test_size), "--first and --test-size both choose the test examples: give one.")
         check_decision(self.threshold, self.false_positive_rate)
         require(self.validate_every > 0, "--validate-every must be above 0.")
         require(not (self.awp and self.rwp), "--awp and --rwp are two ways to perturb the weights: choose one.")
@@ -263,6 +268,11 @@ class Settings:
     @property
     def budget_name(self) -> str | None:
         """For a folder's name, where the budget is not ε."""
+        return None
+
+    @property
+    def moves(self) -> Moves | None:
+        """What the attacker does, where that is no ball around the input."""
         return None
 
     def check_method(self, method: Any) -> None:

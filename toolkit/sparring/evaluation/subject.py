@@ -36,6 +36,7 @@ class Subject:
         stops_at_boundary: its "auto" ends once an example is broken, whatever the state's `goal`.
         kept_inputs: the names of the inputs whose worst values the verdicts hold: small ones, as rows and strings are.
         caveats: warnings that hold whatever the verdicts are.
+        effort: the model's passes that its attacks make, as a multiple of what they make within a ball.
     """
 
     classifier: Classifier
@@ -47,6 +48,7 @@ class Subject:
     stops_at_boundary: bool = False
     kept_inputs: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
+    effort: float = 1.0
 
     def decided_by(self, decision: Decision) -> "Subject":
         """Give the classifier its decision."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sparring.core import console
-from sparring.core.examples import Examples, at_most, rows_at_most
+from sparring.core.examples import Examples, rows_at_most
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.cost import WHOLE_SET_SECONDS, Cost
 from sparring.evaluation.evaluator import Evaluator
@@ -20,6 +20,7 @@ from sparring.evaluation.warnings import seen_in_training
 from sparring.files.reading import Note
 from sparring.runs.figures import Brief, Record, TestSet
 from sparring.runs.parts.models import HeldModel
+from sparring.runs.parts.splits import tested, tested_rows
 from sparring.runs.parts.threats import AttackOutcome
 from sparring.runs.parts.trainers import RunTrial, Trained
 from sparring.runs.parts.trial import Trial
@@ -32,11 +33,20 @@ SAMPLE_SECONDS = 3  # For the attack behind the report's examples.
 
 
 def cost_of(trial: AnyTrial, processes: Processes) -> Cost:
-    return Cost.of(trial.subject().classifier, trial.tests.first, trial.settings, processes.device)
+    subject = trial.subject()
+    cost = Cost.of(subject.classifier, trial.tests.first, trial.settings, processes.device)
+    return replace(cost, seconds=cost.seconds * subject.effort)
 
 
 def planned_test_size(trial: AnyTrial, processes: Processes, note: Note) -> int | None:
     """How many test examples to attack, or None for all. A run keeps this, so that later attacks meet the same ones."""
+    first = trial.settings.first
+    if first is not None:
+        labels = trial.tests.first.labels
+        present = len(labels[:first].unique())
+        if present < len(labels.unique()):
+            note(f"The first {first:,} test examples are of {present} class(es) only. --test-size takes some of each.")
+        return first
     if trial.settings.test_size is not None:
         return trial.settings.test_size
     available = len(trial.tests.first)
@@ -99,7 +109,7 @@ class Assessment:
     def in_full(self, trial: AnyTrial, title: str) -> Assessed:
         settings = trial.settings
         (name, whole), *others = trial.tests.named.items()
-        test = at_most(whole, self.test_size, settings.data_seed)
+        test = tested(whole, self.test_size, settings)
         if self.cost.seconds * len(test) > WHOLE_SET_SECONDS:
             console.say(f"Attacking {len(test):,} examples may take hours here; --test-size takes fewer.")
         evaluator = self._evaluator(trial)
@@ -140,7 +150,7 @@ class Assessment:
         return Brief.of(measured.figures, epoch)
 
     def _rows(self, trial: AnyTrial, examples: Examples) -> Tensor:
-        return rows_at_most(examples, self.test_size, trial.settings.data_seed)
+        return tested_rows(examples, self.test_size, trial.settings)
 
     def _evaluator(self, trial: AnyTrial) -> Evaluator:
         subject = trial.subject()

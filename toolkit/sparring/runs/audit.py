@@ -10,11 +10,11 @@ from typing import Any
 from sparring.core import console
 from sparring.core.defaults import is_stated
 from sparring.core.errors import require
-from sparring.core.examples import at_most
 from sparring.core.settings import Settings
 from sparring.runs.assessment import Assessment, at_stated_rate, cost_of, planned_test_size
 from sparring.runs.locking import check_audit_folder, locked
 from sparring.runs.parts.kinds import AuditKind, AuditOpening
+from sparring.runs.parts.splits import tested
 from sparring.runs.provenance import checksum_of_files, sizes_and_checksums, versions
 from sparring.runs.publish import publish
 from sparring.runs.seen import seen_share
@@ -63,7 +63,7 @@ def audit(
             trial = kind.open(opening)
         trial.model.to(processes.device)
         size = planned_test_size(trial, processes, opening.note)
-        test = at_most(trial.tests.first, size, settings.data_seed)
+        test = tested(trial.tests.first, size, settings)
         trial = at_stated_rate(trial, test, processes)
         seen = 0.0 if trained is None else seen_share(test, trained, None, opening.note)
         content = checksum_of_files(saved or Path(settings.model)) + trial.model.checksum()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ import torch
 
 from sparring.adversary.adapter import Adapter
 from sparring.core import console
-from sparring.core.examples import at_most
 from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.reference import check_autoattack
 from sparring.evaluation.result import wilson_interval
@@ -21,6 +21,7 @@ from sparring.files.reading import Note
 from sparring.methods.base import Method
 from sparring.reports.charts import radii_exhibit
 from sparring.runs.assessment import cost_of, planned_test_size
+from sparring.runs.parts.splits import tested
 from sparring.runs.parts.trainers import Job, Plan, Snapshot, Trained, Trainer
 from sparring.runs.trackers import check_trackers, tracking
 from sparring.runtime.precision import wants_bf16
@@ -65,7 +66,7 @@ class EpochTrainer(Trainer):
         Loop.check(settings, len(job.splits.train), processes)
         subject = trial.subject()
         attacks = Evaluator(subject=subject, attacks=[settings.attack]).attacks
-        subject.threat.check(attacks, at_most(trial.tests.first, settings.test_size, settings.data_seed))
+        subject.threat.check(attacks, tested(trial.tests.first, settings.test_size, settings))
         if settings.attack == "autoattack":
             check_autoattack(self.adapter, job.splits.train.batch(torch.arange(1)), len(trial.decision.classes))
         check_trackers(settings)
@@ -87,15 +88,15 @@ class EpochTrainer(Trainer):
         )
 
     def selection(self, job: Job, loop: Loop) -> Selection:
-        def subject_for(adapter: Adapter) -> Subject:
-            return self.subject_for(adapter, job.trial.settings.eps).decided_by(job.trial.decision)
+        return Selection(loop, job.splits.validation, partial(self._validated, job))
 
-        return Selection(loop, job.splits.validation, subject_for)
+    def _validated(self, job: Job, adapter: Adapter) -> Subject:
+        return self.subject_for(adapter, job.trial.settings.eps).decided_by(job.trial.decision)
 
     def train(self, job: Job, method: Method, folder: Path, processes: Processes) -> Trained:
         settings = job.trial.settings
         before = None
-        if self.may_be_trained and _has_learned(job, processes):
+        if self.may_be_trained and _has_learned(self._validated(job, self.adapter), job, processes):
             before = Snapshot(0, weights_of(self.adapter))
         checkpointer = Checkpointer(folder, processes)
         loop = self.loop(job, method, checkpointer)
@@ -126,9 +127,9 @@ class EpochTrainer(Trainer):
         )
 
 
-def _has_learned(job: Job, processes: Processes) -> bool:
+def _has_learned(subject: Subject, job: Job, processes: Processes) -> bool:
     """Whether the model, as it is, does clearly better on the validation split than guessing would."""
-    evaluator = Evaluator(subject=replace(job.trial.subject(), verifier=None, ranking=False), attacks=[])
+    evaluator = Evaluator(subject=replace(subject, verifier=None, ranking=False), attacks=[])
     verdicts = evaluator.examples(job.splits.validation, processes, cost_of(job.trial, processes).batch_size)
     count = len(verdicts.labels)
     labelled = verdicts.labels.bincount(minlength=verdicts.classes)

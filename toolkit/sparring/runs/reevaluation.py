@@ -32,7 +32,7 @@ from sparring.storage.decision import read_decision
 from sparring.storage.folder import Run, shell_line
 from sparring.storage.ownership import check_page
 
-SHARED_OPTIONS = ("attack", "norm", "test_size", "test_data", "threshold")
+SHARED_OPTIONS = ("attack", "norm", "test_size", "first", "test_data", "threshold")
 
 
 def evaluate_run(
@@ -53,11 +53,17 @@ def evaluate_run(
     synonyms: str | PathLike[str] | None = None,
     attacked_class: str | None = None,
     attacked_text: str | None = None,
+    first: int | None = None,
+    patch: int | None = None,
+    rotate: float | None = None,
+    shift: float | None = None,
+    smooth: float | None = None,
+    smooth_draws: int | None = None,
 ) -> dict[str, Any]:
     """Attack a run's best and last models, update its metrics.json and report, and return the new metrics.
 
-    Whatever is None stays as the run had it. `layout` is that of `test_data`. `edits` and the arguments after it
-    attack a text model with real text, and `eps` attacks its embeddings.
+    Whatever is None stays as the run had it. `layout` is that of `test_data`. `edits` and the four arguments after
+    it attack a text model with real text, and `eps` attacks its embeddings. `patch` and those after it are for images.
     """
     asked = {
         "attack": attack,
@@ -71,6 +77,12 @@ def evaluate_run(
         "synonyms": synonyms and str(synonyms),
         "attacked_class": attacked_class,
         "attacked_text": attacked_text,
+        "first": first,
+        "patch": patch,
+        "rotate": rotate,
+        "shift": shift,
+        "smooth": smooth,
+        "smooth_draws": smooth_draws,
     }
     changes = {name: value for name, value in asked.items() if value is not None}
     return _evaluate(Run(Path(run)), changes, eps, layout, model, Processes.launched(device))
@@ -96,6 +108,8 @@ def _evaluate(
         flags = flags | {
             name: file_flags[name] for name, usual in vars(FileLayout()).items() if file_flags[name] != usual
         }
+    if "first" in changes or "test_size" in changes:  # Either takes the place of the run's own choice.
+        changes = {"first": None, "test_size": None} | changes
     settings = kind_of(run.settings).for_evaluation(run.settings, changes | {"false_positive_rate": None}, eps)
     with ExitStack() as stack:
         processes.from_main(lambda: stack.enter_context(locked(run.folder)))
@@ -116,6 +130,8 @@ def _evaluate(
         trial.model.to(processes.device)
 
         size = changes.get("test_size") or config["resolved"]["test_size"]
+        if settings.first is not None:
+            size = planned_test_size(trial, processes, opening.note)
         seen = config["resolved"]["seen_share"]
         if is_new_data:
             size = size or planned_test_size(trial, processes, opening.note)

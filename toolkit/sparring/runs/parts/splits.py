@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from sparring.core.errors import require
-from sparring.core.examples import Examples, stratified_split
+from sparring.core.examples import Examples, rows_at_most, stratified_split
 from sparring.core.settings import Settings
 
 TEST_SHARE = 0.2
@@ -36,6 +37,19 @@ class TestSplits:
     @property
     def first(self) -> Examples:
         return next(iter(self.named.values()))
+
+
+def tested_rows(examples: Examples, size: int | None, settings: Settings) -> Tensor:
+    """The rows of a test set that are attacked: the `--first` ones, or else a stratified `size` of them, or all."""
+    if settings.first is not None:
+        return torch.arange(min(settings.first, len(examples)))
+    return rows_at_most(examples, size, settings.data_seed)
+
+
+def tested(examples: Examples, size: int | None, settings: Settings) -> Examples:
+    """The examples in `tested_rows`."""
+    rows = tested_rows(examples, size, settings)
+    return examples if len(rows) == len(examples) else examples.subset(rows)
 
 
 def training_rows(labels: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
