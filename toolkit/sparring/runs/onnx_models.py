@@ -5,7 +5,7 @@ import inspect
 import io
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.core.errors import UsageError, first_line
+from sparring.core.errors import UsageError, first_line, require
 from sparring.core.optional import optional
+from sparring.storage.ownership import PRODUCER
 
 OUTPUT = "probabilities"
+TOLERANCE = 1e-4
+MAX_BYTES = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,27 @@ class Export:
     """Batches of inputs, each with the probabilities that the model itself gives."""
     beside: Callable[[Path], object] | None = None
     """Writes what else serving needs into a folder."""
+
+    def content(self, metadata: Mapping[str, str] | None = None) -> bytes:
+        """That of the ONNX file."""
+        graph = self.graph
+        graph.producer_name = PRODUCER
+        for node in graph.graph.node:  # The exporter notes where each came from, with this machine's paths.
+            del node.metadata_props[:]
+        for key, value in (metadata or {}).items():
+            graph.metadata_props.add(key=key, value=value)
+        require(graph.ByteSize() <= MAX_BYTES, "The model is larger than 2 GB, which is the limit of one ONNX file.")
+        return graph.SerializeToString()
+
+
+def require_agreement(exported: np.ndarray, own: np.ndarray) -> float:
+    """The largest difference between an export's probabilities and the model's own, which must be within rounding."""
+    require(exported.shape == own.shape, f"The export gives {exported.shape} scores, and the model {own.shape}.")
+    worst = float(np.abs(exported - own).max())
+    require(
+        worst <= TOLERANCE, f"The export differs from the model by {worst:.2g} in a probability, so it is not written."
+    )
+    return worst
 
 
 def converted(network: nn.Module, batches: list[dict[str, Tensor]], axes: dict[int, str], classes: list[str]) -> Export:

@@ -20,7 +20,8 @@ from sparring.runs.epochs import EpochTrainer
 from sparring.runs.figures import ThreatStatement
 from sparring.runs.onnx_models import Export
 from sparring.runs.parts.kinds import RunOpening, TaskKind
-from sparring.runs.parts.models import ModelStore, TrainedNetwork, not_exported
+from sparring.runs.parts.models import ModelStore, TrainedNetwork, not_exported, not_served
+from sparring.runs.parts.serving import Draft, Serving
 from sparring.runs.parts.splits import TestSplits, TrainingSplits
 from sparring.runs.parts.threats import AttackOutcome, NetworkThreat
 from sparring.runs.parts.trainers import Job, RunTrial
@@ -95,6 +96,11 @@ class Task(ABC, Generic[S]):
     def exported(cls, folder: Path, model: nn.Module | None) -> Export:
         """A saved model as ONNX."""
         raise not_exported(folder)
+
+    @classmethod
+    def serving(cls, folder: Path, model: nn.Module | None, draft: Draft) -> Serving:
+        """A saved model as the files of a `serve.py`."""
+        raise not_served()
 
     def identity(self) -> dict[str, Any]:
         """Whatever defines the threat model beyond ε and the norm, as JSON. Runs compare only if theirs agree."""
@@ -181,6 +187,9 @@ class _StoreOfTask(ModelStore):
 
     def export(self, folder: Path, network: nn.Module | None) -> Export:
         return self.task_class.exported(folder, network)
+
+    def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
+        return self.task_class.serving(folder, network, draft)
 
     def check(self, folder: Path) -> None:
         self.task_class.check_saved(folder)

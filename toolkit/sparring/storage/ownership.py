@@ -38,7 +38,7 @@ def sealed(page: str) -> str:
     """The page, with the checksum of all the rest of it in the place that the template leaves."""
     page = page.encode(errors="backslashreplace").decode()
     rest = PAGE_CHECKSUM.sub("", page, count=1).replace("\r", "")  # Git may change the line endings.
-    return PAGE_CHECKSUM.sub(_checksum(rest.encode()), page, count=1)
+    return PAGE_CHECKSUM.sub(checksum_of(rest.encode()), page, count=1)
 
 
 def is_page(path: Path) -> bool:
@@ -50,7 +50,7 @@ def is_page(path: Path) -> bool:
 
 
 def check_page(path: Path) -> None:
-    _check_replaceable(path, is_page(path), "an earlier report")
+    check_replaceable(path, is_page(path), "an earlier report")
 
 
 def _looks_like_predictions(path: Path) -> bool:
@@ -93,7 +93,7 @@ class OutputKind:
 
     def check(self, path: Path, content: bytes | None = None) -> None:
         """Refuse unless nothing would be lost by writing there. `content` is what would be written, if known yet."""
-        _check_replaceable(path, path.is_file() and self._is_unchanged(path, content), self.words)
+        check_replaceable(path, path.is_file() and self._is_unchanged(path, content), self.words)
 
     def write(self, files: Mapping[Path, bytes]) -> None:
         """Write these files with their receipts; or none, if any may not be replaced."""
@@ -101,8 +101,8 @@ class OutputKind:
             self.check(path, content)
         for path, content in files.items():
             # The receipt comes first and lists both, so that it fits the file wherever the process dies.
-            earlier = [_checksum(path.read_bytes())] if path.is_file() else []
-            write_text(_receipt_of(path), "\n".join([_checksum(content), *earlier]) + "\n")
+            earlier = [checksum_of(path.read_bytes())] if path.is_file() else []
+            write_text(_receipt_of(path), "\n".join([checksum_of(content), *earlier]) + "\n")
             write_bytes(path, content)
 
     def _is_unchanged(self, path: Path, content: bytes | None) -> bool:
@@ -110,7 +110,7 @@ class OutputKind:
         if present == content:
             return True
         if (receipt := _receipt_of(path)).is_file():
-            return _checksum(present) in receipt.read_text(errors="replace").split()
+            return checksum_of(present) in receipt.read_text(errors="replace").split()
         return self.has_form is not None and self.has_form(path)
 
 
@@ -128,12 +128,12 @@ def write_export(path: Path, content: bytes, companions: Mapping[str, bytes]) ->
     files = {path.with_name(name): companion for name, companion in companions.items()}
     if any(other != path for other in path.parent.glob("*.onnx")):
         for target, companion in files.items():
-            _check_replaceable(target, target.is_file() and target.read_bytes() == companion, COMPANION.words)
+            check_replaceable(target, target.is_file() and target.read_bytes() == companion, COMPANION.words)
     COMPANION.write(files)
     EXPORT.write({path: content})
 
 
-def _check_replaceable(path: Path, ours: bool, words: str) -> None:
+def check_replaceable(path: Path, ours: bool, words: str) -> None:
     holds_something = path.is_file() and path.stat().st_size > 0
     if path.is_dir() or (holds_something and not ours):
         raise UsageError(
@@ -145,7 +145,7 @@ def _receipt_of(path: Path) -> Path:
     return path.parent / RECEIPTS / f"{path.name}.sha256"
 
 
-def _checksum(content: bytes) -> str:
+def checksum_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 

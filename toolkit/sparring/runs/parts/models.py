@@ -15,6 +15,7 @@ from sparring.core.examples import checksum
 from sparring.core.settings import Settings
 from sparring.files.layout import FileLayout
 from sparring.runs.onnx_models import Export
+from sparring.runs.parts.serving import Draft, Serving
 from sparring.storage.tensors import load_state, load_weights
 from sparring.training.selection import weights_of
 
@@ -121,6 +122,10 @@ class ModelStore(ABC):
     def export(self, folder: Path, network: nn.Module | None) -> Export:
         raise not_exported(folder)
 
+    def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
+        """Write what a `serve.py` reads into the draft. What cannot be carried is named in a `UsageError`."""
+        raise not_served()
+
     def check(self, folder: Path) -> None:
         """Raise a `UsageError` that names a damaged or missing file."""
         load_state(folder / "model.safetensors")
@@ -135,3 +140,7 @@ def not_exported(folder: Path) -> UsageError:
         f"This kind of model is not exported to ONNX. The files in {folder} are its library's own, and serve "
         "without Sparring."
     )
+
+
+def not_served() -> UsageError:
+    return UsageError("This kind of model is not exported as a folder. For an ONNX file, give --out model.onnx.")

@@ -1,0 +1,1 @@
+"""A run's model as a folder with a `serve.py`, which needs neither Sparring nor torch."""
