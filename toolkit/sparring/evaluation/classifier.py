@@ -28,11 +28,14 @@ class Classifier(ABC):
         offers: what an attack may use besides the scores, such as "gradients".
         decision: its classes, and how its scores become one of them.
         is_random: the evaluator sets this while it attacks a model that draws anew at each call.
+        at_once: without gradients, how many examples are attacked together in some seconds. An audit saves its work,
+            and reports its progress, after so many.
     """
 
     offers: frozenset[str] = frozenset()
     decision: Decision = Decision()
     is_random = False
+    at_once = 128
 
     @abstractmethod
     def scores(self, batch: Batch) -> Tensor:
@@ -76,6 +79,16 @@ class Classifier(ABC):
         nudge = (second == first) * 1e-6 * (1 + first.detach().abs())
         second = second + nudge if decision.tie_winner == 1 else second - nudge
         return torch.stack([first, second], dim=1)
+
+    def chances(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The labels' probabilities, on the CPU, from its own `logits`: the inverse of the decision, with no call."""
+        scores = logits.detach().cpu().double()
+        if self.decision.by_predict:
+            lead, chosen = scores.max(1, keepdim=True)
+            scores = scores.scatter(1, chosen, lead + (-(-lead).expm1()).log())  # The inverse of softplus.
+        elif self.decision.threshold is not None:
+            scores = scores + torch.tensor([0.0, self.decision.boundary], dtype=torch.float64)
+        return scores.softmax(1).gather(1, labels.cpu()[:, None])[:, 0]
 
     def decision_at(self, rate: float, examples: Examples, batch_size: int, device: torch.device) -> Decision:
         """Its decision, with the lowest threshold that flags at most this share of the negative examples."""

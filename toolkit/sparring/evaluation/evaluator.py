@@ -1,5 +1,6 @@
 """Run attacks and proofs over a data set, a batch at a time, and keep a verdict for each example."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -13,16 +14,21 @@ from sparring.adversary.checks import check_labels
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import FGSM, PGD
 from sparring.core.batches import Batch
-from sparring.core.console import progress
+from sparring.core.console import progress_in_batches
 from sparring.core.errors import UsageError, require, unknown
 from sparring.core.examples import Examples
 from sparring.core.model_errors import ModelFailed
+from sparring.evaluation.journal import Journal, OtherAnswers
 from sparring.evaluation.other_thresholds import attack_at_cutoffs, cutoffs_among
 from sparring.evaluation.own_attack import Target, run_own
+from sparring.evaluation.pacing import Pace, Portion, portions
 from sparring.evaluation.randomness import Answers, Steadiness, fresh_answers, over_draws, steadiness
-from sparring.evaluation.state import AttackState, Step
-from sparring.evaluation.subject import Subject
+from sparring.evaluation.refinement import Refined, Refinement, reported
+from sparring.evaluation.replay import Replay
+from sparring.evaluation.state import AttackState, QueryLimit, Step
+from sparring.evaluation.subject import Subject, Verifier
 from sparring.evaluation.verdicts import Verdicts
+from sparring.evaluation.warnings import REPLAY
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
 
@@ -30,6 +36,8 @@ AnyAttack = str | PGD | Callable[[Target], Any]
 """A name, a `PGD` whose steps to follow, or an attack of the user's own."""
 INTERNAL = ("validation", "deepen")
 NEED_GRADIENTS = ("pgd", "fgsm", "autoattack")
+SOLVERS_QUERIES = 8  # Of an example's limit, those that a search leaves for an exact verifier's candidates.
+SAME_CHANCE = 1e-4  # A probability may differ by so much on another device.
 
 
 class NonFiniteLogits(UsageError):
@@ -60,6 +68,11 @@ class Evaluator:
         curve: further budgets at which to attack.
         keep: is handed each batch's final state.
         cutoffs: the positive class's leads at the other operating points. `examples` finds them.
+        replay: stored evasions of these examples, which are tried before the attacks.
+        recall: offers what an earlier evaluation found, after the attacks, so that none of those gets the credit.
+        refine: further work on each batch, last of all.
+        max_queries: for each example, if the model has no gradients.
+        evasion_inputs: the names of the inputs that each batch's verdicts hold for its broken examples.
     """
 
     subject: Subject
@@ -68,50 +81,135 @@ class Evaluator:
     curve: Sequence[float] = ()
     keep: Callable[[Any], None] | None = None
     cutoffs: Tensor | None = None
+    replay: Replay | None = None
+    recall: Step | None = None
+    refine: Refinement | None = None
+    max_queries: int | None = None
+    evasion_inputs: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self._steps()  # A mistake must not wait for the first batch.
+        require(self.max_queries is None or self.max_queries >= 1, "The limit on queries must be 1 or more.")
+        self.steps()  # A mistake must not wait for the first batch.
 
-    def examples(self, examples: Examples, processes: Processes, batch_size: int, title: str | None = None) -> Verdicts:
+    @property
+    def only_replays(self) -> bool:
+        """Then nothing else runs: no search, no proof, and no attack at other thresholds."""
+        return list(self.attacks) == [REPLAY]
+
+    @property
+    def verifier(self) -> Verifier | None:
+        return None if self.only_replays else self.subject.verifier
+
+    @property
+    def ranks(self) -> bool:
+        return self.subject.ranking and not self.only_replays
+
+    @property
+    def limit(self) -> QueryLimit | None:
+        """A search leaves room to confirm what it found. A solver's few candidates are always confirmed."""
+        if self.max_queries is None or "gradients" in self.subject.classifier.offers:
+            return None
+        if self._is_exact:
+            return QueryLimit(searching=self.max_queries - SOLVERS_QUERIES, confirming=math.inf)
+        return QueryLimit(searching=self.max_queries - 1, confirming=self.max_queries)
+
+    def examples(
+        self,
+        examples: Examples,
+        processes: Processes,
+        batch_size: int,
+        title: str | None = None,
+        pace: Pace | None = None,
+        journal: Journal | None = None,
+    ) -> Verdicts:
         """Processes take whole batches in turn, so each example counts once, and their number changes no figure."""
         self.subject.threat.check(self.attacks, examples)
-        order = torch.arange(len(examples)) if examples.lengths is None else examples.lengths.argsort(stable=True)
-        own = order.split(batch_size)[processes.rank :: processes.count]
+        device = processes.device
+        plan = portions(examples, batch_size, pace)
+        with autograd_on():
+            done = {} if journal is None else processes.from_main(lambda: self._kept(journal, plan, examples, device))
+        waiting = [number for number in range(len(plan)) if number not in done]
+        evaluator: Evaluator | None = None
 
-        def work() -> list[Verdicts] | UsageError:
-            with progress(title or "", sum(map(len, own)), quiet=title is None) as advance, autograd_on():
-                try:
-                    evaluator = self._with_cutoffs(examples, batch_size, processes.device)
-                    return evaluator.batches((examples.batch(rows).to(processes.device) for rows in own), advance)
-                except UsageError as error:  # The others are about to wait for this process.
-                    return error
+        def work(number: int) -> Verdicts | UsageError:
+            nonlocal evaluator
+            try:
+                is_first = evaluator is None
+                evaluator = evaluator or self._with_cutoffs(examples, batch_size, device)
+                is_random = any(part.random.any() for part in done.values())
+                batch = examples.batch(plan[number].rows).to(device)
+                return evaluator._batch(batch, first=is_first, known_random=is_random)
+            except UsageError as error:  # The others are about to wait for this process.
+                return error
 
-        parts: list[Verdicts] = []
-        for share in processes.gather(work()):
-            if isinstance(share, UsageError):
-                raise share
-            parts += share
-        return Verdicts.joined(parts)
+        def take(numbers: list[int], shares: list[Verdicts | UsageError | None]) -> None:
+            for number, share in zip(numbers, shares, strict=False):
+                if isinstance(share, Verdicts):
+                    if journal is not None:
+                        processes.from_main(partial(journal.save, number, share))
+                    done[number] = replace(share, evasions=None)
+            if errors := [share for share in shares if isinstance(share, UsageError)]:
+                raise errors[0]
+
+        total = sum(each.attacked for each in plan)
+        already = sum(plan[number].attacked for number in done)
+        with progress_in_batches(title, total, already, at_once=pace is not None) as advance, autograd_on():
+            for start in range(0, len(waiting), processes.count):
+                numbers = waiting[start : start + processes.count]
+                take(
+                    numbers, processes.gather(work(numbers[processes.rank]) if processes.rank < len(numbers) else None)
+                )
+                advance(sum(plan[number].attacked for number in numbers))
+        return Verdicts.joined(list(done.values()))
 
     def batches(self, batches: Iterable[Batch], advance: Callable[[int], None]) -> list[Verdicts]:
         parts: list[Verdicts] = []
         is_random = False
         for batch in batches:
-            assert batch.index is not None
-            device = batch.labels.device
-            with (
-                self.subject.classifier.running(device),
-                torch.no_grad(),
-                seeded(device, self.seed, "attack", int(batch.index[0])),
-            ):
-                parts.append(self._batch(batch, first=not parts, known_random=is_random))
+            parts.append(self._batch(batch, first=not parts, known_random=is_random))
             is_random = bool(parts[-1].random.any())
             advance(len(batch))
         return parts
 
-    def _steps(self) -> list[NamedStep]:
-        steps = [self._step(attack) for attack in self.attacks]
-        verifier = self.subject.verifier
+    def _kept(
+        self, journal: Journal, plan: list[Portion], examples: Examples, device: torch.device
+    ) -> dict[int, Verdicts]:
+        """The journal's batches. A model's code can change where no checksum sees it, so the model is asked again."""
+        kept = {}
+        for number, portion in enumerate(plan):
+            part = journal.load(number)
+            if part is None or not torch.equal(part.index, portion.rows):
+                continue
+            if not self._answers_as_before(part, examples.batch(portion.rows).to(device)):
+                raise OtherAnswers("The model's answers have changed")
+            kept[number] = replace(part, evasions=None)
+        return kept
+
+    def _answers_as_before(self, part: Verdicts, batch: Batch) -> bool:
+        if part.unsteady.any() or part.random.any():
+            return True
+        classifier = self.subject.classifier
+        device = batch.labels.device
+        versions = [batch]
+        if part.worst:
+            versions.append(replace(batch, inputs=batch.inputs | part.worst).to(device))
+        with classifier.running(device), torch.no_grad():
+            now = torch.stack([classifier.chances(classifier.logits(each), each.labels) for each in versions], dim=1)
+        return torch.allclose(now, part.chances[:, : len(versions)], rtol=0, atol=SAME_CHANCE, equal_nan=True)
+
+    def steps(self) -> list[NamedStep]:
+        """The attacks, in the order in which they run."""
+        require(
+            self.replay is not None or REPLAY not in self.attacks,
+            "The attack replay tries stored evasions. Name the audits or runs that hold them, with --replay FOLDER.",
+        )
+        require(
+            self.limit is None or "exhaustive" not in self.attacks,
+            "The attack exhaustive tries every allowed input, so its queries cannot be limited. Drop one of the two.",
+        )
+        steps = [] if self.replay is None else [NamedStep(REPLAY, self.replay)]
+        steps += [self._step(attack) for attack in self.attacks if attack != REPLAY]
+        verifier = self.verifier
         if verifier and verifier.attack:
             steps.append(NamedStep(verifier.attack, verifier.settle))
         return steps
@@ -144,7 +242,7 @@ class Evaluator:
 
     @property
     def _is_exact(self) -> bool:
-        verifier = self.subject.verifier
+        verifier = self.verifier
         return bool(verifier and verifier.attack)
 
     def _with_cutoffs(self, examples: Examples, batch_size: int, device: torch.device) -> "Evaluator":
@@ -157,6 +255,16 @@ class Evaluator:
             return replace(self, cutoffs=cutoffs_among(classifier, examples, batch_size, device))
 
     def _batch(self, batch: Batch, *, first: bool, known_random: bool) -> Verdicts:
+        assert batch.index is not None
+        device = batch.labels.device
+        with (
+            self.subject.classifier.running(device),
+            torch.no_grad(),
+            seeded(device, self.seed, "attack", int(batch.index[0])),
+        ):
+            return self._judged(batch, first=first, known_random=known_random)
+
+    def _judged(self, batch: Batch, *, first: bool, known_random: bool) -> Verdicts:
         classifier = self.subject.classifier
         clean = self._clean_logits(batch)
         steady = Steadiness(torch.full_like(batch.labels, known_random, dtype=torch.bool), known_random)
@@ -187,37 +295,47 @@ class Evaluator:
     def _verdicts(self, batch: Batch, clean: Tensor, steady: Steadiness) -> Verdicts:
         assert batch.index is not None
         subject = self.subject
-        state = self._begin(batch, clean, subject.threat.eps)
+        state = self.begin(batch, clean, subject.threat.eps)
         tally = _Tally(state, self.seed)
-        ranked = subject.ranking and clean.shape[1] == 2
+        ranked = self.ranks and clean.shape[1] == 2
         if ranked and "auto" not in self.attacks:  # A figure named for a weak attack gets no help from another.
             state.goal = torch.inf
 
-        steps = self._steps()
+        steps = self.steps()
         after_each = []
         for place, step in enumerate(steps, 1):
             step.run(state)
             if place == len(steps) and (ranked or steady.is_random):
                 self._deepen(state)
             after_each.append(tally.update())
-        if subject.verifier and not self._is_exact:
-            subject.verifier.settle(state)
-        if self.keep:
-            self.keep(state)
-
+        if self.verifier and not self._is_exact:
+            self.verifier.settle(state)
         names = [step.name for step in steps]
-        doubts = state.doubts(names)
+        doubts = state.doubts([name for name in names if name != REPLAY])
+        if self.recall:
+            self.recall(state)
+        refined = self.refine(state) if self.refine else Refined()
+        if self.recall or self.refine:
+            tally.update()
+
+        robust = tally.attacked.right > 0.5
+        broken = ((tally.clean.usual == batch.labels.cpu()) & ~robust).nonzero()[:, 0].to(clean.device)
+        inputs, logits = reported(state, refined, broken)
+        if self.keep:
+            self.keep(state.showing(inputs, logits))
         both = torch.stack([clean, state.logits], dim=1).cpu()
         best_two = both.topk(2).values
         return Verdicts(
             index=batch.index.cpu(),
             labels=batch.labels.cpu(),
             clean=tally.clean.usual,
-            attacked=tally.attacked.usual,
-            robust=tally.attacked.right > 0.5,
+            attacked=tally.attacked.usual if steady.is_random else logits.argmax(1).cpu(),
+            robust=robust,
             proved=state.proved.cpu() & (not steady.is_random),
             refused=state.refused.cpu(),
             queries=state.queries.cpu(),
+            starved=state.starved.cpu(),
+            chances=torch.stack([subject.classifier.chances(each, batch.labels) for each in (clean, logits)], dim=1),
             lead=both[..., 1] - both[..., 0],
             confidence=best_two[..., 0] - best_two[..., 1],
             shares=torch.stack([tally.clean.right, tally.attacked.right], dim=1),
@@ -232,16 +350,20 @@ class Evaluator:
             random=torch.full((len(batch),), steady.is_random),
             attacks=tuple(names),
             classes=clean.shape[1],
-            worst={name: state.worst[name].to("cpu") for name in subject.kept_inputs} or None,
+            worst={name: inputs[name].to("cpu") for name in subject.kept_inputs} or None,
+            columns={name: column.cpu() for name, column in refined.columns.items()},
+            evasions={name: inputs[name][broken].to("cpu") for name in self.evasion_inputs} or None,
         )
 
-    def _begin(self, batch: Batch, clean: Tensor, eps: float) -> AttackState:
+    def begin(self, batch: Batch, clean: Tensor, eps: float) -> AttackState:
+        """A new state at that budget, after the quick proofs. It counts its own queries."""
         subject = self.subject
         state = subject.begin(subject.classifier, subject.threat.at(eps), batch, clean)
         if subject.classifier.is_random:  # On the boundary it is still right half of the time.
             state.goal = torch.inf
-        if subject.verifier:
-            subject.verifier.screen(state)
+        state.limit = self.limit
+        if self.verifier:
+            self.verifier.screen(state)
         return state
 
     def _deepen(self, state: AttackState) -> None:
@@ -255,8 +377,8 @@ class Evaluator:
 
     def _counts_at(self, eps: float, batch: Batch, clean: Tensor) -> Tensor:
         """How much each of these examples counts at another budget."""
-        state = self._begin(batch, clean, eps)
-        for step in self._steps():
+        state = self.begin(batch, clean, eps)
+        for step in self.steps():
             if step.name != "pgd" or "auto" not in self.attacks:
                 step.run(state)
         if state.classifier.is_random:

@@ -80,6 +80,11 @@ class GradientState(AttackState):
             nonlocal batch
             if len(active) != len(batch):
                 batch = whole.select(active)
+            if self.limit is None:
+                self.queries.index_add_(0, rows[active], torch.ones_like(active))
+            elif not self.granted(rows[active]).all():
+                unasked = torch.full(active.shape, -torch.inf, device=active.device)
+                return Probed(unasked, unasked)
             logits = self.from_boundary(rows[active], self.forward(batch, delta))
             lead = margin(logits, batch.labels)
             score = (lead.detach() - slack[active]) / gap[active]

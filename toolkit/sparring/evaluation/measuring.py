@@ -8,6 +8,8 @@ from sparring.core.batches import Batch
 from sparring.core.errors import require
 from sparring.core.examples import Examples
 from sparring.evaluation.evaluator import Evaluator
+from sparring.evaluation.journal import Journal
+from sparring.evaluation.pacing import Pace
 from sparring.evaluation.result import Evaluation
 from sparring.evaluation.summary import summarise
 from sparring.evaluation.verdicts import Verdicts
@@ -16,11 +18,18 @@ from sparring.runtime.processes import Processes
 
 @dataclass(frozen=True)
 class DataSet:
-    """Examples that are all at hand. The processes share them out, a batch at a time."""
+    """Examples that are all at hand. The processes share them out, a batch at a time.
+
+    Attributes:
+        pace: None fills every batch.
+        journal: gives the batches that are already done, and takes each new one.
+    """
 
     examples: Examples
     processes: Processes
     batch_size: int
+    pace: Pace | None = None
+    journal: Journal | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,7 @@ def measure(
             classifier.decision = classifier.decision_at(
                 false_positive_rate, examples, source.batch_size, source.processes.device
             )
-        found = evaluator.examples(examples, source.processes, source.batch_size, title)
+        found = evaluator.examples(examples, source.processes, source.batch_size, title, source.pace, source.journal)
     known = found if with_earlier is None else with_earlier(found)
     for place, eps in enumerate(evaluator.curve):
         if eps >= evaluator.subject.threat.eps:  # What was broken earlier is broken at every larger budget too.

@@ -35,7 +35,7 @@ class Target:
         inputs = self._state.classifier.read(candidates, self._batch)
         if isinstance(candidates, Tensor):
             inputs = dict.fromkeys(inputs, candidates)
-        return self._state.classifier.logits(self._state.candidates(self._rows, inputs))
+        return self._state.asked_logits(self._rows, self._state.candidates(self._rows, inputs))
 
     def allowed(self, candidates: Any) -> Tensor:
         """Whether the threat model allows each."""

@@ -1,7 +1,7 @@
 """The figures of an evaluation."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from torch import Tensor
 
@@ -9,6 +9,9 @@ from sparring.core.console import printable
 from sparring.core.settings import format_amount
 from sparring.evaluation.detection import Detection, OperatingPoints
 from sparring.evaluation.warnings import Caveat
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2"}
 """Any other `norm` is the plural of a unit that the budget counts."""
@@ -28,6 +31,18 @@ class CurvePoint(TypedDict):
     recall: NotRequired[float]
 
 
+class ReplayCounts(TypedDict):
+    """The evasions of one folder. `other_data_rows` and `forbidden_rows` name the first few, by their `row` there."""
+
+    folder: str
+    evasions: int
+    tried: int
+    other_data: int
+    forbidden: int
+    other_data_rows: list[int]
+    forbidden_rows: list[int]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Figures:
     """Accuracies are fractions. Every robust figure is an upper bound: a stronger attack can only lower it.
@@ -45,6 +60,9 @@ class Figures:
         detection: with two classes, the `threshold`, and counts: `positives`, those `caught`, those `still_caught`
             under attack, those `proved` to be (or None), `negatives` and `false_positives`.
         operating_points: for tables, `caught` and `still_caught` at other numbers of `false_positives`.
+        queries: the inputs that the attacks had the model score, over all examples.
+        replay: for each folder that was replayed, its `evasions`: those `tried`, those of `other_data`, and those
+            `forbidden` by the threat.
     """
 
     clean_accuracy: float
@@ -64,6 +82,8 @@ class Figures:
     certified_accuracy: float | None = None
     detection: Detection | None = None
     operating_points: OperatingPoints | None = field(default=None, repr=False)
+    queries: int | None = None
+    replay: list[ReplayCounts] = field(default_factory=list, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the tensors, as JSON can hold it."""
@@ -73,7 +93,7 @@ class Figures:
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Figures":
         """The inverse of `to_dict`. Further keys are left out."""
-        figures = {each.name: stored[each.name] for each in fields(Figures)}
+        figures = {each.name: stored[each.name] for each in fields(Figures) if each.name in stored}
         figures["warnings"] = [Caveat(**warning) for warning in stored["warnings"]]
         return Figures(**figures)
 
@@ -88,11 +108,14 @@ class Evaluation(Figures):
     Attributes:
         robust: whether each example withstood every attack. A random model must be right on most draws for that; in
             its figures, an example counts by its share of right answers.
+        evidence: a frame with each example's `row`, `label`, `prediction`, the label's probability as `score` and
+            `attacked_score`, its `queries`, and its `verdict`: "wrong", "broken", "proved" or "unknown".
         certified: whether each example is proved robust, or None.
         adversarial: shaped like x: the breaking input where one was found, and otherwise a point within budget.
     """
 
     robust: Tensor = field(repr=False)
+    evidence: "pd.DataFrame" = field(repr=False)
     adversarial: Any = field(default=None, repr=False)
     certified: Tensor | None = field(default=None, repr=False)
 

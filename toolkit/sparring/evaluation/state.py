@@ -31,14 +31,22 @@ class Offered(NamedTuple):
     """The positions of the candidates that are their examples' new worst."""
 
 
+@dataclass(frozen=True)
+class QueryLimit:
+    """The most queries for one example that a search may reach, and that the confirmation of candidates may."""
+
+    searching: int
+    confirming: float
+
+
 class AttackState:
-    """Attacks hand their candidates to `offer`, and verifiers their proofs to `prove`.
+    """Searches get their scores from `ask`. Attacks hand their candidates to `offer`, and verifiers proofs to `prove`.
 
     A score is the best wrong class's lead, as a share of the clean margin: -1 at the clean input, and above 0 once the
     example is broken. So no attack depends on the scale of the logits.
     """
 
-    SHARED: tuple[str, ...] = ("logits", "queries", "refused")
+    SHARED: tuple[str, ...] = ("logits", "queries", "starved", "refused")
     """The tensors that a state from `at_boundaries` writes to together with this one."""
 
     def __init__(self, classifier: Classifier, threat: Threat, batch: Batch, clean: Tensor) -> None:
@@ -61,7 +69,9 @@ class AttackState:
         self.proved = self.correct & ~self.movable
         self.exhausted = torch.zeros_like(self.correct)  # Every allowed input was tried.
         self.refused = torch.zeros_like(self.correct)  # An attack proposed what the threat does not allow.
-        self.queries = torch.zeros_like(self.labels)  # Inputs that a search has had scored.
+        self.queries = torch.zeros_like(self.labels)  # Inputs that the attacks have had scored.
+        self.starved = torch.zeros_like(self.correct)  # They had more to ask than `limit` allows.
+        self.limit: QueryLimit | None = None
 
         self.goal = 0.0  # The score at which an attack leaves an example alone.
         self.boundaries: Tensor | None = None  # Each example's own z₁ − z₀ to aim at, in place of 0.
@@ -94,12 +104,43 @@ class AttackState:
             return logits
         return torch.stack([logits[:, 0], logits[:, 1] - self.boundaries[rows]], dim=1)
 
+    def ask(self, rows: Tensor, candidates: Batch) -> Tensor:
+        """The scores of a search's candidates, each counted as a query. `rows` may repeat.
+
+        Past an example's limit the model is not asked, and a candidate scores as the clean input does.
+        """
+        return self.scored(rows, self.asked_logits(rows, candidates))
+
+    def asked_logits(self, rows: Tensor, candidates: Batch) -> Tensor:
+        """`ask`, for the logits."""
+        granted = self.granted(rows)
+        if granted.all():
+            return self.classifier.logits(candidates)
+        logits = self.clean[rows]
+        if granted.any():
+            logits[granted] = self.classifier.logits(candidates.select(granted.nonzero()[:, 0]))
+        return logits
+
+    def granted(self, rows: Tensor, *, confirming: bool = False) -> Tensor:
+        """Count a query for each of `rows`, in order, as far as the limit allows. Marks those that it does."""
+        granted = torch.ones_like(rows, dtype=torch.bool)
+        if self.limit is not None:
+            most = self.limit.confirming if confirming else self.limit.searching
+            granted = self.queries[rows] + _earlier_repeats(rows) < most
+            self.starved[rows[~granted]] = True
+        self.queries.index_add_(0, rows, granted.long())
+        return granted
+
+    def queries_left(self) -> Tensor | None:
+        """For each example's search, or None if there is no limit."""
+        return None if self.limit is None else (self.limit.searching - self.queries).clamp(min=0)
+
     @torch.no_grad()
     def offer(self, rows: Tensor, inputs: Inputs) -> Tensor:
         """Check candidates, keep each that is its example's worst, and return their scores. `rows` may repeat.
 
         Nothing that an attack claims is taken on trust: the threat must allow a candidate, and the classifier scores
-        it afresh. One that is not allowed scores -inf.
+        it afresh. One that is not allowed, or is past the limit on queries, scores -inf.
         """
         return self._offer(rows, inputs).scores
 
@@ -107,6 +148,7 @@ class AttackState:
         after = self.candidates(rows, inputs)
         allowed = self.threat.allows(self.batch.select(rows), after)
         self.refused[rows[~allowed]] = True
+        allowed = allowed.masked_scatter(allowed, self.granted(rows[allowed], confirming=True))
         logits = self.clean[rows]
         if allowed.any():
             asked = after if allowed.all() else after.select(allowed.nonzero()[:, 0])
@@ -163,6 +205,13 @@ class AttackState:
         other.proved = torch.zeros_like(chosen)
         return other
 
+    def showing(self, inputs: Inputs, logits: Tensor) -> Self:
+        """A view of the finished state, with these as its worst inputs."""
+        view = copy.copy(self)
+        view.worst = inputs
+        view.logits = logits
+        return view
+
     def catch_up(self) -> None:
         """Judge the worst inputs again, after another state has changed them."""
         self.score = self.scored(torch.arange(len(self.labels), device=self.labels.device), self.logits)
@@ -173,6 +222,14 @@ class AttackState:
         """Signs that these attacks were misled."""
         none = torch.zeros_like(self.correct)
         return Doubts(flat=none, misled=none, saturated=none, searched_out=none)
+
+
+def _earlier_repeats(rows: Tensor) -> Tensor:
+    """For each entry, how many equal ones come before it."""
+    ordered, order = rows.sort(stable=True)
+    repeats = torch.empty_like(rows)
+    repeats[order] = torch.arange(len(rows), device=rows.device) - torch.searchsorted(ordered, ordered)
+    return repeats
 
 
 Step = Callable[[AttackState], object]

@@ -6,6 +6,7 @@ from torch import Tensor
 from sparring.core.examples import Examples
 from sparring.evaluation.detection import detection, operating_points, towards
 from sparring.evaluation.evaluator import Evaluator
+from sparring.evaluation.evidence import evidence_table
 from sparring.evaluation.result import ClassFigures, CurvePoint, Evaluation, wilson_interval
 from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import caveats
@@ -20,9 +21,9 @@ def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | Non
     count = len(verdicts.labels)
     names = decision.classes or [str(label) for label in range(verdicts.classes)]
     two_classes = verdicts.classes == 2
-    has_proofs = subject.verifier is not None or "exhaustive" in verdicts.attacks
+    has_proofs = evaluator.verifier is not None or "exhaustive" in verdicts.attacks
     verified = has_proofs and not verdicts.unsteady.any()
-    clean_lead, attacked_lead = verdicts.lead.T if subject.ranking else (None, None)
+    clean_lead, attacked_lead = verdicts.lead.T if evaluator.ranks else (None, None)
     left_after = verdicts.unbroken.sum(0).tolist()
     return Evaluation(
         clean_accuracy=verdicts.clean_accuracy,
@@ -36,6 +37,7 @@ def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | Non
         warnings=[
             *caveats(verdicts, names, threat.eps),
             *subject.caveats,
+            *([] if evaluator.replay is None else evaluator.replay.caveats(alone=evaluator.only_replays)),
             *([] if examples is None else threat.caveats(examples, verdicts.robust)),
         ],
         clean_metrics=_class_metrics(verdicts, verdicts.clean, verdicts.clean_shares, positive, clean_lead),
@@ -46,11 +48,14 @@ def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | Non
             _curve_point(verdicts, eps, left, positive)
             for eps, left in zip(evaluator.curve, verdicts.curve.T, strict=True)
         ],
+        queries=int(verdicts.queries.sum()),
+        replay=[] if evaluator.replay is None else evaluator.replay.counts,
         robust=verdicts.robust,
+        evidence=evidence_table(verdicts, names, verified=verified),
         certified=verdicts.proved if verified else None,
         certified_accuracy=int(verdicts.proved.sum()) / count if verified else None,
         detection=detection(verdicts, decision, verified) if two_classes else None,
-        operating_points=operating_points(verdicts, positive) if two_classes and subject.ranking else None,
+        operating_points=operating_points(verdicts, positive) if two_classes and evaluator.ranks else None,
     )
 
 

@@ -1,7 +1,7 @@
 """What an evaluation records about each example. Every figure and warning is computed from this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import torch
 from torch import Tensor
@@ -25,7 +25,9 @@ class Verdicts:
     robust: Tensor  # Not broken: either proved, or unknown.
     proved: Tensor
     refused: Tensor  # An attack proposed a candidate that the threat does not allow.
-    queries: Tensor  # Inputs that a search had scored.
+    queries: Tensor  # Inputs that the attacks had the model score.
+    starved: Tensor  # They had more to ask than the limit on queries allows.
+    chances: Tensor  # The label's probability when clean and when attacked, [examples, 2].
     lead: Tensor  # z₁ − z₀ when clean and when attacked, [examples, 2].
     confidence: Tensor  # The predicted class's lead over the next, when clean and when attacked, [examples, 2].
     shares: Tensor  # Of right answers when clean and when attacked, [examples, 2]. It is read where `random` holds.
@@ -41,6 +43,13 @@ class Verdicts:
     attacks: tuple[str, ...] = ()
     classes: int = 0
     worst: Inputs | None = None  # The worst inputs found, where they are kept.
+    columns: dict[str, Tensor] = field(default_factory=dict)  # Further columns of the evidence.
+    evasions: Inputs | None = None  # Of one batch's `broken` examples alone, on their way to a file.
+
+    @property
+    def broken(self) -> Tensor:
+        """Right when clean, and wrong under attack."""
+        return (self.clean == self.labels) & ~self.robust
 
     @property
     def clean_shares(self) -> Tensor:
@@ -65,11 +74,12 @@ class Verdicts:
         """The rows of several batches, in the order of the data set."""
         first = parts[0]
         order = torch.cat([part.index for part in parts]).argsort()
-        names = [field.name for field in fields(cls) if field.type is Tensor]
+        names = [each.name for each in fields(cls) if each.type is Tensor]
         columns = {name: torch.cat([getattr(part, name) for part in parts])[order] for name in names}
         kept = [part.worst for part in parts if part.worst]
         worst = {name: join([each[name] for each in kept])[order] for name in kept[0]} if kept else None
-        return cls(**columns, attacks=first.attacks, classes=first.classes, worst=worst)
+        further = {name: torch.cat([part.columns[name] for part in parts])[order] for name in first.columns}
+        return cls(**columns, attacks=first.attacks, classes=first.classes, worst=worst, columns=further)
 
 
 def check_consistent(unbroken: Tensor, proved: Tensor) -> None:

@@ -14,6 +14,7 @@ ENOUGH_ALIKE = 20  # Fewer examples than this may get equal scores by chance.
 CERTAIN = 50  # A lead in log-odds that stands for a probability of 0 or 1.
 OFTEN_SEEN = 0.05
 STRONG_ATTACKS = ("exact", "exhaustive", "autoattack", "auto")  # The strongest first.
+REPLAY = "replay"
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ def caveats(verdicts: Verdicts, names: Sequence[str], eps: float) -> list[Caveat
         _few_examples(verdicts),
         _invalid_candidates(verdicts),
         _weak_attack(verdicts),
+        _query_limit(verdicts),
     ]
     return [caveat for caveat in found if caveat]
 
@@ -147,8 +149,23 @@ def _weak_attack(verdicts: Verdicts) -> Caveat | None:
     attacks = {*verdicts.attacks}
     if attacks & {*STRONG_ATTACKS}:
         return None
+    if attacks == {REPLAY}:
+        message = (
+            "Only stored evasions were tried, and nothing was searched for. So this figure says whether those still "
+            "work, and not how robust the model is: an attacker who adapts to it may break many more."
+        )
+        return Caveat("replay-only", message)
     which = "FGSM and PGD often overstate" if attacks & {"pgd", "fgsm"} else "One attack may overstate"
     return Caveat("weak-attack", f"{which} robustness. Quote this beside a figure from the attack 'auto'.")
+
+
+def _query_limit(verdicts: Verdicts) -> Caveat | None:
+    cut_short = int((verdicts.starved & verdicts.robust & ~verdicts.proved).sum())
+    message = (
+        f"The limit on queries ended the search on {cut_short:,} example(s) that it had not broken. So the figure is "
+        "for an attacker with that limit, and one with more queries may do better."
+    )
+    return Caveat("query-limit", message) if cut_short else None
 
 
 def tiny_budget(eps: float, peak: float) -> list[Caveat]:

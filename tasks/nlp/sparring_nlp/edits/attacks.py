@@ -62,9 +62,8 @@ def _rows(state: TextState, candidates: list[Candidate]) -> Tensor:
 
 def _scores(state: TextState, candidates: list[Candidate]) -> Tensor:
     rows = _rows(state, candidates)
-    state.queries += rows.bincount(minlength=len(state.labels))
     batch = Batch({"text": Strings(candidate.read for candidate in candidates)}, state.labels[rows])
-    return state.scored(rows, state.classifier.logits(batch))
+    return state.ask(rows, batch)
 
 
 def _offer(state: TextState, candidates: list[Candidate]) -> None:

@@ -145,8 +145,7 @@ class RowSearch:
             return np.empty(0, np.float32)
         state = self.state
         rows, inputs = self._as_inputs(owners, cells)
-        state.queries += rows.bincount(minlength=len(state.labels))
-        return state.scored(rows, state.classifier.logits(state.candidates(rows, inputs))).cpu().numpy()
+        return state.ask(rows, state.candidates(rows, inputs)).cpu().numpy()
 
     def _tried(self, owners: np.ndarray, proposed: Cells, priority: np.ndarray) -> Scored:
         cells = self.rules.repaired(self.reach[owners], *proposed, priority)
@@ -170,6 +169,7 @@ class RowSearch:
 
     def _sweep(self, active: np.ndarray, point: Scored, moves: CellMoves) -> None:
         """Improve `point` by each move alone, then by the best 2, 4, 8 ... of a row's moves together."""
+        moves = self._affordable(active, moves)
         if len(moves.places) == 0:
             return
         cells = np.column_stack(point.cells)
@@ -196,6 +196,19 @@ class RowSearch:
         point.improve(places, self._tried(active[places], self._apart(together), priority))
         if self.reach.radius is not None:
             self._along_slope(active, point, self.reach.radius)
+
+    def _affordable(self, active: np.ndarray, moves: CellMoves) -> CellMoves:
+        """Under a limit on queries, so many of a row's moves as leave some queries for trying the best together."""
+        left = self.state.queries_left()
+        if left is None:
+            return moves
+        queries = left.cpu().numpy()[self.rows[active]]
+        room = queries - np.minimum(queries // 2, np.log2(queries.clip(1)).astype(int))
+        order = np.lexsort((self.random.random(len(moves.places)), moves.places))
+        places = moves.places[order]
+        is_kept = np.arange(len(places)) - np.searchsorted(places, places) < room[places]
+        self.state.starved[torch.from_numpy(self.rows[active[places[~is_kept]]])] = True
+        return CellMoves(*(part[order[is_kept]] for part in moves))
 
     def _apart(self, cells: np.ndarray) -> Cells:
         return Cells(cells[:, : self.count], cells[:, self.count :].astype(np.int64))
