@@ -135,7 +135,7 @@ def test_tensorboard_gets_each_epoch(command, tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("trian", "Available subcommands: demo, audit, train"),
+        ("trian", "Available subcommands: demo, audit, harden, train"),
         ("train audio --data x", "nlp, tabular, vision"),
         ("train vision --data cifar11", "Did you mean 'cifar10'"),
         ("train vision --data cifar10 --eps 8", "8/255"),

@@ -36,6 +36,7 @@ from .runs.audit import audit as audit
 from .runs.export import export as export
 from .runs.finished import load as load
 from .runs.finished import predict as predict
+from .runs.harden import harden as harden
 from .runs.reevaluation import evaluate_run as evaluate_run
 from .runs.sweep import sweep as sweep
 from .runs.task import Task as Task

@@ -10,7 +10,7 @@ import sparring
 from sparring.cli import flags
 from sparring.cli.demo import run_demo
 from sparring.cli.gate import Gate
-from sparring.cli.parsing import Parsed, parse_settings, subcommand
+from sparring.cli.parsing import Parsed, Purpose, parse_settings, subcommand
 from sparring.core.errors import require
 from sparring.core.registry import settings_class, task_names
 from sparring.core.settings import Settings
@@ -32,6 +32,15 @@ def audit(arguments: list[str]) -> None:
     settings, given, _ = _parsed_for(kind, audit, extra, arguments)
     run = sparring.audit(settings, classes=given.class_mapping(), reference=getattr(given, "reference", None))
     given.check(run.metrics)
+
+
+def harden(arguments: list[str]) -> None:
+    """Make a model that you already have robust, and compare before with after."""
+    kind = _task(harden, arguments)
+    extra = flags.ReferenceAuditFlags if kind.takes_reference else flags.AuditFlags
+    settings, given, _ = _parsed_for(kind, harden, extra, arguments)
+    run = sparring.harden(settings, classes=given.class_mapping(), reference=getattr(given, "reference", None))
+    given.check(run.own_metrics)
 
 
 def train(arguments: list[str]) -> None:
@@ -86,12 +95,14 @@ def report(arguments: list[str]) -> None:
 
 
 def export(arguments: list[str]) -> None:
-    """Write a run's model as an ONNX file, which serves without PyTorch."""
+    """Write a run's model as a folder with a serve.py, or as ONNX. Neither needs PyTorch or Sparring."""
     given = _parsed(export, flags.ExportFlags, arguments)
     sparring.export(given.run, given.out, checkpoint=given.checkpoint, model=given.network())
 
 
-COMMANDS = {command.__name__: command for command in (demo, audit, train, sweep, evaluate, predict, report, export)}
+COMMANDS = {
+    command.__name__: command for command in (demo, audit, harden, train, sweep, evaluate, predict, report, export)
+}
 
 
 def run_command(arguments: list[str]) -> None:
@@ -119,7 +130,9 @@ def _task(command: Command, arguments: list[str]) -> type[Settings]:
 
 def _parsed_for(kind: type[Settings], command: Command, extra: type[T], arguments: list[str]) -> Parsed[T]:
     task, *rest = arguments
-    is_audit = command is audit
-    description = command.__doc__ if is_audit else kind.__doc__
+    purposes: dict[Command, Purpose] = {audit: "audit", harden: "harden"}
+    description = command.__doc__ if command in purposes else kind.__doc__
     program = f"sparring {command.__name__} {task}"
-    return parse_settings(kind, extra, rest, program=program, description=description, audit=is_audit)
+    return parse_settings(
+        kind, extra, rest, program=program, description=description, purpose=purposes.get(command, "train")
+    )

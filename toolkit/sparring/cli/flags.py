@@ -14,7 +14,7 @@ from sparring.core.settings import Amount, AttackName
 from sparring.files.layout import FileLayout
 
 if TYPE_CHECKING:
-    from torch import nn
+    from sparring.runs.parts.models import OwnModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,14 +56,16 @@ class RunFlags:
     run: tyro.conf.Positional[Path]
     """The run folder."""
     model: str | None = None
-    """If the run trained a network of your own: the module:function that builds it, given the number of classes."""
+    """If the run trained a network of your own: the module:function that builds it, given the number of classes. If it
+    hardened a model with code of its own: that model, as it was given then."""
 
-    def network(self) -> "nn.Module | None":
-        from sparring.runs.networks import own_network
+    def network(self) -> "OwnModel":
+        from sparring.runs.task import kind_of
 
         if not self.model:
             return None
-        return own_network(self.model, len(sparring.Run(self.run).config["classes"]))
+        run = sparring.Run(self.run)
+        return kind_of(run.settings).store.open_own(self.model, len(run.config["classes"]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +134,8 @@ class ReportFlags:
 @dataclass(frozen=True, kw_only=True)
 class ExportFlags(RunFlags):
     out: Path = Path("model.onnx")
-    """The ONNX file to write. A text model's tokenizer is saved beside it."""
+    """A folder, which gets a serve.py for raw inputs and all that it needs; or an .onnx file, with any tokenizer
+    beside it."""
     checkpoint: Literal["best", "last"] = "best"
     """Which of the run's two models to use."""
 

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, make_dataclass, replace
 from functools import cache
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_origin, get_type_hints
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_origin, get_type_hints
 
 import tyro
 
@@ -18,6 +18,7 @@ from sparring.core.settings import Settings, flag_of
 T = TypeVar("T")
 Values = Mapping[str, Any]
 """Settings by name."""
+Purpose = Literal["train", "audit", "harden"]
 
 AUDIT_HELP = {
     "data": "Your own file or folder, which is all test data; or a data set's name, which means its test split.",
@@ -25,6 +26,10 @@ AUDIT_HELP = {
     "batch_size": "The fewest examples to attack at once.",
     "seed": "Seed of the attacks.",
     "overwrite": "Replace another audit in --out.",
+}
+HARDEN_HELP = {
+    "data": "The training data: your own file or folder, or a data set's name.",
+    "out": "The run folder. None means runs/DATA-hardened.",
 }
 
 
@@ -70,17 +75,17 @@ def parse_settings(
     description: str | None,
     defaults: Values | None = None,
     presets: Mapping[str, Values] | None = None,
-    audit: bool = False,
+    purpose: Purpose = "train",
 ) -> Parsed[T]:
     """A task's settings, and the command's own further flags.
 
     A preset changes the defaults, so any flag overrides it, and `--preset NAME --help` shows what it sets. An
-    `audit` takes only the flags that are not about training, and needs a model.
+    audit takes only the flags that are not about training. It needs a model, as a hardening does.
     """
-    presets = {} if audit else {**kind.presets, **(presets or {})}
+    presets = {} if purpose == "audit" else {**kind.presets, **(presets or {})}
     preset = _preset_in(arguments, presets, program)
     values = {**(defaults or {}), **(presets[preset] if preset else {})}
-    flags = _audit_flags(kind) if audit else _flags_of(kind, values)
+    flags = _flags_for(purpose, kind, values)
     flags += _flags_of(extra, values)
     if presets:
         flags.append(_Flag("preset", str | None, f"Other defaults for the flags above: {', '.join(presets)}.", None))
@@ -92,6 +97,8 @@ def parse_settings(
     ]
     flat = make_dataclass("Flags", specs, kw_only=True)
     parsed = vars(tyro.cli(flat, prog=program, description=description, args=arguments))
+
+    parsed["hardens"] = purpose == "harden"
 
     def build(source: Any) -> Any:
         return source(**{option.name: parsed[option.name] for option in fields(source) if option.name in parsed})
@@ -115,6 +122,16 @@ def _flags_of(source: Any, defaults: Values) -> list[_Flag]:
         _Flag(option.name, hints[option.name], _help(source, option.name), defaults.get(option.name, option.default))
         for option in fields(source)
     ]
+
+
+def _flags_for(purpose: Purpose, kind: type[Settings], values: Values) -> list[_Flag]:
+    if purpose == "audit":
+        return _audit_flags(kind)
+    if purpose == "train":
+        return [flag for flag in _flags_of(kind, values) if flag.name not in ("hardens", *kind.harden_only)]
+    texts = HARDEN_HELP | {"model": kind.hardened_models or kind.audited_models}
+    flags = _flags_of(kind, {**kind.harden_defaults, **values, "model": MISSING})
+    return [replace(flag, help=texts.get(flag.name, flag.help)) for flag in flags if flag.name != "hardens"]
 
 
 def _audit_flags(kind: type[Settings]) -> list[_Flag]:

@@ -9,10 +9,19 @@ class DefaultAmount(float):
     """A number that the user has left as it is."""
 
 
+class DefaultCount(int):
+    """A whole number that the user has left as it is."""
+
+
 class DefaultName(str):
     """A choice that the user has left as it is."""
 
 
 def is_stated(value: object) -> bool:
     """For a setting whose default is one of these classes, as those of `eps` and `norm` are."""
-    return not isinstance(value, DefaultAmount | DefaultName)
+    return not isinstance(value, DefaultAmount | DefaultCount | DefaultName)
+
+
+def is_usual(value: object, default: object) -> bool:
+    """Whether a setting was left at its default. Unless that is of these classes, an equal value counts as left."""
+    return value == default if is_stated(default) else not is_stated(value)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 import tyro
 
-from sparring.core.defaults import DefaultAmount, DefaultName
+from sparring.core.defaults import DefaultAmount, DefaultName, is_usual
 from sparring.core.errors import UsageError, require, unknown
 from sparring.core.moves import Moves
 
@@ -55,7 +55,7 @@ class Settings:
     """The run folder. None means runs/DATA-METHOD."""
     model: str = ""
     """The model's name."""
-    method: str = "a3t"
+    method: str = DefaultName("a3t")
     """standard, at, a3t, a3t+, trades, mart, mma, iaat, cat, villa, freelb, n-fgsm, bilateral, dynamic, las-at,
     ibp, or your own as module:Class."""
     method_options: tuple[str, ...] = ()
@@ -128,6 +128,9 @@ class Settings:
     """Examples in a stratified subset of the training data, validation included. None means all."""
     validation_size: int | None = None
     """Training examples held out to choose the best epoch. None means a tenth, up to 1,000 (5,000 for tables)."""
+    validation_data: str | None = None
+    """Path of examples that the model has never been trained on, for choosing the result and its threshold. None
+    holds out a part of --data."""
     test_size: int | None = None
     """Examples in a stratified subset of the test data. None means all, unless attacking all would take hours."""
     first: int | None = None
@@ -166,6 +169,8 @@ class Settings:
     """Minutes between checkpoints inside an epoch. Every validated epoch also ends with one."""
     trackers: tuple[str, ...] = ()
     """Accelerate trackers that get each epoch's figures, such as tensorboard or wandb."""
+    hardens: bool = False
+    """Whether the run hardens `model`. It is no flag: `sparring harden` sets it."""
 
     task_name: ClassVar[str]
     """The name after `sparring train`, which is also that of the entry point."""
@@ -182,6 +187,14 @@ class Settings:
     """The defaults of `sparring audit` that are not those of training."""
     audited_models: ClassVar[str] = "The model to audit."
     """The help of an audit's --model."""
+    harden_path: ClassVar[str | None] = None
+    """Its `TaskKind` for `sparring harden`, if it has one."""
+    harden_defaults: ClassVar[dict[str, Any]] = {}
+    """The defaults of `sparring harden` that are not those of training."""
+    harden_only: ClassVar[tuple[str, ...]] = ("validation_data",)
+    """The fields that only a hardening takes."""
+    hardened_models: ClassVar[str] = ""
+    """The help of a hardening's --model, if it is not an audit's."""
     takes_reference: ClassVar[bool] = False
     """Whether an audit takes --reference: further examples, which give the threat its scales."""
     run_files: ClassVar[tuple[str, ...]] = ()
@@ -221,6 +234,10 @@ class Settings:
             require(getattr(self, name) != 0, f"{flag_of(name)} must be above 0.")
         require(self.first != 0, "--first must be above 0.")
         require(not (self.first and self.test_size), "--first and --test-size both choose the test examples: give one.")
+        require(
+            not (self.validation_data and self.validation_size),
+            "--validation-size holds out a part of --data, and --validation-data names other examples: give one.",
+        )
         check_decision(self.threshold, self.false_positive_rate)
         require(self.validate_every > 0, "--validate-every must be above 0.")
         require(not (self.awp and self.rwp), "--awp and --rwp are two ways to perturb the weights: choose one.")
@@ -246,6 +263,17 @@ class Settings:
     def model_files(cls) -> tuple[str, ...]:
         """The task's own files in a saved model's folder. --overwrite removes them."""
         return ()
+
+    def for_hardening(self) -> Self:
+        """With `harden_defaults` in place of each default of training."""
+        if self.hardens:
+            return self
+        usual = [name for name in self.harden_defaults if is_usual(getattr(self, name), getattr(type(self), name))]
+        return replace(self, hardens=True, **{name: self.harden_defaults[name] for name in usual})
+
+    @property
+    def stored_paths(self) -> tuple[str, ...]:
+        return (*self.paths, "model", "validation_data") if self.hardens else self.paths
 
     def is_name(self, field: str) -> bool:
         """Whether a field holds a built-in name, which wins over a file or folder of the same name."""
@@ -291,7 +319,8 @@ class Settings:
 
     @property
     def folder(self) -> Path:
-        default = f"{Path(self.data).stem}-{self.method.rpartition(':')[2].lower()}"
+        work = "hardened" if self.hardens else self.method.rpartition(":")[2].lower()
+        default = f"{Path(self.data).stem}-{work}"
         return Path("runs", default) if self.out is None else Path(self.out)
 
     @classmethod
@@ -301,7 +330,7 @@ class Settings:
 
     def task_kind(self) -> Any:
         """The `Task` for these very settings, where a modality has several."""
-        return self.task_class()
+        return resolve_name(str(self.harden_path)) if self.hardens else self.task_class()
 
 
 def check_decision(threshold: float | None, rate: float | None) -> None:

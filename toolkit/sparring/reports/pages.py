@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from sparring.core.errors import require
-from sparring.reports import charts, comparison, headline, tables
+from sparring.reports import charts, comparison, hardening, headline, tables
 from sparring.reports.figures import svg_of
 from sparring.reports.paths import PathHider, words_of
 from sparring.storage.folder import Run
@@ -88,6 +88,9 @@ def render(template: str, values: Mapping[str, Any], hidden: Iterable[object] = 
         "detection": headline.detection_of,
         "headline": headline.headline,
         "of": headline.Share,
+        "hardening_sentences": hardening.sentences,
+        "side_by_side": hardening.side_by_side,
+        "candidates": hardening.candidates,
     }
     return sealed(environment.get_template(template).render(values))
 

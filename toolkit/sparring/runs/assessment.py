@@ -16,6 +16,7 @@ from sparring.evaluation.cost import WHOLE_SET_SECONDS, Cost
 from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.measuring import DataSet, Measurement, measure
 from sparring.evaluation.state import AttackState
+from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import seen_in_training
 from sparring.files.reading import Note
 from sparring.runs.figures import Brief, Record, TestSet
@@ -68,11 +69,12 @@ def at_stated_rate(trial: AnyTrial, examples: Examples, processes: Processes) ->
 
 @dataclass(frozen=True)
 class Assessed:
-    """An evaluation, with its `exhibits` for the report, and the task's own `lines` for the terminal."""
+    """An evaluation, with its `verdicts`, its `exhibits` for the report, and the task's `lines` for the terminal."""
 
     record: Record
     exhibits: Sequence[Exhibit]
     lines: Sequence[str]
+    verdicts: Verdicts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,12 +144,15 @@ class Assessment:
         sample = partial(self._sample, trial, evaluator)
         outcome = AttackOutcome(evaluator.subject, whole, test, measured.verdicts, sample)
         exhibits = trial.threat.exhibits(outcome) if self.processes.is_main else []
-        return Assessed(record, [*exhibits, *findings.sections], findings.lines)
+        return Assessed(record, [*exhibits, *findings.sections], findings.lines, measured.verdicts)
+
+    def in_brief(self, trial: AnyTrial, title: str) -> Measurement:
+        """The same attack on the first test set, at the model's threshold alone."""
+        whole = trial.tests.first
+        return self._measure(trial, _unranked(self._evaluator(trial)), whole, self._rows(trial, whole), title)
 
     def _brief(self, trial: AnyTrial, epoch: int, title: str) -> Brief:
-        whole = trial.tests.first
-        measured = self._measure(trial, _unranked(self._evaluator(trial)), whole, self._rows(trial, whole), title)
-        return Brief.of(measured.figures, epoch)
+        return Brief.of(self.in_brief(trial, title).figures, epoch)
 
     def _rows(self, trial: AnyTrial, examples: Examples) -> Tensor:
         return tested_rows(examples, self.test_size, trial.settings)

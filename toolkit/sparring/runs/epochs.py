@@ -96,7 +96,9 @@ class EpochTrainer(Trainer):
     def train(self, job: Job, method: Method, folder: Path, processes: Processes) -> Trained:
         settings = job.trial.settings
         before = None
-        if self.may_be_trained and _has_learned(self._validated(job, self.adapter), job, processes):
+        if settings.hardens or (
+            self.may_be_trained and _has_learned(self._validated(job, self.adapter), job, processes)
+        ):
             before = Snapshot(0, weights_of(self.adapter))
         checkpointer = Checkpointer(folder, processes)
         loop = self.loop(job, method, checkpointer)

@@ -10,6 +10,7 @@ from torch import nn
 
 from sparring.core.errors import require
 from sparring.files.layout import FileLayout
+from sparring.runs.parts.models import OwnModel
 from sparring.runs.task import kind_of
 from sparring.runtime.seeds import seeded
 from sparring.storage.decision import read_decision
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 BestOrLast = Literal["best", "last"]
 
 
-def load(run: str | PathLike[str], *, checkpoint: BestOrLast = "best", model: nn.Module | None = None) -> Any:
+def load(run: str | PathLike[str], *, checkpoint: BestOrLast = "best", model: OwnModel = None) -> Any:
     """A run's model, on the CPU and in eval mode. Nothing in the folder is ever run as code.
 
     Images give a module from [0, 1] images to logits; tables, the fitted `AdversarialClassifier`; text, a transformers
@@ -29,7 +30,8 @@ def load(run: str | PathLike[str], *, checkpoint: BestOrLast = "best", model: nn
     `threshold` (None if there is none), with the number of the class that it applies to as `positive`.
 
     Args:
-        model: if the run trained a network of your own, an instance of it to take the weights.
+        model: if the run trained a network of your own, an instance of it to take the weights. If it hardened a model
+            with code of its own, that model.
     """
     opened = Run(Path(run))
     store = kind_of(opened.settings).store
@@ -48,7 +50,7 @@ def predict(
     *,
     checkpoint: BestOrLast = "best",
     layout: FileLayout | None = None,
-    model: nn.Module | None = None,
+    model: OwnModel = None,
 ) -> "pd.DataFrame":
     """A `prediction` and the class probabilities for each row of a file, or each image of a folder, in order."""
     opened = Run(Path(run))

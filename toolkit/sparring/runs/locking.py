@@ -74,7 +74,7 @@ def _is_free(folder: Path) -> bool:
 
 def _check_inputs_survive(settings: Settings) -> None:
     doomed = [path.resolve() for path in run_files(settings.folder)]
-    for name in {*settings.paths, "model"}:
+    for name in {*settings.stored_paths, "model"}:
         if (value := getattr(settings, name)) and not settings.is_name(name) and Path(value).exists():
             given = Path(value).resolve()
             require(
@@ -88,10 +88,12 @@ def _check_inputs_survive(settings: Settings) -> None:
 
 def _check_same_settings(run: Run, settings: Settings) -> None:
     require(run.config["task"] == settings.task_name, f"{run.folder} holds a {run.config['task']} run.")
+    begun_with = "harden" if run.settings.hardens else "train"
+    require(run.settings.hardens == settings.hardens, f"{run.folder} holds a run of sparring {begun_with}.")
     before, now = stored(run.settings), stored(settings)
 
     def differs(name: str) -> bool:
-        if name in settings.paths and before[name] and now[name] and Path(before[name]).is_absolute():
+        if name in settings.stored_paths and before[name] and now[name] and Path(before[name]).is_absolute():
             return Path(before[name]).name != Path(now[name]).name  # Files may move; their content is checked apart.
         if name in run.config["pinned"] and now[name] == getattr(type(settings), name):
             return False  # The default has changed, and the run keeps its own.
@@ -115,6 +117,15 @@ def check_same_work(run: Run, config: dict[str, Any]) -> None:
             was == split,
             f"The {name} data has changed{sizes if was.get('examples') != split['examples'] else ''} since the run in "
             f"{run.folder} began. Restore it, or choose another --out.",
+        )
+    if "harden" in config:
+        require(
+            before["resolved"]["model"] == config["resolved"]["model"],
+            f"The model has changed since the run in {run.folder} began. Restore it, or choose another --out.",
+        )
+        require(
+            before["harden"]["classes"] == config["harden"]["classes"],
+            f"The run in {run.folder} began with other --classes. Restore them, or choose another --out.",
         )
     for part in ("method", "threat"):
         was, now = before["resolved"][part], config["resolved"][part]

@@ -37,6 +37,7 @@ def _trained_on(run: Run, network: nn.Module | None, note: Note) -> np.ndarray:
         return load_state(run.folder / SEEN)["digests"].numpy()
     settings = kind_of(run.settings).store.without_downloads(run.settings, run.model_folder())
     try:
+        require(not run.settings.hardens, "A model file that a run folder names is never opened.")
         require(network is not None or ":" not in run.settings.model, "A name in a run folder is never imported.")
         return digests_of_splits(start_job(RunOpening.of(settings, run.config, network)).splits)
     except UsageError:

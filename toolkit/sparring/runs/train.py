@@ -1,7 +1,7 @@
 """A whole run: check, train, choose the best epoch, save, attack, report."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,16 @@ from torch import nn
 from sparring.core import console
 from sparring.core.defaults import is_stated
 from sparring.core.errors import UsageError, first_line, require
-from sparring.core.settings import Settings
+from sparring.core.settings import Settings, flag_of
 from sparring.methods.base import Method
 from sparring.methods.names import name_of
 from sparring.reports.pages import write_report
 from sparring.runs import locking
 from sparring.runs.assessment import Assessment, at_stated_rate, cost_of
-from sparring.runs.parts.kinds import RunOpening
+from sparring.runs.before_and_after import BeforeAndAfter
+from sparring.runs.contest import Contest
+from sparring.runs.parts.kinds import ModelTerms, RunOpening
+from sparring.runs.parts.models import OwnModel
 from sparring.runs.parts.trainers import Job, RunTrial, Snapshot, Trained
 from sparring.runs.provenance import checksum_of_files, sizes_and_checksums, versions
 from sparring.runs.publish import publish
@@ -28,7 +31,7 @@ from sparring.runs.verdict_book import VerdictBook
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
 from sparring.storage.decision import write_decision
-from sparring.storage.folder import Run, command_for, stored
+from sparring.storage.folder import Run, stored
 from sparring.storage.ownership import is_run
 from sparring.storage.run_files import clear_run
 from sparring.storage.writing import FORMAT_VERSION, whole_folder, write_json
@@ -43,6 +46,15 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
         method: a method of your own, in place of `settings.method`.
         model: for images, a network of your own from [0, 1] images to logits, in place of `settings.model`.
     """
+    require(not settings.hardens, "These are a hardening's settings. Give them to sparring.harden.")
+    for name in settings.harden_only:
+        is_unset = getattr(settings, name) == getattr(type(settings), name)
+        require(is_unset, f"{flag_of(name)} is for sparring harden. Drop it.")
+    return carry_out(settings, method, model)
+
+
+def carry_out(settings: Settings, method: Method | None, model: OwnModel, terms: ModelTerms | None = None) -> Run:
+    """A run of training, or with `terms`, a hardening."""
     settings = settings if method is None else replace(settings, method=name_of(method))
     check_plan(settings, method)
     processes = Processes.launched(settings.device)
@@ -65,11 +77,11 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
 
         held = processes.from_main(take_folder)
         finished = processes.from_main(lambda: settings.resume and run.finished and _is_whole(run))
-        if finished and settings.is_name("data"):  # Built-in data cannot have changed.
+        if finished and settings.is_name("data") and not settings.hardens:  # Built-in data cannot have changed.
             return _as_finished(run, processes)
 
         begun = processes.from_main(lambda: run.config if settings.resume and run.started else None)
-        opening = RunOpening.of(settings, begun, model)
+        opening = RunOpening.of(settings, begun, model, terms)
         job = start_job(opening)
         job.trial.model.to(processes.device)
         planned = planned_method(job.trial.settings, method)
@@ -96,8 +108,7 @@ def train(settings: Settings, *, method: Method | None = None, model: nn.Module 
         try:
             _conclude(job, job.trainer.train(job, planned, run.folder, processes), run, processes)
         except KeyboardInterrupt:
-            again = replace(settings, resume=False, overwrite=False)
-            console.say(f"Stopped. The last checkpoint is saved; to continue:\n  {command_for(again)} --resume")
+            console.say(f"Stopped. The last checkpoint is saved; to continue:\n  {run.command} --resume")
             raise
     return run
 
@@ -159,10 +170,12 @@ def _config(
         opening.note(f"{seen.sum():,} of {len(seen):,} test examples also occur in the training data.")
     plan = job.trainer.plan(job, processes, opening.note)
     splits = {"training": job.splits.train, "validation": job.splits.validation} | trial.tests.named
-    starts_from_files = "model" in settings.paths and settings.model and not settings.is_name("model")
+    starts_from_files = "model" in settings.stored_paths and settings.model and not settings.is_name("model")
+    terms = {"harden": asdict(ModelTerms(dict(opening.classes), opening.reference))} if settings.hardens else {}
     return {
         "format_version": FORMAT_VERSION,
         "task": settings.task_name,
+        **terms,
         "settings": stored(opening.settings),
         "resolved": {
             "model": checksum_of_files(Path(settings.model)) if starts_from_files else "",
@@ -191,10 +204,13 @@ def _announce(job: Job, config: dict[str, Any]) -> None:
     settings = job.trial.settings
     resolved = config["resolved"]
     threat = job.trial.statement()
+    work = f"Training {settings.model} on {settings.data} with {settings.method}"
+    if settings.hardens:
+        work = f"Hardening {settings.model} on {settings.data}"
     for note in config["notes"]:
         console.say(f"Note: {note}")
     console.say(
-        f"Training {settings.model} on {settings.data} with {settings.method}: {len(job.splits.train):,} examples, and "
+        f"{work}: {len(job.splits.train):,} examples, and "
         f"{len(job.splits.validation):,} for validation; {resolved['precision']} on {resolved['processes']} × "
         f"{resolved['device']}.\nThreat model: {threat.summary}. {' '.join(threat.description)}"
     )
@@ -208,12 +224,16 @@ def _conclude(job: Job, trained: Trained, run: Run, processes: Processes) -> Non
         decided = at_stated_rate(snapshot.put_into(trial), job.splits.validation, processes)
         return replace(snapshot, decision=decided.decision)
 
-    trained = replace(
-        trained,
-        best=with_threshold(trained.best),
-        last=with_threshold(trained.last),
-        before=trained.before and with_threshold(trained.before),
+    choice = (
+        Contest(job.on_validation or trial, job.splits.validation, processes).choose(trained)
+        if trial.settings.hardens
+        else None
     )
+    if choice is None:
+        before = trained.before and with_threshold(trained.before)
+        trained = replace(trained, best=with_threshold(trained.best), last=with_threshold(trained.last), before=before)
+    else:
+        trained = choice.trained
     processes.from_main(lambda: _save(trial, trained, run))
     test_eps = trial.settings.test_eps
     tested = trial if test_eps is None else trial.at_budget(test_eps)
@@ -225,7 +245,9 @@ def _conclude(job: Job, trained: Trained, run: Run, processes: Processes) -> Non
         book=processes.from_main(lambda: VerdictBook.of(run.folder)),
         seen_share=resolved["seen_share"],
     )
-    assessed = assessment.of_run(tested, trained)
+    assessed = (
+        assessment.of_run(tested, trained) if choice is None else BeforeAndAfter(assessment, tested, choice).assessed()
+    )
     processes.from_main(lambda: assessment.book.save(run.folder))
     processes.from_main(lambda: publish(run, assessed, training=trained.exhibits))
 

@@ -61,15 +61,17 @@ class Run:
     @property
     def command(self) -> str:
         """The command that made it."""
-        if not self.is_audit:
-            return command_for(self.settings)
         config = self.config
-        arguments = config["audit"]
+        arguments = config.get("audit") or config.get("harden")
+        if arguments is None:
+            return command_for(self.settings)
         words = []
         if arguments["classes"]:
             words += ["--classes", *(f"{name}={target}" for name, target in arguments["classes"].items())]
         if arguments["reference"]:
             words += ["--reference", arguments["reference"]]
+        if not self.is_audit:
+            return command_for(self.settings, "harden", words)
         return command_for(self.settings, "audit", words, stated=config["resolved"]["stated"])
 
     @property
@@ -117,9 +119,8 @@ class Run:
     def _require(self, name: str) -> Path:
         if not (self.folder / name).exists():
             require(not self.is_audit, f"{self.folder / name} is missing. Audit again: {self.command}")
-            command = command_for(self.settings)
             raise UsageError(
-                f"{self.folder / name} is missing. If the run is unfinished, finish it: {command} --resume"
+                f"{self.folder / name} is missing. If the run is unfinished, finish it: {self.command} --resume"
             )
         return self.folder / name
 
@@ -127,7 +128,7 @@ class Run:
 def stored(settings: Settings) -> dict[str, Any]:
     """The settings as config.json holds them."""
     values = {each.name: getattr(settings, each.name) for each in fields(settings) if each.name not in CIRCUMSTANCES}
-    for name in settings.paths:
+    for name in settings.stored_paths:
         if values[name] and not settings.is_name(name) and Path(values[name]).exists():
             values[name] = str(Path(values[name]).resolve())
     return json.loads(json.dumps(values))
@@ -138,11 +139,14 @@ def command_for(
 ) -> str:
     """The command that gives these settings. Those in `stated` are written even at their defaults."""
     words = ["sparring", command, settings.task_name]
+    defaults = {"audit": settings.audit_defaults, "harden": settings.harden_defaults | {"model": MISSING}}
     for option in fields(settings):
         value = getattr(settings, option.name)
-        default = settings.audit_defaults.get(option.name, option.default) if command == "audit" else option.default
+        default = defaults.get(command, {}).get(option.name, option.default)
         if option.name == "eps":
             default = settings.usual_eps
+        if option.name == "hardens":  # The command says it.
+            continue
         usual = default is not MISSING and value == default and option.name not in stated
         if usual or option.name in CIRCUMSTANCES or (command == "audit" and option.name not in settings.audit_flags):
             continue

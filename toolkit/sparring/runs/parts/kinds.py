@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any, Generic, TypeVar
-
-from torch import nn
 
 from sparring.core.defaults import is_stated
 from sparring.core.errors import UsageError
 from sparring.core.settings import Settings
 from sparring.files.reading import Readings
-from sparring.runs.parts.models import HeldModel, ModelStore
+from sparring.runs.parts.models import HeldModel, ModelStore, OwnModel
 from sparring.runs.parts.trainers import Job, RunTrial
 from sparring.runs.parts.trial import Trial
 
@@ -41,24 +40,58 @@ class Opening(Generic[S]):
             raise
 
 
+@dataclass(frozen=True)
+class ModelTerms:
+    """What an audit and a hardening are told about the user's model, beside their settings.
+
+    Attributes:
+        classes: the user's map from the data's class names to the model's.
+        reference: the rows that the threat takes its scales from, for a task whose settings take them.
+    """
+
+    classes: Mapping[str, str] = field(default_factory=dict)
+    reference: str | None = None
+
+    @classmethod
+    def of(cls, classes: Mapping[str, str] | None, reference: str | PathLike[str] | None) -> "ModelTerms":
+        """As a run stores them, so that it opens from any folder."""
+        if reference is not None and Path(reference).exists():
+            reference = Path(reference).resolve()
+        named = {str(name): str(target) for name, target in (classes or {}).items()}
+        return cls(named, None if reference is None else str(reference))
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunOpening(Opening[S]):
     """For a run.
 
     Attributes:
-        network: the user's own, if they gave one.
+        network: the user's own model, if they gave one.
         readings: the decisions about the data. A run that has begun keeps its own.
         pinned: what a run that has begun keeps, though a new one with its settings would do otherwise.
+        classes, reference: a hardening's `ModelTerms`.
     """
 
-    network: nn.Module | None = None
+    network: OwnModel = None
     readings: Readings = field(default_factory=Readings)
     pinned: Mapping[str, Any] = field(default_factory=dict)
+    classes: Mapping[str, str] = field(default_factory=dict)
+    reference: str | None = None
 
     @classmethod
-    def of(cls, settings: S, config: dict[str, Any] | None, network: nn.Module | None = None) -> "RunOpening[S]":
-        """`config` is that of the run, if it has begun."""
-        return cls(settings, network=network, readings=Readings(config), pinned=config["pinned"] if config else {})
+    def of(
+        cls, settings: S, config: dict[str, Any] | None, network: OwnModel = None, terms: ModelTerms | None = None
+    ) -> "RunOpening[S]":
+        """`config` is that of the run, if it has begun. It has the `terms`, unless others are given."""
+        terms = terms or ModelTerms(**(config or {}).get("harden", {}))
+        return cls(
+            settings,
+            network=network,
+            readings=Readings(config),
+            pinned=config["pinned"] if config else {},
+            classes=terms.classes,
+            reference=terms.reference,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

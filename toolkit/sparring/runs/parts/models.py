@@ -14,6 +14,7 @@ from sparring.core.errors import UsageError
 from sparring.core.examples import checksum
 from sparring.core.settings import Settings
 from sparring.files.layout import FileLayout
+from sparring.runs.networks import own_network
 from sparring.runs.onnx_models import Export
 from sparring.runs.parts.serving import Draft, Serving
 from sparring.storage.tensors import load_state, load_weights
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 Learned = TypeVar("Learned")
 Weights = dict[str, Tensor]
+OwnModel = Any
+"""A model that only its owner can make or open, since it is code: a network, or whatever a hardening took. Or None."""
 
 
 class HeldModel:
@@ -108,21 +111,25 @@ class TrainedNetwork(TrainedModel[Weights]):
 class ModelStore(ABC):
     """What can be done with a saved model's folder, with no data at hand.
 
-    `network` is an instance of the user's own network, if the run trained one.
+    `network` is the user's own model, if the run trained or hardened one that it cannot hold.
     """
 
+    def open_own(self, name: str, classes: int) -> OwnModel:
+        """The model that the user has just named with --model, which may run its code."""
+        return own_network(name, classes)
+
     @abstractmethod
-    def load(self, folder: Path, network: nn.Module | None) -> Any:
+    def load(self, folder: Path, network: OwnModel) -> Any:
         """What `sparring.load` returns."""
 
     @abstractmethod
-    def predict(self, folder: Path, source: Path, layout: FileLayout, network: nn.Module | None) -> "pd.DataFrame":
+    def predict(self, folder: Path, source: Path, layout: FileLayout, network: OwnModel) -> "pd.DataFrame":
         """A row for each input in `source`, in order, with a `prediction` column."""
 
-    def export(self, folder: Path, network: nn.Module | None) -> Export:
+    def export(self, folder: Path, network: OwnModel) -> Export:
         raise not_exported(folder)
 
-    def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
+    def serving(self, folder: Path, network: OwnModel, draft: Draft) -> Serving:
         """Write what a `serve.py` reads into the draft. What cannot be carried is named in a `UsageError`."""
         raise not_served()
 

@@ -1,7 +1,7 @@
 """A task's trainer, and the models that it leaves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,18 +32,43 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A model that a hardening may choose. `name` says what was done to it, in a few words."""
+
+    name: str
+    snapshot: Snapshot
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """Clones of a model that has probably seen the validation examples, and would look too good on them.
+
+    Attributes:
+        unseen: fitted without those examples.
+        seen: fits one with them, which shows whether a clone is as robust as the original.
+    """
+
+    unseen: Snapshot
+    seen: Callable[[], Snapshot] | None = None
+
+
+@dataclass(frozen=True)
 class Trained:
     """What training leaves.
 
     Attributes:
-        before: the model that the run started from, if that had learned anything.
+        before: the model that the run started from, if that had learned anything. A hardening always has it.
         exhibits: pictures of the training, for the report.
+        candidates: those that a hardening chooses among. None given means `best` alone.
+        stand_in: for `before`, in that choice.
     """
 
     best: Snapshot
     last: Snapshot
     before: Snapshot | None = None
     exhibits: Sequence[Exhibit] = ()
+    candidates: Sequence[Candidate] = ()
+    stand_in: StandIn | None = None
 
 
 @dataclass(frozen=True)
@@ -72,8 +97,14 @@ class Trainer(ABC):
 
 @dataclass(frozen=True)
 class Job:
-    """A run that is ready to train."""
+    """A run that is ready to train.
+
+    Attributes:
+        on_validation: for a hardening whose `trial` can attack only its own test examples: one with the same model,
+            that can attack the validation split.
+    """
 
     trial: RunTrial
     splits: TrainingSplits
     trainer: Trainer
+    on_validation: RunTrial | None = None
