@@ -8,3 +8,5 @@ TREE_LIBRARIES = {
     "lightgbm": "sparring_tabular.models.lightgbm:LightGBMModel",
     "hist-gradient-boosting": "sparring_tabular.models.sklearn_trees:ScikitTrees",
 }
+READ_LIBRARIES = {"catboost": "sparring_tabular.models.catboost:CatBoostModel"}
+"""Those whose trees are read too, and that `train` does not offer."""

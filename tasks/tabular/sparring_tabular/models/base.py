@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from sparring.core.decision import Decision
 from sparring.core.errors import UsageError
@@ -197,6 +198,10 @@ class TreeModel(TableModel, ABC):
     def save(self, path: Path) -> None:
         """In the library's own format, which `open` reads. Never as a pickle."""
         raise NotImplementedError
+
+    def unfitted(self) -> Any:
+        """A new estimator with the same parameters."""
+        return clone(self.served)
 
     def monotone_constraints(self, inputs: ModelInputs) -> np.ndarray | None:
         """The user's own: 1, -1 or 0 for each column of `inputs`. None if the model takes none."""

@@ -1,6 +1,6 @@
 """Any library's trees in one form, and a walk through them for many rows at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -64,6 +64,7 @@ class Ensemble:
             feature is the input of the same position, rounded as the library rounds it.
         raw: the library's own raw scores, as log-odds; None for a forest, whose leaves are votes.
         missing: for each feature, a value that counts as missing besides NaN; or NaN.
+        lookups: for a library that adds features after its inputs: the groups of inputs that those are looked up by.
 
     Attributes:
         roots: each tree's first node.
@@ -78,7 +79,10 @@ class Ensemble:
         features: Callable[[ModelInputs], np.ndarray],
         raw: Callable[[ModelInputs], np.ndarray] | None,
         missing: np.ndarray,
+        *,
+        lookups: Collection[frozenset[int]] = (),
     ) -> None:
+        self.lookups = lookups
         self.features = features
         self.raw = raw
         self.missing = missing

@@ -5,22 +5,27 @@ from pkgutil import resolve_name
 from sklearn.exceptions import NotFittedError
 
 from sparring_tabular.models.base import OwnEstimator, TableModel, TreeModel, not_fitted
-from sparring_tabular.tree_libraries import TREE_LIBRARIES
+from sparring_tabular.tree_libraries import READ_LIBRARIES, TREE_LIBRARIES
 
 OTHER_KINDS = (
     "sparring_tabular.models.onnx:OnnxTable",
     "sparring_tabular.models.sklearn:PipelineModel",
     "sparring_tabular.models.sklearn:Wrapper",
     "sparring_tabular.models.sklearn:Committee",
+    "sparring_tabular.models.calibration:Calibrated",
 )
 
 
 def tree_library(name: str) -> type[TreeModel]:
-    return resolve_name(TREE_LIBRARIES[name])
+    return tree_libraries()[name]
+
+
+def tree_libraries() -> dict[str, type[TreeModel]]:
+    return {name: resolve_name(path) for name, path in (TREE_LIBRARIES | READ_LIBRARIES).items()}
 
 
 def kinds() -> list[type[TableModel]]:
-    return [resolve_name(name) for name in (*TREE_LIBRARIES.values(), *OTHER_KINDS)]
+    return [*tree_libraries().values(), *map(resolve_name, OTHER_KINDS)]
 
 
 def model_of(served: object) -> TableModel:

@@ -1,4 +1,4 @@
-"""scikit-learn's models that are made of others: pipelines, searches, thresholds, calibration and committees."""
+"""scikit-learn's models that are made of others: pipelines, searches, thresholds and committees."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn import ensemble, model_selection, multiclass, preprocessing
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import KNNImputer, SimpleImputer
@@ -102,14 +101,12 @@ class PipelineModel(Wrapper):
 
 
 class Committee(TableModel):
-    """A model that combines or calibrates the answers of others, each of which gets the same columns."""
+    """A model that combines the answers of others, each of which gets the same columns."""
 
     @classmethod
     def takes(cls, served: object) -> bool:
         voting = (ensemble.VotingClassifier, ensemble.StackingClassifier, multiclass.OneVsRestClassifier)
-        return isinstance(
-            served, (CalibratedClassifierCV, ensemble.AdaBoostClassifier, ensemble.BaggingClassifier, *voting)
-        )
+        return isinstance(served, (ensemble.AdaBoostClassifier, ensemble.BaggingClassifier, *voting))
 
     def column_uses(self, rows: pd.DataFrame) -> dict[int, ColumnUse]:
         uses: dict[int, ColumnUse] = {}
@@ -129,8 +126,6 @@ class Committee(TableModel):
     @property
     def _members(self) -> list[TableModel]:
         check_is_fitted(self.served)
-        if isinstance(self.served, CalibratedClassifierCV):
-            return [model_of(each.estimator) for each in self.served.calibrated_classifiers_]
         return [model_of(each) for each in self.served.estimators_]
 
 

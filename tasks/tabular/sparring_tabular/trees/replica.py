@@ -11,7 +11,7 @@ from sparring_tabular.constraints.rows import Cells, Reach, differ
 from sparring_tabular.data.integer_columns import IntegerColumns
 from sparring_tabular.formulas import Span
 from sparring_tabular.models.base import TreeModel
-from sparring_tabular.models.ensemble import Ensemble
+from sparring_tabular.models.ensemble import Ensemble, NotExact
 from sparring_tabular.models.foreign import FrameClassifier
 from sparring_tabular.trees.checks import SplitCheck, sample_of
 from sparring_tabular.trees.features import FeatureMap, last_inputs, with_cells
@@ -59,6 +59,8 @@ def replicas_of(
     """
     check_per_column(classifier.model, _moving_numbers(rules, reach))
     trees = _read(classifier, model, with_cells(batch, sample_of(len(batch))))
+    if trees.lookups and reach.free.any():
+        raise NotExact("CatBoost combines its categories, and the attacker can change one")
     margins = Margins(trees, single_precision=model.single_precision_sums)
 
     in_own_dtypes = FeatureMap(classifier, trees)

@@ -3,7 +3,7 @@
 import inspect
 
 from sparring_tabular.models.base import TableModel
-from sparring_tabular.models.libraries import TREE_LIBRARIES, tree_library
+from sparring_tabular.models.libraries import tree_libraries
 from sparring_tabular.models.parts import parts_of
 
 
@@ -25,7 +25,7 @@ def why_unread(model: TableModel) -> str | None:
 
 
 def _is_trees(value: object) -> bool:
-    return _counts_trees(value) or any(tree_library(name).takes(value) for name in TREE_LIBRARIES)
+    return _counts_trees(value) or any(library.takes(value) for library in tree_libraries().values())
 
 
 def _counts_trees(value: object) -> bool:
