@@ -30,8 +30,8 @@ def autograd_on() -> Iterator[None]:
         yield
 
 
-def input_gradient(losses: Tensor, delta: Tensor) -> Tensor:
+def input_gradient(losses: Tensor, delta: Tensor, *, keep_graph: bool = False) -> Tensor:
     """The gradient of each loss at its own δ: zero if the model hides it. No weight's gradient is computed."""
     if not losses.requires_grad:
         return torch.zeros_like(delta)
-    return torch.autograd.grad(losses, delta, torch.ones_like(losses), materialize_grads=True)[0]
+    return torch.autograd.grad(losses, delta, torch.ones_like(losses), keep_graph, materialize_grads=True)[0]

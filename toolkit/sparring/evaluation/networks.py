@@ -10,13 +10,15 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from sparring.adversary.adapter import Adapter, TensorAdapter
-from sparring.adversary.balls import Norm
+from sparring.adversary.balls import Norm, per_example
 from sparring.adversary.calling import own_failures
 from sparring.adversary.gradients import autograd_on
+from sparring.adversary.least_norm import size_of
 from sparring.core.batches import Batch
 from sparring.core.errors import require
 from sparring.evaluation.classifier import Classifier, Inputs
-from sparring.evaluation.threat import Threat
+from sparring.evaluation.shrinking import least_shares
+from sparring.evaluation.threat import Judge, Threat
 from sparring.runtime.models import eval_mode
 from sparring.runtime.precision import full_precision
 
@@ -82,6 +84,19 @@ class TensorThreat(BallThreat):
 
     def applied(self, batch: Batch, delta: Tensor) -> Inputs:
         return {"x": self.adapter.perturbed(batch.inputs["x"], delta)}
+
+    def cost(self, before: Batch, after: Batch) -> Tensor:
+        return size_of(after.inputs["x"] - before.inputs["x"], self.norm, self.adapter.scale)
+
+    def lessened(self, before: Batch, after: Batch, judge: Judge) -> Inputs:
+        """Each δ is shortened."""
+        x = before.inputs["x"]
+        delta = after.inputs["x"] - x
+
+        def shortened(places: Tensor, shares: Tensor) -> Inputs:
+            return {"x": self.adapter.perturbed(x[places], delta[places] * per_example(shares, delta))}
+
+        return least_shares(shortened, judge, len(x), tries=1, rounds=12)
 
     def allows(self, before: Batch, after: Batch) -> Tensor:
         """Up to the rounding of x + δ in the dtype of x."""

@@ -22,6 +22,10 @@ class Verifier:
     def settle(self, state: AttackState) -> None:
         """Slow proofs, for the examples that the attacks left."""
 
+    def up_to(self, eps: float) -> "Verifier":
+        """One that can also answer at budgets as large as that."""
+        return self
+
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
