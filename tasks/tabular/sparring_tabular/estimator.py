@@ -31,6 +31,7 @@ from sparring.training.loop import Loop
 from sparring.training.plan import planned_adversary, planned_method
 from sparring.training.selection import Selection
 from sparring_tabular.attacks.networks import network_subject
+from sparring_tabular.budget_forms import StatedBudget
 from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained
 from sparring_tabular.data.labels import class_labels, label_numbers, names_of
 from sparring_tabular.data.training_schema import fitted_schema
@@ -50,7 +51,17 @@ SHARED = (
     "rwp", "threshold", "false_positive_rate",
 )  # fmt: skip
 THREAT_PARTS = (*COLUMN_LISTS, "budgets", "ranges", "category_changes", "relations", "attacked_class")
-FURTHER_PARTS = ("new_categories", "derived", "tied", "values", "decimals", "fill_blanks")
+FURTHER_PARTS = (
+    "new_categories",
+    "derived",
+    "tied",
+    "values",
+    "decimals",
+    "fill_blanks",
+    "prices",
+    "spend",
+    "max_changes",
+)
 
 
 class AdversarialClassifier(ClassifierMixin, BaseEstimator):
@@ -66,8 +77,8 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         class_weight: None, "balanced", or a weight for each label.
         categorical: columns to read as categories, though they hold numbers or look like identifiers.
         threat: a `ThreatModel`, or the path of a TOML file with one. The arguments from `immutable` to
-            `attacked_class`, and `new_categories`, `derived`, `tied`, `values`, `decimals` and `fill_blanks`, are
-            those of `ThreatModel`, and add to it.
+            `attacked_class`, `new_categories`, and those from `derived` to `max_changes`, are those of
+            `ThreatModel`, and add to it.
         validation_fraction: the share of rows held out to choose the best epoch, if that makes 100 rows or more.
         threshold: with two classes, `predict` gives the positive class when its probability is above this. That class
             is the attacked one; or else the second, unless the first is clearly rarer.
@@ -104,7 +115,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         threat: ThreatModel | str | PathLike[str] | None = None,
         immutable: Sequence[Any] | None = None,
         mutable: Sequence[Any] | None = None,
-        budgets: Mapping[Any, float] | None = None,
+        budgets: Mapping[Any, StatedBudget] | None = None,
         ranges: Mapping[Any, Range] | None = None,
         integers: Sequence[Any] | None = None,
         increase_only: Sequence[Any] | None = None,
@@ -124,6 +135,9 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         values: Mapping[Any, Sequence[float]] | None = None,
         decimals: Mapping[Any, int] | None = None,
         fill_blanks: bool | None = None,
+        prices: Mapping[Any, float] | None = None,
+        spend: float | None = None,
+        max_changes: int | None = None,
     ) -> None:
         self.method = method
         self.eps = eps
@@ -163,6 +177,9 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         self.values = values
         self.decimals = decimals
         self.fill_blanks = fill_blanks
+        self.prices = prices
+        self.spend = spend
+        self.max_changes = max_changes
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An estimator pickled before a parameter existed gets that parameter's default."""

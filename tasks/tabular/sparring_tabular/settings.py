@@ -53,8 +53,16 @@ class TableSettings(FileLayout, Settings):
     mutable: tuple[str, ...] = ()
     """The only columns that the attacker can change. None given means all."""
     budgets: tuple[str, ...] = ()
-    """Budgets in a column's own units, in place of --eps, as COLUMN=AMOUNT: amount=50. They hold at the final
-    attack's eps, and scale with any other."""
+    """Budgets in a column's own units, in place of --eps, as COLUMN=AMOUNT: amount=50; amount=10% of the cell; or
+    hours=-2:10 for down and up. They hold at the final attack's eps, and scale with any other. Here, and for the
+    flags around it, a pattern such as "V*" stands for columns."""
+    prices: tuple[str, ...] = ()
+    """What it costs to move a number by one unit, or to change a category, as COLUMN=PRICE: amount=0.5 device=20.
+    Only these columns then move, and they need no budget."""
+    spend: float | None = None
+    """The most that the attacker pays for a row, at --prices. None means what --threat says, or no limit."""
+    max_changes: int | None = None
+    """The most cells of a row that the attacker changes. None means what --threat says, or no limit."""
     ranges: tuple[str, ...] = ()
     """Valid ranges, in place of those seen in training, as COLUMN=LOW:HIGH: age=18:100, or amount=0: for no top.
     A column under --budgets may leave the range seen, unless this says amount=seen."""
@@ -92,7 +100,8 @@ class TableSettings(FileLayout, Settings):
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "label", "ignore", "categorical", "threat", "immutable", "mutable",
         "budgets", "ranges", "integers", "increase_only", "decrease_only", "category_changes", "new_categories",
-        "fill_blanks", "relations", "derived", "tied", "values", "decimals", "attacked_class",
+        "fill_blanks", "relations", "derived", "tied", "values", "decimals", "attacked_class", "prices", "spend",
+        "max_changes",
     )  # fmt: skip
     audited_models: ClassVar = (
         "A joblib, pickle or skops file of anything with predict_proba; XGBoost's or LightGBM's own file; an ONNX "

@@ -16,15 +16,18 @@ import pandas as pd
 from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
+from sparring_tabular.budget_forms import Budget, StatedBudget
 from sparring_tabular.formulas import derived_columns, parse_relation
+from sparring_tabular.patterns import Patterns
 from sparring_tabular.schema import Numeric, Schema
 
 COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_only")
-TABLES = ("budgets", "ranges", "derived", "values", "decimals")
+TABLES = ("budgets", "ranges", "derived", "values", "decimals", "prices")
 SWITCHES = ("move_one_hot", "new_categories", "fill_blanks")
 SEEN: Literal["seen"] = "seen"
 MOST_DECIMALS = 9
 DEFAULT_EPS = 0.2
+BUDGET_FORMS = 'The budget of {!r} must be a number, 0 or more; a share such as "10%"; or [down, up], such as [-2, 10]'
 
 ColumnName = str | int
 """A column's name, or its position."""
@@ -46,13 +49,19 @@ class ThreatModel:
     """What an attacker can do to a row.
 
     By default every numeric column moves by ε standard deviations, within the range seen in training; integer
-    columns stay whole, and categories and blank cells stay as they are.
+    columns stay whole, and categories and blank cells stay as they are. A pattern such as "V*" may stand for columns,
+    except under `relations`, `derived` and `tied`.
 
     Args:
         immutable: columns that cannot change.
         mutable: if given, the only columns that can.
         budgets: how far a column can move, in its own units, and beyond the range seen too; but one that was never
-            negative stays so. Evaluating at another ε scales these in proportion.
+            negative stays so. "10%" is relative to the cell, and [-2, 10] differs each way. Evaluating at another ε
+            scales these in proportion, unless there are prices.
+        prices: the cost of moving a number by one unit, or of changing a category. Only these columns then move, and
+            they need no budget.
+        spend: the most that the attacker pays for a row. Evaluating at another ε scales it in proportion.
+        max_changes: the most cells of a row that change. Derived cells do not count.
         ranges: a column's valid (low, high), where None is no limit; or "seen", for that of the training or reference
             rows. A cell already outside may stay, or move towards it.
         integers: further columns that move by whole steps.
@@ -60,8 +69,8 @@ class ThreatModel:
         decrease_only: columns that can only fall.
         category_changes: how many categorical cells of a row can change, each to any category that is known.
         new_categories: such a change may also type a category that training never saw, blank a cell, or fill one.
-        fill_blanks: a blank in a column that `mutable` or `budgets` names can be filled, with any value in its range;
-            and where the training or reference rows have blank categories, blank is one more category.
+        fill_blanks: a blank in a column that `mutable`, `budgets` or `prices` names can be filled, with any value in
+            its range; and where the training or reference rows have blank categories, blank is one more category.
         relations: such as "paid <= billed", "a + b == c" or "cards > 0 => limit > 0". Backticks quote a column's
             name. A row that already breaks one may not break it by more.
         derived: a formula for each column that is computed from others, such as {"load": "loan / income"}.
@@ -74,7 +83,7 @@ class ThreatModel:
 
     immutable: Sequence[Any] = ()
     mutable: Sequence[Any] = ()
-    budgets: Mapping[Any, float] = field(default_factory=dict)
+    budgets: Mapping[Any, StatedBudget] = field(default_factory=dict)
     ranges: Mapping[Any, Range] = field(default_factory=dict)
     integers: Sequence[Any] = ()
     increase_only: Sequence[Any] = ()
@@ -97,6 +106,14 @@ class ThreatModel:
     values: Mapping[Any, Sequence[float]] = field(default_factory=dict, repr=False)
     decimals: Mapping[Any, int] = field(default_factory=dict, repr=False)
     fill_blanks: bool = field(default=True, repr=False)
+    # These two rules come last, as they count the moves that the others ask of a programme.
+    max_changes: int | None = field(
+        default=None, repr=False, metadata=enforced_by("sparring_tabular.constraints.max_changes:MaxChanges")
+    )
+    prices: Mapping[Any, float] = field(
+        default_factory=dict, repr=False, metadata=enforced_by("sparring_tabular.constraints.spending:Spending")
+    )
+    spend: float | None = field(default=None, repr=False)
 
     def __repr__(self) -> str:
         """The later keys show only when set. Pickled estimators know their attacker by this text."""
@@ -118,7 +135,11 @@ class ThreatModel:
         object.__setattr__(self, "tied", _groups(self.tied))
         for name in TABLES:
             require(isinstance(getattr(self, name), Mapping), f"{name} must give a value for each of some columns.")
-        self._check_entries("budgets", _is_budget, "The budget of {!r} must be a number, 0 or more")
+        self._check_entries("budgets", _is_budget, BUDGET_FORMS)
+        self._check_entries("prices", _is_amount, "The price of {!r} must be a number, 0 or more")
+        require(self.spend is None or _is_amount(self.spend), f"spend must be a number, 0 or more, not {self.spend!r}.")
+        most = self.max_changes
+        require(most is None or _is_count(most), f"max_changes must be a whole number, 0 or more, not {most!r}.")
         self._check_entries("ranges", _is_range, 'The range of {!r} must be [low, high] or "seen"')
         self._check_entries("derived", _is_text, "Under derived, {!r} must be a formula in quotes")
         self._check_entries("decimals", _is_places, f"Under decimals, {{!r}} must be from 0 to {MOST_DECIMALS}")
@@ -201,20 +222,35 @@ class ThreatModel:
 
     def can_move(self, name: str) -> bool:
         """Whether the attacker changes this column directly. A derived one only follows its sources."""
+        return self._is_unfrozen(name) and (not self.prices or name in self.prices)
+
+    def _is_unfrozen(self, name: str) -> bool:
         allowed = name not in self.immutable and (not self.mutable or name in self.mutable)
         return allowed and self.budgets.get(name) != 0 and name not in self.derived
 
+    def budget_of(self, name: str) -> Budget | None:
+        """A column's own, unless that is 0."""
+        stated = self.budgets.get(name)
+        return Budget.of(stated) if stated else None
+
+    def _has_own_limit(self, name: str) -> bool:
+        """Whether a budget, or the money, limits how far a column moves."""
+        return bool(self.budgets.get(name) or (self.prices.get(name) and self.spend is not None))
+
     def keeps_to_seen(self, name: str) -> bool:
         """Whether a column's range is that of the training or reference rows."""
-        return isinstance(self.ranges[name], str) if name in self.ranges else not self.budgets.get(name)
+        return isinstance(self.ranges[name], str) if name in self.ranges else not self._has_own_limit(name)
 
     def range_of(self, column: Numeric) -> Ends:
         """The ends that it may not pass. A stated budget holds in full, but makes nothing negative that never was."""
         if self.keeps_to_seen(column.name):
             return Ends(column.low, column.high)
-        if column.name in self.ranges:
-            return _ends(self.ranges[column.name])
-        return Ends(0.0 if column.low >= 0 else -math.inf, math.inf)
+        if column.name not in self.ranges:
+            return Ends(0.0 if column.low >= 0 else -math.inf, math.inf)
+        low, high = _ends(self.ranges[column.name])
+        if column.name in self.prices and not self._has_own_limit(column.name):  # Nothing else would stop it.
+            return Ends(low if math.isfinite(low) else column.low, high if math.isfinite(high) else column.high)
+        return Ends(low, high)
 
     def resolved(self, schema: Schema, classes: Sequence[str], eps: float) -> Self:
         """With names as the table has them. An unknown name or a contradiction is an error that names it."""
@@ -228,35 +264,85 @@ class ThreatModel:
             parse_relation(text, schema)
             return text.strip()
 
-        lists: dict[str, Any] = {
-            key: sorted({column(name, key) for name in getattr(self, key)}) for key in COLUMN_LISTS
-        }
+        require(
+            self.spend is None or self.prices,
+            "spend needs prices, which say what each change costs, such as prices = {amount = 0.5, device = 20}.",
+        )
+        named = self._by_column(schema)
+        lists: dict[str, Any] = {key: sorted(named[key]) for key in COLUMN_LISTS}
+        priced_categories = sum(each.name in named["prices"] for each in schema.categorical)
         threat = replace(
             self,
             **lists,
-            budgets={column(name, "budgets"): float(amount) for name, amount in self.budgets.items()},
-            ranges={column(name, "ranges"): _as_stored(ends) for name, ends in self.ranges.items()},
-            category_changes=int(self.category_changes),
+            budgets={name: Budget.of(stated).written() for name, stated in named["budgets"].items()},
+            prices={name: float(price) for name, price in named["prices"].items()},
+            spend=None if self.spend is None else float(self.spend),
+            max_changes=None if self.max_changes is None else int(self.max_changes),
+            ranges={name: _as_stored(ends) for name, ends in named["ranges"].items()},
+            category_changes=int(self.category_changes) or priced_categories,
             relations=[relation(str(text)) for text in self.relations],
             derived={column(name, "derived"): text.strip() for name, text in self.derived.items()},
             tied=[[column(name, "tied") for name in group] for group in self.tied],
-            values={column(name, "values"): sorted(map(float, each)) for name, each in self.values.items()},
-            decimals={column(name, "decimals"): int(places) for name, places in self.decimals.items()},
+            values={name: sorted(map(float, each)) for name, each in named["values"].items()},
+            decimals={name: int(places) for name, places in named["decimals"].items()},
             attacked_class=None if self.attacked_class is None else _class_named(self.attacked_class, classes),
         )
         threat._check_derived(schema)
         threat._check_numbers(schema)
         threat._check_categories(schema)
         require(
-            eps > 0 or not (any(threat.budgets.values()) or threat.category_changes),
-            "eps=0 switches the attacker off, budgets and category changes too. To hold the other columns still, list "
-            "those that can change as mutable.",
+            eps > 0 or not (any(threat.budgets.values()) or threat.category_changes or threat.prices),
+            "eps=0 switches the attacker off, budgets, prices and category changes too. To hold the other columns "
+            "still, list those that can change as mutable.",
         )
         return threat
 
+    def _by_column(self, schema: Schema) -> dict[str, dict[str, Any]]:
+        """For each key that takes patterns: its columns by the table's own names, each with its entry, if it has one.
+
+        A pattern passes over the columns that it would contradict, as their own names say more.
+        """
+        patterns = Patterns(schema.columns)
+        keys = [key for key in (*COLUMN_LISTS, *TABLES) if key != "derived"]
+        stated = {key: getattr(self, key) if key in TABLES else dict.fromkeys(getattr(self, key)) for key in keys}
+        named = {
+            key: {
+                _column_named(name, key, schema): each
+                for name, each in entries.items()
+                if not patterns.is_pattern(name)
+            }
+            for key, entries in stated.items()
+        }
+
+        def expand(key: str, eligible: set[str]) -> None:
+            entries = {pattern: stated[key][pattern] for pattern in patterns.among(stated[key])}
+            named[key] = patterns.expanded(entries, key, eligible) | named[key]
+
+        derived = {_column_named(name, "derived", schema) for name in self.derived}
+        numeric = {column.name for column in schema.numeric}
+        zero = {name for name, budget in named["budgets"].items() if Budget.of(budget).is_zero}
+        moved = {*named["mutable"], *named["prices"], *named["increase_only"], *named["decrease_only"]}
+        moved |= {*named["budgets"]} - zero
+        expand("immutable", {*schema.columns} - derived - moved)
+
+        unfrozen = {*schema.used} - derived - zero - {*named["immutable"]}
+        expand("mutable", unfrozen if self.category_changes or self.prices or self.move_one_hot else unfrozen & numeric)
+        if named["mutable"]:
+            unfrozen &= {*named["mutable"]}
+        expand("budgets", unfrozen & numeric)
+        unfrozen -= {name for name, budget in named["budgets"].items() if Budget.of(budget).is_zero}
+        expand("prices", unfrozen)
+        expand("increase_only", (unfrozen & numeric) - {*named["decrease_only"]})
+        expand("decrease_only", (unfrozen & numeric) - {*named["increase_only"]})
+        expand("ranges", numeric)
+        for key in ("integers", "values", "decimals"):
+            expand(key, numeric - derived)
+        return named
+
     def _check_derived(self, schema: Schema) -> None:
         derived_columns(self.derived, schema)
-        ruled = {*self.immutable, *self.mutable, *self.budgets, *self.values, *self.decimals}.union(*self.tied)
+        ruled = {*self.immutable, *self.mutable, *self.budgets, *self.prices, *self.values, *self.decimals}
+        ruled = ruled.union(*self.tied)
         if both := ruled & {*self.derived}:
             raise UsageError(f"{min(both)!r} is derived, so it follows its sources. Give it no other rule but a range.")
 
@@ -264,12 +350,14 @@ class ThreatModel:
         moving = {
             "is mutable": self.mutable,
             "has a budget": [name for name, amount in self.budgets.items() if amount],
+            "has a price": self.prices,
             "may only rise": self.increase_only,
             "may only fall": self.decrease_only,
         }
         for role, names in moving.items():
             for name in names:
-                require(self.can_move(name), f"The threat model contradicts itself: {name!r} {role}, but is immutable.")
+                if not self._is_unfrozen(name):
+                    raise UsageError(f"The threat model contradicts itself: {name!r} {role}, but is immutable.")
         if both := {*self.increase_only} & {*self.decrease_only}:
             raise UsageError(f"The threat model contradicts itself: {min(both)!r} may only rise, and may only fall.")
         seen = {column.name: column for column in schema.numeric}
@@ -289,14 +377,14 @@ class ThreatModel:
     def _check_categories(self, schema: Schema) -> None:
         names = [column.name for column in schema.categorical]
         require(
-            not self.category_changes or any(map(self.can_move, names)),
+            not self.category_changes or any(map(self._is_unfrozen, names)),
             "The threat model contradicts itself: category_changes is set, but no categorical column can change.",
         )
         require(
             self.category_changes or not self.new_categories,
             "The threat model contradicts itself: new_categories is set, but category_changes is 0.",
         )
-        if (named := {*self.mutable} & {*names}) and not (self.category_changes or self.move_one_hot):
+        if (named := {*self.mutable} & {*names}) and not (self.category_changes or self.prices or self.move_one_hot):
             raise UsageError(
                 f"The threat model contradicts itself: {min(named)!r} is mutable and categorical, but category_changes "
                 "is 0."
@@ -316,8 +404,8 @@ def _column_named(name: ColumnName, key: str, schema: Schema) -> str:
     if key in TABLES and simplified(str(name)) not in map(simplified, schema.columns):
         _refuse_a_key(name, key)
     found = find_column(str(name), schema.columns, f"column in {key}")
-    if key == "tied":
-        require(found in schema.used, f"tied names {found!r}, which is not a column that the model uses.")
+    if key in ("tied", "prices"):
+        require(found in schema.used, f"{key} names {found!r}, which is not a column that the model uses.")
     elif key not in ("immutable", "mutable"):
         is_numeric = any(column.name == found for column in schema.numeric)
         require(is_numeric, f"{key} names {found!r}, which is not a numeric column that the model uses.")
@@ -350,8 +438,16 @@ def _groups(tied: Sequence[Any]) -> list[list[ColumnName]]:
     return [list(group) for group in groups]
 
 
-def _is_budget(amount: object) -> bool:
-    return isinstance(amount, Real) and 0 <= float(amount) < math.inf
+def _is_budget(stated: object) -> bool:
+    return Budget.parse(stated) is not None
+
+
+def _is_amount(amount: object) -> bool:
+    return isinstance(amount, Real) and not isinstance(amount, bool) and 0 <= float(amount) < math.inf
+
+
+def _is_count(count: object) -> bool:
+    return isinstance(count, Integral) and _is_amount(count)
 
 
 def _is_range(ends: object) -> bool:

@@ -55,7 +55,7 @@ class CategoryChanges(Rule):
         limits = self.limits
         if limits.threat.move_one_hot:
             return []
-        if not self.most:
+        if not limits.changeable.any():
             return ["Categories do not change."]
         changes = f"Up to {self.most} categorical cell(s) may change"
         if limits.threat.new_categories:

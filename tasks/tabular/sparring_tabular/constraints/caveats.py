@@ -31,7 +31,8 @@ def threat_caveats(
         return []
     sample = examples.inputs(torch.arange(0, len(examples), 1 + len(examples) // (2 * ROWS_AT_ONCE)))
     cells = Cells(sample["numbers"].cpu().numpy(), sample["codes"].cpu().numpy())
-    found = [*_unused_eps(rules, eps), *_untied_columns(rules, eps, cells), *_wrong_formulas(rules, cells)]
+    found = [*_unused_eps(rules, eps), *_unpriced(rules)]
+    found += [*_untied_columns(rules, eps, cells), *_wrong_formulas(rules, cells)]
     rows = (robust if attacked is None else robust & (examples.labels == attacked)).nonzero()[:, 0]
     if len(rows) == 0:
         return found
@@ -44,10 +45,22 @@ def _unused_eps(rules: RowRules, eps: float) -> list[Caveat]:
     if eps == DEFAULT_EPS or eps != rules.cells.budget_eps or not rules.cells.all_budgets_stated:
         return []
     message = (
-        f"An eps of {eps:g} changes nothing here: every number that moves has a budget of its own, which holds as "
-        "stated. For a stronger or a weaker attacker, change the budgets."
+        f"An eps of {eps:g} changes nothing here: every number that moves has a budget of its own or a price, which "
+        "holds as stated. For a stronger or a weaker attacker, change the budgets or the spend."
     )
     return [Caveat("unused-eps", message)]
+
+
+def _unpriced(rules: RowRules) -> list[Caveat]:
+    """About columns that the threat model lets move, and then gives no price."""
+    threat = rules.threat
+    named = {*threat.mutable, *(name for name, budget in threat.budgets.items() if budget)}
+    unpriced = sorted(named - {*threat.prices, *threat.immutable})
+    message = (
+        f"With prices, only priced columns move, so these stay as they are: {listed(unpriced)}. Give each a price, "
+        "which may be 0."
+    )
+    return [Caveat("unpriced-columns", message)] if threat.prices and unpriced else []
 
 
 def _untied_columns(rules: RowRules, eps: float, cells: Cells) -> list[Caveat]:

@@ -5,11 +5,12 @@ from collections.abc import Collection
 import numpy as np
 
 from sparring_tabular.constraints import tolerances
+from sparring_tabular.constraints.budgets import Budgets
 from sparring_tabular.constraints.derivations import Derivations
 from sparring_tabular.constraints.grid import Grid
 from sparring_tabular.constraints.rows import Cells, Reach
 from sparring_tabular.formulas import Span, derived_columns
-from sparring_tabular.schema import MISSING, UNSEEN, Categorical, Numeric, Schema
+from sparring_tabular.schema import MISSING, UNSEEN, Categorical, Schema
 from sparring_tabular.threat import ThreatModel
 
 
@@ -17,7 +18,9 @@ class CellLimits:
     """Arrays are per numeric column, in its own units, or per categorical column. `RowRules` has the arguments.
 
     Attributes:
-        units: how far one unit of ε moves a number.
+        budgets: how far each number may move.
+        prices: what changes cost, if the threat model says.
+        units: how far one unit of ε moves a typical number.
         moves: whether the attacker changes a numeric column directly.
         ranges: the ends that a number may not pass.
         seen: the ends that the reference rows show.
@@ -34,12 +37,14 @@ class CellLimits:
         self.grid = Grid(schema, threat, single)
         self.derived = Derivations(derived_columns(threat.derived, schema), self.grid.singles)
 
-        self.units = np.array([self._unit(column) for column in schema.numeric], float)
         self.moves = self._among([column.name for column in schema.numeric if threat.can_move(column.name)])
         self.rises_only = self._among(threat.increase_only)
         self.falls_only = self._among(threat.decrease_only)
         self.ranges = Span(*np.array([threat.range_of(column) for column in schema.numeric], float).reshape(-1, 2).T)
         self.seen = Span(*np.array([(each.low, each.high) for each in schema.numeric], float).reshape(-1, 2).T)
+        self.budgets = Budgets(schema, threat, eps, self.grid, self.ranges)
+        self.prices = self.budgets.prices
+        self.units = self.budgets.units
         self.fills = self._fills()
 
         self.sizes = np.array([len(column.categories) for column in schema.categorical], int)
@@ -53,36 +58,31 @@ class CellLimits:
         chosen = {*names}
         return np.array([column.name in chosen for column in self.schema.numeric], bool)
 
-    def _unit(self, column: Numeric) -> float:
-        budget = self.threat.budgets.get(column.name)
-        return budget / self.budget_eps if budget else column.spread or column.std
-
     def _fills(self) -> Span:
         """A stated range, or else the one seen. Where a stated one is open, as far as any row seen can be moved."""
         threat = self.threat
         seen = self.seen
-        budgets = self.budget_eps * self.units
-        low = np.where(np.isfinite(self.ranges.low), self.ranges.low, seen.low - budgets)
-        high = np.where(np.isfinite(self.ranges.high), self.ranges.high, seen.high + budgets)
+        below = self.budgets.room(seen.low, self.budget_eps).down
+        above = self.budgets.room(seen.high, self.budget_eps).up
+        low = np.where(np.isfinite(self.ranges.low), self.ranges.low, seen.low - below)
+        high = np.where(np.isfinite(self.ranges.high), self.ranges.high, seen.high + above)
         stated = self._among(threat.ranges)
         fills = self.grid.within(Span(np.where(stated, low, seen.low), np.where(stated, high, seen.high)))
-        named = (
-            self._among([*threat.mutable, *threat.budgets])
-            & self.moves
-            & (threat.fill_blanks and not threat.move_one_hot)
-        )
-        return Span(*np.where(named, fills, np.nan))
+        named = self._among([*threat.mutable, *threat.budgets, *threat.prices]) & self.moves
+        may_fill = threat.fill_blanks and not threat.move_one_hot
+        return Span(*np.where(named & may_fill, fills, np.nan))
 
     def _blank_is_a_category(self, column: Categorical) -> bool:
         return self.threat.new_categories or (self.threat.fill_blanks and column.gaps)
 
     def _leaves_blank(self, column: Categorical) -> bool:
-        return self._blank_is_a_category(column) or (self.threat.fill_blanks and column.name in self.threat.mutable)
+        is_named = column.name in self.threat.mutable or column.name in self.threat.prices
+        return self._blank_is_a_category(column) or (self.threat.fill_blanks and is_named)
 
     @property
     def all_budgets_stated(self) -> bool:
         """Some numbers move, and none of them by standard deviations."""
-        return bool(self.moves.any() and self._among(self.threat.budgets)[self.moves].all())
+        return bool(self.moves.any() and self._among([*self.threat.budgets, *self.threat.prices])[self.moves].all())
 
     def categories_of(self, block: int) -> np.ndarray:
         """Every code that a cell of that categorical column can be given: its categories, then any that are none."""
@@ -91,15 +91,17 @@ class CellLimits:
 
     def held_still(self, eps: float) -> np.ndarray:
         """The numeric columns that may move, and cannot, as their budget is below one step."""
-        too_small = eps * self.units * (1 + tolerances.BUDGET) < self.grid.least_moves()
+        widest = np.maximum(*self.budgets.room(np.full(len(self.moves), tolerances.LARGEST), eps))
+        too_small = widest * (1 + tolerances.BUDGET) < self.grid.least_moves()
         return self.moves & too_small & (not self.threat.move_one_hot)
 
     def reach(self, cells: Cells, attacked: np.ndarray, eps: float, norm: str) -> Reach:
         """`attacked` marks the rows that may change at all."""
         attacked = attacked[:, None] & (eps > 0)
         moves = attacked & self.moves
-        low = self._end(cells.numbers, moves & ~self.rises_only, self.ranges.low, eps, sign=-1)
-        high = self._end(cells.numbers, moves & ~self.falls_only, self.ranges.high, eps, sign=1)
+        room = self.budgets.room(cells.numbers, eps)
+        low = self._end(cells.numbers, moves & ~self.rises_only, self.ranges.low, room.down, sign=-1)
+        high = self._end(cells.numbers, moves & ~self.falls_only, self.ranges.high, room.up, sign=1)
         blanks = attacked & np.isnan(cells.numbers)
         return Reach(
             numbers=cells.numbers,
@@ -107,12 +109,27 @@ class CellLimits:
             low=np.where(blanks, self.fills.low, low),
             high=np.where(blanks, self.fills.high, high),
             free=attacked & self.changeable & ((cells.codes != MISSING) | self.leaves_blank),
-            radius=eps if norm == "l2" else None,
+            radius=self._radius(eps) if norm == "l2" else None,
+            spend=None if self.prices is None else np.full(len(attacked), self.prices.spend_at(eps)),
         )
 
-    def _end(self, numbers: np.ndarray, moves: np.ndarray, limit: np.ndarray, eps: float, sign: int) -> np.ndarray:
+    def _radius(self, eps: float) -> float | None:
+        """With prices, only the columns that also have budgets share one, and it holds as stated."""
+        if self.prices is None:
+            return eps
+        return self.budget_eps if self.threat.budgets else None
+
+    def eps_needed(self, before: Cells, after: Cells, norm: str = "linf") -> np.ndarray:
+        """For each row, the least ε that pays for its changes; or with no prices, whose budgets hold its moves."""
+        if self.prices is not None:
+            return self.prices.eps_for(self.prices.paid(before, after))
+        sizes = self.budgets.sizes(before.numbers, after.numbers)[:, self.moves]
+        return np.linalg.norm(sizes, axis=1) if norm == "l2" else sizes.max(1, initial=0.0)
+
+    def _end(
+        self, numbers: np.ndarray, moves: np.ndarray, limit: np.ndarray, budgets: np.ndarray, sign: int
+    ) -> np.ndarray:
         """How far each number goes in one direction."""
-        budgets = eps * self.units
         limit = limit.clip(-tolerances.LARGEST, tolerances.LARGEST)
         to_limit = sign * (limit - numbers)
         room = np.where(moves, np.clip(to_limit, 0, budgets), 0)

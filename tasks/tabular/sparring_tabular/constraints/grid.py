@@ -17,6 +17,7 @@ class Grid:
     Attributes:
         density: steps to a unit: 1 for a whole number, 100 for cents, and NaN where a number has no steps.
         values: by position, the only values of a column, in order.
+        is_listed: whether a column has such a list.
         singles: whether a column's values must fit float32.
     """
 
@@ -25,6 +26,7 @@ class Grid:
         self.singles = np.array([name in single for name in names], bool)
         self.integers = np.array([each.integer or each.name in threat.integers for each in schema.numeric], bool)
         self.values = {names.index(name): np.unique(np.array(each, float)) for name, each in threat.values.items()}
+        self.is_listed = np.array([name in threat.values for name in names], bool)
         places = np.array([threat.decimals.get(name, np.nan) for name in names], float)
         self.density = np.where(self.integers, 1.0, 10.0**places)
         self.density[list(self.values)] = np.nan

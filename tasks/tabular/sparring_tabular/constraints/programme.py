@@ -55,6 +55,11 @@ class Move(NamedTuple):
     unit: float
 
 
+class WeightedSum(NamedTuple):
+    variables: np.ndarray
+    weights: np.ndarray
+
+
 class Term(NamedTuple):
     """A variable, less its value in the row as it is."""
 
@@ -116,6 +121,8 @@ class RowProgramme:
 
     Attributes:
         margin: the share of a sum's range by which to keep within a rule.
+        price: what the changes cost, if the threat model has prices.
+        stays: by position, a variable that is 1 only if that number does not move at all.
     """
 
     def __init__(
@@ -127,6 +134,8 @@ class RowProgramme:
         self.choices = choices
         self.count = reach.numbers.shape[1]
         self.margin = tolerances.INSIDE * inside
+        self.price: WeightedSum | None = None
+        self.stays: dict[int, int] = {}
         self._moves: dict[int, Move] = {}
         self._changes: dict[int, Change | None] = {}
 
@@ -141,6 +150,8 @@ class RowProgramme:
 
     def value_of(self, column: int, solution: np.ndarray, own: float) -> float:
         """A cell in a solution, before it is clipped to its chosen span. One that no rule reads stays near `own`."""
+        if column in self.stays and solution[self.stays[column]] > 0.5:
+            return own
         if column in self._moves:
             variable, unit = self._moves[column]
             return self.anchor[0, column] + solution[variable] * unit
@@ -151,6 +162,10 @@ class RowProgramme:
         columns = formula.columns | self.limits.derived.roots(formula)
         choices = (self.choices[at] for at in sorted(columns) if at in self.choices)
         return [each.blank for each in choices if each.blank is not None]
+
+    def has_move(self, at: int) -> bool:
+        """Whether a rule has read that number's value so far, and not only its span."""
+        return at in self._moves
 
     def move(self, at: int) -> Move:
         """Of a number that has choices, and is not derived. It is 0 while a blank stays blank."""

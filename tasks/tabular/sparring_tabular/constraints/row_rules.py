@@ -1,6 +1,7 @@
 """All the rules of a threat model, for the rows of one table."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pkgutil import resolve_name
 
 import numpy as np
@@ -43,6 +44,7 @@ class RowRules:
     ) -> None:
         self.schema = schema
         self.threat = threat
+        self._single = single
         self.cells = CellLimits(schema, threat, eps, single, seen_in)
         self.derived = self.cells.derived
         self.stated: list[Rule] = [
@@ -51,6 +53,11 @@ class RowRules:
         self.joins_columns = not all(isinstance(rule, CategoryChanges) for rule in self.stated)
         self._shared_budget = SharedBudget(self.cells)
         self._in_turn = sorted([*self.stated, self._shared_budget], key=lambda rule: rule.turn)
+
+    def without(self, names: Collection[str]) -> "RowRules":
+        """The same rules, for an attacker who cannot change these columns."""
+        threat = replace(self.threat, immutable=sorted({*self.threat.immutable, *names}))
+        return RowRules(self.schema, threat, self.cells.budget_eps, self._single, self.cells.seen_in)
 
     def reach(self, numbers: np.ndarray, codes: np.ndarray, attacked: np.ndarray, eps: float, norm: str) -> Reach:
         """What the cells of these rows may do on their own. `attacked` marks the rows that may change at all."""
@@ -89,7 +96,7 @@ class RowRules:
         for attempt in range(0 if all(rule.repairs_at_once for rule in self._in_turn) else ATTEMPTS):
             if len(rows) == 0:
                 break
-            repair = Repair(reach[rows], cells.of(rows), priority[rows], attempt)
+            repair = Repair(reach[rows], cells.of(rows), priority[rows], attempt, before=cells.of(rows))
             for rule in self._in_turn:
                 rule.repair(repair)
             cells.put(rows, repair.cells)

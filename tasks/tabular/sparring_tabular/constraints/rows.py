@@ -31,10 +31,17 @@ class Reach:
     high: np.ndarray
     free: np.ndarray  # Whether each categorical cell may change.
     radius: float | None  # Of the L2 ball that a row's moves share, if they do.
+    spend: np.ndarray | None = None  # The most that each row's changes may cost, if there are prices.
 
     def __getitem__(self, rows: Selection) -> "Reach":
         return Reach(
-            self.numbers[rows], self.codes[rows], self.low[rows], self.high[rows], self.free[rows], self.radius
+            numbers=self.numbers[rows],
+            codes=self.codes[rows],
+            low=self.low[rows],
+            high=self.high[rows],
+            free=self.free[rows],
+            radius=self.radius,
+            spend=None if self.spend is None else self.spend[rows],
         )
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 
 from sparring_tabular.constraints.cells import CellLimits
 from sparring_tabular.constraints.programme import RowProgramme
-from sparring_tabular.constraints.rows import Cells, Reach
+from sparring_tabular.constraints.rows import Cells, Reach, differ
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,15 @@ class Repair:
     cells: Cells
     priority: np.ndarray  # For each cell, [rows, columns]. Those of a lower one give way first.
     attempt: int = 0  # Rules take turns several times, as mending one may break another.
+    before: Cells | None = None  # The rows as this attempt found them.
+
+    def precedence(self) -> np.ndarray:
+        """`priority`, in which a cell that another rule has just moved ranks with the change that it follows."""
+        if self.before is None:
+            return self.priority.astype(float)
+        followers = differ(np.column_stack(self.cells), np.column_stack(self.before))
+        leaders = np.where(self.reach.changed(self.before), self.priority, self.priority.min())
+        return np.where(followers, leaders.max(1, keepdims=True), self.priority)
 
 
 class Rule(ABC):

@@ -21,8 +21,8 @@ class SharedBudget(Rule):
 
     def length(self, reach: Reach, numbers: np.ndarray) -> np.ndarray:
         """Of each row's move, in the unit of ε."""
-        moves = (numbers - reach.numbers) / self.limits.units * self.limits.moves
-        return np.sqrt(np.nansum(np.square(moves), axis=1))
+        sizes = self.limits.budgets.sizes(reach.numbers, numbers)
+        return np.linalg.norm(sizes[:, self.limits.moves], axis=1)
 
     def breaks(self, reach: Reach, cells: Cells) -> np.ndarray:
         if reach.radius is None:

@@ -152,7 +152,7 @@ class PreparedTable:
         limits = self.rules.cells
         threat = self.rules.threat
         has_blanks = bool(self.writer.cells["numbers"][:, limits.moves].isnan().any())
-        takes_ranges = any(threat.keeps_to_seen(name) for name in threat.budgets)
+        takes_ranges = any(threat.keeps_to_seen(name) for name in (*threat.budgets, *threat.prices))
         keeps_sign = any(
             column.low >= 0 and column.name not in threat.ranges
             for column in self.rules.schema.numeric

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sparring_tabular.constraints import tolerances
+from sparring_tabular.constraints.relations import Pair
 from sparring_tabular.network.tensor_rules import TensorRules
 
 
@@ -93,10 +94,22 @@ def _with_number(
     for pair in cells.tensors.pairs:
         settled = all(at in columns[: place + 1] or not cells.moving[at] for at in pair)
         if column in pair and settled:
-            smaller, larger = (found.moves[:, columns.index(at)] if at in columns else 0.0 for at in pair)
-            room = (cells.numbers[:, pair.larger] - cells.numbers[:, pair.smaller]).clamp(min=0).nan_to_num(torch.inf)
-            found = found.at((smaller - larger <= room[found.owners]).nonzero()[:, 0])
+            found = _keeping(pair, found, cells, columns)
     return found
+
+
+def _keeping(pair: Pair, found: Combinations, cells: DiscreteMoves, columns: list[int]) -> Combinations:
+    """The entries in which the smaller side gains no more on the larger than there is room for."""
+
+    def moves_of(at: int) -> Tensor:
+        if at in columns:
+            return found.moves[:, columns.index(at)]
+        return torch.zeros_like(found.spent)
+
+    gap = cells.numbers[:, pair.larger] - cells.numbers[:, pair.smaller]
+    room = gap.clamp(min=0).nan_to_num(torch.inf)  # A comparison with a blank holds.
+    gained = moves_of(pair.smaller) - moves_of(pair.larger)
+    return found.at((gained <= room[found.owners]).nonzero()[:, 0])
 
 
 def _with_category(found: Combinations, cells: DiscreteMoves, block: int, limit: int) -> Combinations | None:

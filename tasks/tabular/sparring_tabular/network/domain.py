@@ -1,15 +1,19 @@
 """The domain of table rows with whole numbers, categories and rules. The adversary is the same as for pixels."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.adversary.balls import Ball, L2Ball, Norm, per_example
+from sparring.adversary.balls import BALLS, Ball, L2Ball, Norm, per_example
 from sparring.adversary.domain import Choices, Domain
 from sparring_tabular.constraints import tolerances
+from sparring_tabular.constraints.rows import Cells, Reach
 from sparring_tabular.network.combinations import Combinations, DiscreteMoves, combinations
+from sparring_tabular.network.rationing import RationedBall
 from sparring_tabular.network.tensor_rules import TensorRules
 
 NO_CATEGORY_SCORE = 0.5  # Between a one-hot value's 0 and 1, so that projecting a valid row changes nothing.
@@ -34,14 +38,29 @@ class RowDomain(Domain):
         return False
 
     def ball(self, eps: Tensor | float, norm: Norm) -> Ball:
-        numeric = super().ball(eps, norm)
         tensors = self.tensors
-        if norm == "l2" and tensors.rounds:  # A step that could never be taken must not use up the shared budget.
+        numeric = super().ball(eps, norm) if tensors.even else self._uneven_ball(eps, norm)
+        if isinstance(numeric, L2Ball) and tensors.rounds:  # A step that cannot be taken must not use up the budget.
             steps = tensors.whole_steps(self.numbers, numeric.eps)
             least = torch.where(tensors.whole, tensors.widened(steps.down / tensors.stds), numeric.least)
             most = torch.where(tensors.whole, tensors.widened(steps.up / tensors.stds), numeric.most)
             numeric = L2Ball(numeric.origin, eps, least, most, numeric.mask, numeric.scale)
-        return _RowBall(self, numeric) if self.fillable is None else _FillingBall(self, numeric, self.fillable)
+        ball = _RowBall(self, numeric, norm) if self.fillable is None else _FillingBall(self, numeric, norm)
+        return RationedBall(ball, tensors) if tensors.rationed else ball
+
+    def _uneven_ball(self, eps: Tensor | float, norm: Norm) -> Ball:
+        """Each cell has its own scale, which is its longer way, and its bounds cut the shorter one."""
+        tensors = self.tensors
+        plain = super().ball(eps, norm)
+        budgets = tensors.budgets(self.numbers, plain.eps)
+        down, up = (tensors.widened(way / tensors.stds) for way in budgets)
+        least = down.clamp(min=plain.least)
+        most = up.clamp(max=plain.most)
+        if tensors.rules.threat.prices:  # The money shapes the moves, and a repair keeps any L2 budget beside it.
+            norm = "linf"
+        longer = torch.maximum(-least, most) if norm == "linf" else torch.maximum(-down, up)
+        scale = torch.where((longer > 0) & (plain.eps > 0), longer / plain.eps, 1.0)
+        return BALLS[norm](plain.origin, eps, least, most, plain.mask, scale)
 
     def select(self, rows: Tensor) -> Self:
         parts = {name: getattr(self, name)[rows] for name in ("numbers", "codes", "free", "all_codes", "attacked")}
@@ -88,7 +107,7 @@ class RowDomain(Domain):
         free = self.mask[:, : tensors.count] != 0
         down, up = (torch.where(free & tensors.integers, steps, 0) for steps in tensors.whole_steps(self.numbers, eps))
         moving = (free & ~tensors.integers).any(0) | (up > down).any(0)
-        radius = eps if norm == "l2" else None
+        radius = eps if norm == "l2" and tensors.even else None
         return DiscreteMoves(tensors, self.numbers, down, up, self.codes, self.free, moving, radius)
 
     def _rest_of_the_budget(self, listed: Combinations, others: Tensor, eps: float, gradient: Tensor) -> Tensor:
@@ -102,8 +121,9 @@ class RowDomain(Domain):
 class _RowBall(Ball):
     """Numbers move in the norm's own ball. The one-hot part of δ scores each category; projection picks the best."""
 
-    def __init__(self, domain: RowDomain, numeric: Ball) -> None:
+    def __init__(self, domain: RowDomain, numeric: Ball, norm: Norm) -> None:
         self.domain = domain
+        self.norm = norm
         self.tensors = domain.tensors
         self.numeric = numeric
         self.origin = numeric.origin
@@ -150,10 +170,11 @@ class _RowBall(Ball):
         return projected + tensors.category_moves(codes, after)
 
     def snap(self, delta: Tensor) -> Tensor:
-        delta = self._snapped_numbers(delta)
+        delta = self.rounded(delta)
         return self._repaired(delta) if self.tensors.needs_repair else delta
 
-    def _snapped_numbers(self, delta: Tensor) -> Tensor:
+    def rounded(self, delta: Tensor) -> Tensor:
+        """With whole numbers whole, and pairs kept."""
         tensors = self.tensors
         if tensors.rounds:  # Towards zero, which stays within any norm's budget; the factor undoes float32's rounding.
             steps = (delta * tensors.spread).mul_(1 + tolerances.SINGLE_BUDGET).trunc_()
@@ -171,15 +192,28 @@ class _RowBall(Ball):
 
     def _repaired(self, delta: Tensor) -> Tensor:
         """The δ of the nearest row that keeps every rule, with its derived columns."""
+        return self.encoded(self.tensors.rules.repaired(self.row_reach, *self.decoded(delta)))
+
+    @cached_property
+    def row_reach(self) -> Reach:
+        """At the greatest ε of these rows, but with each one's own money."""
         domain = self.domain
         rules = self.tensors.rules
-        norm = "l2" if isinstance(self.numeric, L2Ball) else "linf"
+        eps = torch.as_tensor(self.eps, dtype=torch.float64).flatten().cpu().numpy()
         numbers, codes, attacked = (part.cpu().numpy() for part in (domain.numbers, domain.all_codes, domain.attacked))
-        reach = rules.reach(numbers, codes, attacked, float(torch.as_tensor(self.eps).max()), norm)
-        moved_numbers = self._moved_numbers(delta).detach().cpu().numpy()
-        moved_codes = self.tensors.moved_codes(domain.all_codes, self.origin, delta).cpu().numpy()
-        cells = rules.repaired(reach, moved_numbers, moved_codes)
-        return self.tensors.encode(*map(torch.from_numpy, cells)).to(delta.device) - self.origin
+        reach = rules.reach(numbers, codes, attacked, float(eps.max()), self.norm)
+        prices = rules.cells.prices
+        return reach if prices is None else replace(reach, spend=np.broadcast_to(prices.spend_at(eps), len(numbers)))
+
+    def decoded(self, delta: Tensor) -> Cells:
+        """The rows that a projected δ stands for, before any repair."""
+        numbers = self._moved_numbers(delta).detach()
+        codes = self.tensors.moved_codes(self.domain.all_codes, self.origin, delta)
+        return Cells(numbers.cpu().numpy(), codes.cpu().numpy())
+
+    def encoded(self, cells: Cells) -> Tensor:
+        """The δ of these versions of the rows."""
+        return self.tensors.encode(*map(torch.from_numpy, cells)).to(self.origin.device) - self.origin
 
     def _respent(self, delta: Tensor, rounded: Tensor) -> Tensor:
         """Spend the L2 length that rounding freed: on whole steps, best value first, and the rest on real numbers."""
@@ -187,16 +221,17 @@ class _RowBall(Ball):
         ball = self.numeric
         mask = ball.mask
         assert mask is not None
+        scale = tensors.scale if ball.scale is None else ball.scale
 
         def squared_length(values: Tensor) -> Tensor:
-            return (values * mask / tensors.scale).square().sum(1, keepdim=True)
+            return (values * mask / scale).square().sum(1, keepdim=True)
 
         budget = squared_length(delta).clamp(max=self.eps**2)
         wanted = (delta * tensors.spread).abs()
         for _ in range(2):  # The second round fills the gap that a step too long for the first one left.
             taken = (rounded * tensors.spread).abs().round()
             left = budget * (1 + tolerances.RADIUS) - squared_length(rounded)
-            cost = (2 * taken + 1) / (tensors.spread * tensors.scale) ** 2
+            cost = (2 * taken + 1) / (tensors.spread * scale) ** 2
             possible = tensors.whole & (wanted - taken > 1e-3) & (cost <= left)
             order = (wanted / (2 * taken + 1) * possible).argsort(dim=1, descending=True, stable=True)
             affordable = (cost * possible).gather(1, order).cumsum(1) <= left
@@ -233,10 +268,11 @@ class _RowBall(Ball):
 class _FillingBall(_RowBall):
     """The same, for rows with blanks that can be filled. Each operation leaves those to `BlankFills`."""
 
-    def __init__(self, domain: RowDomain, numeric: Ball, fillable: Tensor) -> None:
-        super().__init__(domain, numeric)
+    def __init__(self, domain: RowDomain, numeric: Ball, norm: Norm) -> None:
+        super().__init__(domain, numeric, norm)
+        assert domain.fillable is not None
         self.blanks = domain.tensors.blanks
-        self.fillable = fillable & (self.eps > 0)
+        self.fillable = domain.fillable & (self.eps > 0)
 
     def uniform(self) -> Tensor:
         return self.blanks.drawn(super().uniform(), self.fillable)
@@ -252,10 +288,13 @@ class _FillingBall(_RowBall):
     def project(self, delta: Tensor) -> Tensor:
         return self.blanks.copied(super().project(delta), delta, self.fillable)
 
+    def rounded(self, delta: Tensor) -> Tensor:
+        numbers = super().rounded(self.blanks.cleared(delta, self.fillable))
+        return self.blanks.copied(numbers, delta, self.fillable)
+
     def snap(self, delta: Tensor) -> Tensor:
         """A filled cell may need rounding, and takes part in relations that its blank did not."""
-        numbers = self._snapped_numbers(self.blanks.cleared(delta, self.fillable))
-        delta = self.blanks.copied(numbers, delta, self.fillable)
+        delta = self.rounded(delta)
         tensors = self.tensors
         return self._repaired(delta) if tensors.needs_repair or tensors.pairs or tensors.rounds else delta
 

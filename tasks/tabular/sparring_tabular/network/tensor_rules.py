@@ -16,7 +16,7 @@ from sparring_tabular.network.encoding import Encoder
 from sparring_tabular.schema import MISSING
 
 
-class WholeSteps(NamedTuple):
+class Moves(NamedTuple):
     """The least and the greatest move of each cell."""
 
     down: Tensor
@@ -29,6 +29,8 @@ class TensorRules(nn.Module):
     Attributes:
         pairs: the relations that only compare two columns.
         needs_repair: there are other rules, which gradients do not see. `rules` then repairs each step, on the CPU.
+        even: each column's budget is the same in every row, and both ways.
+        rationed: the cells compete for money, or for a number of changes.
     """
 
     # For each numeric column, in its own units.
@@ -61,7 +63,9 @@ class TensorRules(nn.Module):
         self.encode = Encoder(rules.schema)
         self.count = len(rules.schema.numeric)
         self.width = rules.schema.width
-        self.changes = threat.category_changes
+        self.changes = threat.category_changes if rules.cells.changeable.any() else 0
+        self.even = rules.cells.budgets.are_even
+        self.rationed = bool(threat.prices) or threat.max_changes is not None
         self.blanks = BlankFills(rules.cells, self.encode)
         for name, tensor in (self._number_buffers() | self._category_buffers()).items():
             self.register_buffer(name, tensor, persistent=False)
@@ -71,7 +75,7 @@ class TensorRules(nn.Module):
         self.pairs = [rule.pair for rule in rules.stated if isinstance(rule, Relation) and rule.pair]
         self.chain_length = _chain_length(self.pairs)
         others = [rule for rule in rules.stated if not isinstance(rule, CategoryChanges)]
-        self.needs_repair = len(others) > len(self.pairs) or bool(threat.values or threat.decimals)
+        self.needs_repair = len(others) > len(self.pairs) or bool(threat.values or threat.decimals) or not self.even
         self.rounds = bool((rules.cells.grid.integers & rules.cells.moves).any())
         self.discrete = self.rounds or bool(self.changes or self.pairs) or self.needs_repair
         self.scaled = bool(threat.budgets) or any(column.spread for column in rules.schema.numeric)
@@ -121,15 +125,26 @@ class TensorRules(nn.Module):
         """Values per numeric column as values per encoded value."""
         return nn.functional.pad(values.float(), (0, self.width - self.count), value=rest)
 
-    def whole_steps(self, numbers: Tensor, eps: float | Tensor) -> WholeSteps:
+    def budgets(self, numbers: Tensor, eps: float | Tensor) -> Moves:
+        """The moves of each cell within its budget, in its own units."""
+        if self.even:
+            return Moves(-eps * self.units, eps * self.units)
+        each = eps.double().cpu().numpy() * (1 + tolerances.SINGLE_BUDGET) if isinstance(eps, Tensor) else eps
+        room = self.rules.cells.budgets.room(numbers.cpu().numpy(), each)
+        down, up = (torch.tensor(way).to(numbers).expand_as(numbers) for way in room)
+        return Moves(-down, up)
+
+    def whole_steps(self, numbers: Tensor, eps: float | Tensor) -> Moves:
         """The whole moves of each cell, within its budget, range and direction."""
         rounding = tolerances.SINGLE_BUDGET if isinstance(eps, Tensor) else tolerances.BUDGET
-        budgets = (eps * self.units * (1 + rounding)).floor()
-        down, up = (
-            room.nan_to_num(0).clamp(min=0).floor().minimum(budgets)
-            for room in (numbers - self.lows, self.highs - numbers)
-        )
-        return WholeSteps(-down * ~self.rises_only[: self.count], up * ~self.falls_only[: self.count])
+        budgets = self.budgets(numbers, eps)
+
+        def steps(room: Tensor, budget: Tensor) -> Tensor:
+            return room.nan_to_num(0).clamp(min=0).floor().minimum((budget * (1 + rounding)).floor())
+
+        down = steps(numbers - self.lows, -budgets.down)
+        up = steps(self.highs - numbers, budgets.up)
+        return Moves(-down * ~self.rises_only[: self.count], up * ~self.falls_only[: self.count])
 
     def category_moves(self, before: Tensor, after: Tensor) -> Tensor:
         """The δ that turns the changeable categories from the codes `before` into those `after`."""
@@ -141,12 +156,13 @@ class TensorRules(nn.Module):
 
     def moved_numbers(self, numbers: Tensor, delta: Tensor, eps: float | Tensor) -> Tensor:
         """The numbers after δ, in float64 and in their own units, within these rules exactly. Blanks stay blank."""
-        budgets = eps * self.units
-        budgets = torch.where(self.integers, (budgets * (1 + tolerances.BUDGET)).floor(), budgets)
+        budgets = self.budgets(numbers, eps)
+        least, most = (torch.where(self.integers, (way * (1 + tolerances.BUDGET)).trunc(), way) for way in budgets)
         moves = delta[:, : self.count].double() * self.stds
-        moves = torch.where(self.integers, moves.round(), moves).clamp(-budgets, budgets)
+        moves = torch.where(self.integers, moves.round(), moves).clamp(least, most)
         moved = (numbers + moves).clamp(torch.minimum(self.lows, numbers), torch.maximum(self.highs, numbers))
-        moved = torch.where((moved - numbers).abs() > budgets, torch.nextafter(moved, numbers), moved)
+        overshoots = (moved - numbers < least) | (moved - numbers > most)
+        moved = torch.where(overshoots, torch.nextafter(moved, numbers), moved)
         moved = self._representable(numbers, moved)
         for _ in self.pairs:
             for pair in self.pairs:

@@ -18,8 +18,17 @@ from sparring.runs.parts.threats import AttackOutcome, TaskThreat
 from sparring_tabular.constraints.description import describe, resolved_threat, stated_threat, threat_details
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.runs.report import ROWS_AT_ONCE, attacked_rows
+from sparring_tabular.threat import ThreatModel
 
 SAME_CATEGORY_CHANGES = "The number of category changes is the same at every budget above 0."
+
+
+def _curve_remark(threat: ThreatModel) -> str:
+    if threat.prices:
+        return "The budget is what the attacker may spend. Every other limit is the same at each budget above 0."
+    if threat.max_changes is not None:
+        return "The number of changed cells is the same at every budget above 0."
+    return SAME_CATEGORY_CHANGES if threat.category_changes else ""
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class TableThreat(TaskThreat):
             identity=stated_threat(self.rules, eps),
             resolved=resolved_threat(self.rules, eps, self.norm, self._has_blanks),
             attacked_class=threat.attacked_class,
-            curve_remark=SAME_CATEGORY_CHANGES if threat.category_changes else "",
+            curve_remark=_curve_remark(threat),
         )
 
     @cached_property

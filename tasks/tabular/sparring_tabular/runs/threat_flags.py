@@ -1,9 +1,11 @@
 """The threat model that a command line describes."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sparring.core.errors import UsageError
+from sparring_tabular.budget_forms import StatedBudget
 from sparring_tabular.settings import TableSettings
 from sparring_tabular.threat import SEEN, Range, ThreatModel
 
@@ -22,12 +24,18 @@ def _range(text: str) -> Range:
     return [float(end) if end.strip() else None for end in (low, high)]
 
 
+def _budget(text: str) -> StatedBudget:
+    ends = [end.strip() if "%" in end else float(end) for end in re.split("[:,]", text.strip("[] "))]
+    return ends[0] if len(ends) == 1 else ends
+
+
 def _values(text: str) -> list[float]:
     return [float(value) for value in text.split(",")]
 
 
 FORMS = {
-    "budgets": _Form(float, "COLUMN=AMOUNT, such as amount=50"),
+    "budgets": _Form(_budget, "COLUMN=AMOUNT, such as amount=50, amount=10% or hours=-2:10"),
+    "prices": _Form(float, "COLUMN=PRICE, such as amount=0.5"),
     "ranges": _Form(_range, "COLUMN=LOW:HIGH, such as age=18:100, or COLUMN=seen"),
     "derived": _Form(str, 'COLUMN=FORMULA, such as "load=loan / income"'),
     "values": _Form(_values, "COLUMN=VALUE,VALUE, such as term=36,60"),

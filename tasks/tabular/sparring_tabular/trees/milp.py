@@ -205,6 +205,7 @@ class Programme:
         optimal: bool,
         excluded: Sequence[np.ndarray] = (),
         inside: bool = False,
+        cheapest: bool = False,
     ) -> Answer:
         """Look for a version of the row whose lead is not sure.
 
@@ -212,6 +213,7 @@ class Programme:
             optimal: find the least lead.
             excluded: the `flows` of candidates that the model is known to get right.
             inside: keep a little within the rules, which finds a candidate, and proves nothing.
+            cheapest: under a threat model with prices, look for a low price in place of a low lead.
         """
         solver = self.solver.copy()
         written = self.rules.written_into(solver, self.reach, self.choices, inside=inside)
@@ -219,7 +221,11 @@ class Programme:
         solver.constraint(np.arange(len(leads)), leads, high=margin.sure)
         for flows in excluded:
             solver.constraint(flows, 1, high=len(flows) - 0.5)
-        result = solver.solve(leads, deadline, optimal=optimal)
+        costs = leads
+        if cheapest:
+            assert written.price is not None
+            costs = np.bincount(written.price.variables, written.price.weights, minlength=1).astype(float)
+        result = solver.solve(costs, deadline, optimal=optimal)
         if result.status is Status.FOUND:
             return Answer(Status.FOUND, self._candidate(result.values, written))
         return Answer(Status.UNKNOWN if inside else result.status)
