@@ -5,7 +5,6 @@ the first sweep finds the worst row. Random corners, and what worked on other ro
 sweep tries the values at which each column's profile peaks, which finds the worst row of any additive model.
 """
 
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +13,8 @@ from torch import Tensor
 from sparring.evaluation.classifier import Inputs
 from sparring.evaluation.state import AttackState
 from sparring_tabular.attacks.profiles import CellMoves, Profiles
+from sparring_tabular.attacks.scored import GAIN, Scored
+from sparring_tabular.attacks.shopping import BASKETS, DISTANCES, Shopping
 from sparring_tabular.attacks.threat import RowThreat
 from sparring_tabular.constraints.rows import Cells, Reach, differ
 
@@ -23,30 +24,7 @@ RANDOM_ROWS = 64
 CORNER_SHARE = 0.8  # Of a random row's numbers, those that are at an end of their range.
 LEAST_DONORS = 16
 NEAR = -0.5  # A score above this is more than halfway to the boundary.
-GAIN = 1e-6  # A score that rises by less has not risen.
-
-
-class Scored(NamedTuple):
-    """A version of each of some rows."""
-
-    numbers: np.ndarray
-    codes: np.ndarray
-    score: np.ndarray
-
-    @property
-    def cells(self) -> Cells:
-        return Cells(self.numbers, self.codes)
-
-    def at(self, places: np.ndarray) -> "Scored":
-        return Scored(self.numbers[places], self.codes[places], self.score[places])
-
-    def improve(self, places: np.ndarray, found: "Scored") -> None:
-        """Take each of `found` at its place, if it scores higher. Places may repeat."""
-        better = np.flatnonzero(found.score > self.score[places])
-        better = better[np.argsort(-found.score[better], kind="stable")]
-        better = better[np.unique(places[better], return_index=True)[1]]
-        for kept, new in zip(self, found, strict=True):
-            kept[places[better]] = new[better]
+SHOPPING_TRIPS = 2  # In a row, each with the money that the one before left.
 
 
 def search(state: AttackState, *, sweeps: int = 6, restarts: int = 4) -> None:
@@ -97,6 +75,8 @@ class RowSearch:
 
     def climb_from_best(self, sweeps: int) -> None:
         everyone = np.arange(len(self.rows))
+        if self.rules.is_rationed:
+            self._shop(everyone, None, min(sweeps, SHOPPING_TRIPS))
         self._climb(everyone, self.best.at(everyone), sweeps)
 
     def restart(self, restarts: int, sweeps: int) -> None:
@@ -107,7 +87,11 @@ class RowSearch:
                 scores = self.best.score[active]
                 active = active[(scores > NEAR) | (scores <= -1 + GAIN)]
             for some in self._chunks(active, RANDOM_ROWS):
-                self._climb(some, self._random_start(some), sweeps)
+                start = self._random_start(some)
+                if self.rules.is_rationed:
+                    self._shop(some, start, SHOPPING_TRIPS)
+                    self._shop(some, self.best.at(some), SHOPPING_TRIPS)
+                self._climb(some, start, sweeps)
 
     def try_peaks(self) -> None:
         """One sweep from the rows as they are, for those that can reach a peak in some column."""
@@ -152,6 +136,31 @@ class RowSearch:
         found = Scored(*cells, self._scores(owners, cells))
         self.best.improve(owners, found)
         return found
+
+    def _shop(self, active: np.ndarray, start: Scored | None, trips: int) -> None:
+        """From the rows as they are; or from `start`, with some of its changes undone."""
+        going = np.flatnonzero(self.best.score[active] <= self.goal)
+        for places in self._chunks(going, BASKETS + DISTANCES * self._moves_per_row()):
+            some = active[places]
+            if start is None:
+                own = self.reach.cells.of(some)
+                point = Scored(*own, self._scores(some, own))
+            else:
+                point = self._shopping(some).with_some_undone(start.at(places))
+            for _ in range(trips):
+                categories = self._category_moves(self.reach[some], point.cells)
+                point = self._shopping(some).spend(point, categories)
+                unfinished = self.best.score[some] <= self.goal
+                if not unfinished.any():
+                    break
+                some = some[unfinished]
+                point = point.at(unfinished)
+
+    def _shopping(self, active: np.ndarray) -> Shopping:
+        def tried(places: np.ndarray, proposed: Cells, priority: np.ndarray) -> Scored:
+            return self._tried(active[places], proposed, priority)
+
+        return Shopping(self.limits, self.reach[active], tried, self.random)
 
     def _climb(self, active: np.ndarray, point: Scored, sweeps: int) -> None:
         for sweep in range(sweeps):
@@ -230,6 +239,10 @@ class RowSearch:
             new = np.all([differ(values, other) for other in (cells.numbers, *options[:number])], axis=0)
             places, columns = np.nonzero(new & reach.moving)
             found.append(CellMoves(places, columns, values[places, columns]))
+        return CellMoves.joined([*found, self._category_moves(reach, cells)])
+
+    def _category_moves(self, reach: Reach, cells: Cells) -> CellMoves:
+        found = []
         for block in np.flatnonzero(reach.free.any(0)).tolist():
             codes = self.limits.categories_of(block)
             codes = np.append(self.random.permutation(codes[codes >= 0])[:CATEGORIES_TRIED], codes[codes < 0])

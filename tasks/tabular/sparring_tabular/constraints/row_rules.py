@@ -32,6 +32,7 @@ class RowRules:
         cells: what each cell may do on its own.
         stated: the rules of the threat model's keys, in their order.
         joins_columns: some rule makes what a number may do depend on other cells.
+        is_rationed: the cells compete for money, or for a number of changes.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class RowRules:
             rule for kind in threat.kinds_of_rule() for rule in resolve_name(kind).stated(self.cells)
         ]
         self.joins_columns = not all(isinstance(rule, CategoryChanges) for rule in self.stated)
+        self.is_rationed = bool(threat.prices) or threat.max_changes is not None
         self._shared_budget = SharedBudget(self.cells)
         self._in_turn = sorted([*self.stated, self._shared_budget], key=lambda rule: rule.turn)
 

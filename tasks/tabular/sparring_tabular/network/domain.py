@@ -46,7 +46,7 @@ class RowDomain(Domain):
             most = torch.where(tensors.whole, tensors.widened(steps.up / tensors.stds), numeric.most)
             numeric = L2Ball(numeric.origin, eps, least, most, numeric.mask, numeric.scale)
         ball = _RowBall(self, numeric, norm) if self.fillable is None else _FillingBall(self, numeric, norm)
-        return RationedBall(ball, tensors) if tensors.rationed else ball
+        return RationedBall(ball, tensors) if tensors.rules.is_rationed else ball
 
     def _uneven_ball(self, eps: Tensor | float, norm: Norm) -> Ball:
         """Each cell has its own scale, which is its longer way, and its bounds cut the shorter one."""

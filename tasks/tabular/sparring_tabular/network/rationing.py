@@ -59,11 +59,13 @@ class RationedBall(Ball):
         stepped = self.project(self.cells.ascend(delta, gradient, size))
         wanted = self.cells.decoded(stepped)
         slope = gradient.nan_to_num(0, 0, 0)
-        gains = self._by_cell(slope * stepped)
-        kept = self._repaired(wanted, gains)
+        # A cell is judged by all that it could gain, or those that have gone far would keep better ones out.
+        furthest = self.project(self.cells.ascend(delta, gradient, 2 * self.eps))
+        kept = self._repaired(wanted, self._by_cell(slope * furthest))
         if (prices := self.rules.cells.prices) is not None:
             # Value for money is the best order for numbers, but one dear category or few changes can defeat it.
-            thrifty = self._repaired(wanted, gains / prices.of_cells(self.cells.row_reach.cells, wanted).clip(FREE))
+            costs = prices.of_cells(self.cells.row_reach.cells, wanted).clip(FREE)
+            thrifty = self._repaired(wanted, self._by_cell(slope * stepped) / costs)
             lead = (slope * (self.cells.encoded(thrifty) - self.cells.encoded(kept))).sum(1)
             better = (lead >= 0).cpu().numpy()
             kept.put(better, thrifty.of(better))

@@ -107,11 +107,11 @@ def row_region(adapter: RowAdapter, batch: Batch, eps: float, norm: str) -> Regi
     numbers, codes = (batch.inputs[name].cpu().numpy() for name in ("numbers", "codes"))
     reach = adapter.rules.reach(numbers, codes, adapter.attacked_rows(batch).cpu().numpy(), eps, norm)
     numeric = _numeric_region(tensors, reach, batch.inputs["x"])
-    if not (reach.free.any() or tensors.rationed):
+    if not (reach.free.any() or adapter.rules.is_rationed):
         return numeric
     free = torch.from_numpy(reach.free).to(numeric.origin.device)[:, tensors.blocks]
     region = RowRegion(**vars(numeric), tensors=tensors, codes=batch.inputs["codes"][:, tensors.blocks], free=free)
-    return _rationed(region, reach) if tensors.rationed else region
+    return _rationed(region, reach) if adapter.rules.is_rationed else region
 
 
 def _rationed(region: RowRegion, reach: Reach) -> RationedRegion:

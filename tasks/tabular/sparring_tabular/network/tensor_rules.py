@@ -30,7 +30,6 @@ class TensorRules(nn.Module):
         pairs: the relations that only compare two columns.
         needs_repair: there are other rules, which gradients do not see. `rules` then repairs each step, on the CPU.
         even: each column's budget is the same in every row, and both ways.
-        rationed: the cells compete for money, or for a number of changes.
     """
 
     # For each numeric column, in its own units.
@@ -65,7 +64,6 @@ class TensorRules(nn.Module):
         self.width = rules.schema.width
         self.changes = threat.category_changes if rules.cells.changeable.any() else 0
         self.even = rules.cells.budgets.are_even
-        self.rationed = bool(threat.prices) or threat.max_changes is not None
         self.blanks = BlankFills(rules.cells, self.encode)
         for name, tensor in (self._number_buffers() | self._category_buffers()).items():
             self.register_buffer(name, tensor, persistent=False)
