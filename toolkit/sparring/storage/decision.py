@@ -10,11 +10,11 @@ DECISION = "decision.json"
 
 
 def write_decision(folder: Path, decision: Decision) -> None:
-    """For a model that Sparring trained, whose threshold is one that a class's probability must exceed."""
+    """A class's probability must exceed the threshold; or reach it, where a model that was hardened decided so."""
     threshold = decision.threshold
     if threshold is not None:
         stored = {"format_version": FORMAT_VERSION, "threshold": threshold.value, "positive": threshold.on}
-        write_json(folder / DECISION, stored)
+        write_json(folder / DECISION, stored | ({"inclusive": True} if threshold.inclusive else {}))
 
 
 def read_decision(folder: Path, classes: Sequence[str] = ()) -> Decision:
@@ -22,4 +22,5 @@ def read_decision(folder: Path, classes: Sequence[str] = ()) -> Decision:
     if not (folder / DECISION).exists():
         return Decision(classes)
     stored = read_json(folder / DECISION, "threshold", "positive")
-    return Decision(classes, stored["positive"], Threshold(stored["threshold"], on=stored["positive"]))
+    threshold = Threshold(stored["threshold"], on=stored["positive"], inclusive=stored.get("inclusive", False))
+    return Decision(classes, stored["positive"], threshold)

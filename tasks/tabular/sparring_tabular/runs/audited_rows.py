@@ -26,6 +26,10 @@ class AuditedRows:
     labels: pd.Series
     reference: pd.DataFrame | None
 
+    def part(self, rows: torch.Tensor) -> "AuditedRows":
+        """The rows in those positions."""
+        return replace(self, frame=self.frame.iloc[rows.numpy()], labels=self.labels.iloc[rows.numpy()])
+
 
 @dataclass(frozen=True)
 class LabelledTable:
@@ -33,8 +37,11 @@ class LabelledTable:
     labels: pd.Series
 
 
-def audited_rows(model: TableModel, settings: TableSettings, reference: str | None, note: Note) -> AuditedRows:
-    labelled = _named(settings, note, training=False) if settings.data in NAMED else _from_file(settings, note)
+def audited_rows(
+    model: TableModel, settings: TableSettings, reference: str | None, note: Note, *, training: bool = False
+) -> AuditedRows:
+    """Those of `settings.data`. Of a named data set, they are its test rows, or its `training` rows."""
+    labelled = _named(settings, note, training=training) if settings.data in NAMED else _from_file(settings, note)
     audited = labelled.table
     forced = [find_column(name, audited.cells.columns) for name in settings.categorical]
     ignored = [find_column(name, audited.cells.columns) for name in settings.ignore]
