@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,8 @@ from sparring_nlp.data.texts import Texts
 from sparring_nlp.data.tokens import Tokenised
 from sparring_nlp.edits.threat import EditThreat
 from sparring_nlp.embeddings.threat import EmbeddingThreat
+from sparring_nlp.evasions.odd_texts import Flagged
+from sparring_nlp.evasions.threat import MessageThreat
 from sparring_nlp.models.anatomy import window_of
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier
 from sparring_nlp.models.pipelines import UsersModel, scoring_classifier
@@ -35,6 +37,27 @@ from sparring_nlp.threat import TextThreat
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TextEvaluation(Evaluation):
+    """An `Evaluation` of a text classifier. The two further figures are empty unless the threat has evasions.
+
+    Attributes:
+        by_evasion: for each kind, the attacked examples that are still caught under it alone, without edits.
+        odd_false_positives: of "restyled", "spaced", "misspelled" and "long" harmless texts, how many `texts` were
+            tried, and how many of them were `flagged`.
+    """
+
+    by_evasion: dict[str, int] = field(default_factory=dict)
+    odd_false_positives: dict[str, Flagged] = field(default_factory=dict)
+    remarks: Sequence[str] = field(default=(), repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"by_evasion": self.by_evasion, "odd_false_positives": self.odd_false_positives}
+
+    def __str__(self) -> str:
+        return "\n".join([super().__str__(), *self.remarks])
 
 
 def evaluate_text(
@@ -53,7 +76,7 @@ def evaluate_text(
     threat: TextThreat | None = None,
     threshold: float | None = None,
     false_positive_rate: float | None = None,
-) -> Evaluation:
+) -> TextEvaluation:
     """`sparring.evaluate` for a text classifier. A `threat` attacks real text, and `eps` attacks word embeddings.
 
     Under a threat, `adversarial` holds each example's worst text, or pair of texts, in order. Otherwise it is None.
@@ -82,17 +105,27 @@ def evaluate_text(
     require(threat is None or pairs is not None or not threat.attacked_text, "attacked_text=1 needs pairs. Give them.")
 
     with _classifier(model, tokenizer, given, threat, max_length) as classifier:
-        attacker = _attacker(classifier, threat, norm, given)
         numbers = _numbers(labels, classifier, len(given.labels), by_name=hasattr(model, "classes_"))
-        examples = attacker.examples(replace(given, labels=numbers))
+        labelled = replace(given, labels=numbers)
+        attacker = _attacker(classifier, threat, norm, labelled)
+        examples = attacker.examples(labelled)
         attacker.check(examples)
         decision = classifier.decision.about(attacker.attacked).at(threshold)
         subject = replace(attacker.subject(eps or 0.0), ranking=False).decided_by(decision)
         evaluator = Evaluator(subject=subject, attacks=listed(attack), seed=seed)
         source = DataSet(examples, Processes(classifier.device), batch_size)
         measured = measure(evaluator, source, title="Attacking", false_positive_rate=false_positive_rate)
+        result = TextEvaluation(**vars(measured.figures))
+        if isinstance(attacker, MessageThreat):
+            effects = attacker.effects(subject, examples, measured.verdicts)
+            result = replace(
+                result,
+                by_evasion=effects.by_evasion,
+                odd_false_positives=effects.odd_false_positives,
+                remarks=effects.lines,
+            )
     worst = measured.verdicts.worst
-    result = replace(measured.figures, adversarial=list(worst["text"]) if worst else None)
+    result = replace(result, adversarial=list(worst["text"]) if worst else None)
     if isinstance(examples, Tokenised):
         result.warnings.extend(_cut_short(examples, window_of(unwrapped(model)[0], tokenizer).length))
     return result
@@ -136,7 +169,7 @@ def _classifier(
 
 def _attacker(classifier: TextClassifier, threat: TextThreat | None, norm: Norm, texts: Texts) -> ClassifierThreat:
     if threat is not None:
-        return EditThreat(threat, classifier, texts)
+        return MessageThreat(threat, classifier, texts) if threat.evasions else EditThreat(threat, classifier, texts)
     assert isinstance(classifier, TransformerClassifier)
     return EmbeddingThreat(classifier, norm)
 

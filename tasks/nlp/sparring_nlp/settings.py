@@ -1,12 +1,14 @@
 """The flags of `sparring train nlp`. The defaults are the A3T paper's."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
+from sparring.core.defaults import is_stated
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings, flag_of
 from sparring.files.layout import FileLayout
-from sparring_nlp.threat import checked_kinds
+from sparring_nlp.threat import check_edits, checked_evasions, checked_kinds
 
 if TYPE_CHECKING:
     from sparring.methods import Method
@@ -16,12 +18,14 @@ MODEL_FILES = (
     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "vocab.txt", "vocab.json", "merges.txt",
     "spm.model", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model",
 )  # fmt: skip
+USUAL_EDITS = 2
+ABOUT_REAL_TEXT = ("edit_kinds", "synonyms", "attacked_class", "attacked_text", "harmless")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextSettings(FileLayout, Settings):
     """Fine-tune a text classifier: first clean, then against perturbed word embeddings with its lower layers frozen.
-    With --edits, against real text from the start, with nothing frozen."""
+    With --edits or --evasions, against real text from the start, with nothing frozen."""
 
     data: str
     """cola, sst2, mrpc, rte, qnli, qqp, mnli; a CSV, JSON Lines, Parquet or xlsx file; or a Hub data set, as
@@ -52,18 +56,25 @@ class TextSettings(FileLayout, Settings):
     or under --edits, none."""
 
     edits: int | None = None
-    """Attack real text with up to so many edits to an example, in training and in evaluation. None attacks word
-    embeddings, within --eps."""
+    """Attack real text with up to so many edits to an example, in training and in evaluation. With none of
+    --edits, --evasions and --eps, train attacks word embeddings; audit and harden make 2 edits, and with an attacked
+    class every evasion."""
+    evasions: tuple[str, ...] = ()
+    """What may be done to a whole message of the attacked class, beside the edits: all, none, or any of restyle,
+    space, hide, bury, interleave, trigger, and your own as module:function. They count in the figure. A report
+    measures the others too."""
+    harmless: tuple[str, ...] = ()
+    """Further files of harmless texts, each of which gets its own count of false positives."""
     edit_kinds: tuple[str, ...] = ()
     """Any of typos, disguises, characters, synonyms and padding. None given means the first two, and synonyms if
     there is a list."""
     synonyms: str | None = None
     """For the kind synonyms: a text file with a group of words on each line."""
     attacked_class: str | None = None
-    """With --edits, the only class whose texts are attacked, such as spam. None means all. Of a multi-label model,
+    """On real text, the only class whose texts are attacked, such as spam. None means all. Of a multi-label model,
     the label that is measured."""
     attacked_text: str | None = None
-    """With --edits, the only column of a pair that is attacked. None means both."""
+    """On real text, the only column of a pair that is attacked. None means both."""
     edit_candidates: int = 4
     """Training takes the worst of so many random versions of each text. With 1, it trains on random edits."""
 
@@ -72,7 +83,7 @@ class TextSettings(FileLayout, Settings):
     audit_path: ClassVar = "sparring_nlp.runs.audit:TEXT_AUDIT"
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "eps_unit", "text", "label", "max_length", "edits", "edit_kinds",
-        "synonyms", "attacked_class", "attacked_text",
+        "synonyms", "attacked_class", "attacked_text", "evasions", "harmless",
     )  # fmt: skip
     audited_models: ClassVar = (
         "A transformers name or folder, or a run; under --edits, also a scikit-learn pipeline in a joblib, pickle or "
@@ -86,18 +97,19 @@ class TextSettings(FileLayout, Settings):
     sigma_share: ClassVar = 0.5
 
     def __post_init__(self) -> None:
-        require(self.edits is None or self.edits >= 1, f"--edits must be 1 or more, not {self.edits}.")
         super().__post_init__()
         require(len(self.text) <= 2, f"--text takes one column, or the two of a pair; not {len(self.text)}.")
         require(
             not 0 < self.max_length < 8, f"--max-length counts tokens, and must be 8 or more, not {self.max_length}."
         )
         require(self.edit_candidates >= 1, "--edit-candidates must be 1 or more.")
+        object.__setattr__(self, "harmless", tuple(str(Path(each).resolve()) for each in self.harmless))
+        has_evasions = bool(checked_evasions(self.evasions))
+        if has_evasions and self.edits is None:
+            object.__setattr__(self, "edits", 0)
         if self.edits is not None:
-            object.__setattr__(self, "edit_kinds", checked_kinds(self.edits, self.edit_kinds, bool(self.synonyms)))
-        for name in ("edit_kinds", "synonyms", "attacked_class", "attacked_text"):
-            require(self.edits or not getattr(self, name), f"{flag_of(name)} is about real text: add --edits 1.")
-        require(self.edits or self.attack != "exhaustive", "The attack exhaustive tries real edits: add --edits 1.")
+            check_edits(self.edits, has_evasions=has_evasions)
+            object.__setattr__(self, "edit_kinds", checked_kinds(self.edit_kinds, bool(self.synonyms)))
         require(
             self.data.lower().replace("-", "") != "stsb",
             "STS-B is a regression task, and only classification is supported. Choose another GLUE task.",
@@ -108,19 +120,51 @@ class TextSettings(FileLayout, Settings):
         return MODEL_FILES
 
     @property
+    def real_text(self) -> bool:
+        """Whether the attacker changes the text, and not its embeddings."""
+        return self.edits is not None
+
+    @property
+    def asks_about_embeddings(self) -> bool:
+        """Whether a flag is given that means nothing on real text."""
+        has_budget = is_stated(self.eps) or is_stated(self.norm) or self.eps_unit == "relative"
+        return has_budget or self.attack in ("pgd", "fgsm", "autoattack")
+
+    def with_usual_threat(self) -> Self:
+        """For an audit or a hardening that states no threat: two edits, and with an attacked class every evasion."""
+        if self.real_text or self.asks_about_embeddings:
+            return self
+        usual_evasions = ("all",) if self.attacked_class is not None else ()
+        return replace(self, edits=USUAL_EDITS, evasions=self.evasions or usual_evasions)
+
+    def check_threat(self) -> None:
+        """Once nothing is left to a default, or to a run's own threat."""
+        for name in ABOUT_REAL_TEXT:
+            require(self.real_text or not getattr(self, name), f"{flag_of(name)} is about real text: add --edits 1.")
+        require(self.real_text or self.attack != "exhaustive", "The attack exhaustive tries real edits: add --edits 1.")
+        for flag, is_given in (("--evasions", checked_evasions(self.evasions)), ("--harmless", self.harmless)):
+            require(
+                not is_given or self.attacked_class is not None,
+                f"{flag} needs the class that the filter is there to catch, as in --attacked-class spam.",
+            )
+
+    @property
     def clean_epochs(self) -> int:
-        return (self.warmup_epochs or 0) if self.edits else super().clean_epochs
+        return (self.warmup_epochs or 0) if self.real_text else super().clean_epochs
 
     @property
     def budget_name(self) -> str | None:
-        return f"edits{self.edits}" if self.edits else None
+        if not self.real_text:
+            return None
+        return f"edits{self.edits}-evasions" if checked_evasions(self.evasions) else f"edits{self.edits}"
 
     def check_method(self, method: "Method") -> None:
         from sparring.methods import IBP
         from sparring_nlp.methods import check_trains_on_edits
 
         require(not isinstance(method, IBP), "The method ibp is for ReLU networks, and not for text. Choose at or a3t.")
-        if self.edits:
+        self.check_threat()
+        if self.real_text:
             check_trains_on_edits(method)
             for name in ("eps_ramp", "eps_ramp_epochs", "noise", "guard", "test_eps"):
                 require(not getattr(self, name), f"{flag_of(name)} is about embeddings, and --edits is not: drop one.")

@@ -24,6 +24,7 @@ from sparring_nlp.data.tokens import decoded
 from sparring_nlp.edits.adapter import EditAdapter
 from sparring_nlp.edits.allowed import AllowedEdits, attacked_number
 from sparring_nlp.embeddings.adapter import EmbeddingAdapter
+from sparring_nlp.evasions.noise import NoiseAdapter
 from sparring_nlp.methods import check_trains_on_edits
 from sparring_nlp.models.adapter import TokenAdapter
 from sparring_nlp.models.anatomy import classes_of, embedding_scale, window_of
@@ -45,7 +46,7 @@ class AdversarialTrainer(Trainer):
             `embedding_scale`.
         awp: adversarial weight perturbation's γ; 0 is off.
         rwp: robust weight perturbation's γ, in its place.
-        threat: train on real edits, in place of `attack`. The Trainer's `processing_class` must be the tokenizer. The
+        threat: train on real edits and evasions, in place of `attack`. The Trainer's `processing_class` must be the tokenizer. The
             texts that are edited are what the examples' tokens decode to.
         edit_candidates: under a threat, each text gives way to the worst of so many random versions of itself.
 
@@ -177,7 +178,8 @@ class AdversarialTrainer(Trainer):
     def _adapter(self, model: nn.Module, wrapper: nn.Module | None = None) -> TokenAdapter:
         if self._edits is None:
             return EmbeddingAdapter(model, wrapper)
-        return EditAdapter(model, self._edits, self.edit_candidates, wrapper)
+        kind = NoiseAdapter if self._edits.stated.evasions else EditAdapter
+        return kind(model, self._edits, self.edit_candidates, wrapper)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)

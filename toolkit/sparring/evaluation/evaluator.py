@@ -352,6 +352,7 @@ class Evaluator:
             classes=clean.shape[1],
             worst={name: inputs[name].to("cpu") for name in subject.kept_inputs} or None,
             columns={name: column.cpu() for name, column in refined.columns.items()},
+            marks={name: mark.cpu() for name, mark in state.marks.items()},
             evasions={name: inputs[name][broken].to("cpu") for name in self.evasion_inputs} or None,
         )
 

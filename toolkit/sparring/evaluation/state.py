@@ -72,6 +72,7 @@ class AttackState:
         self.queries = torch.zeros_like(self.labels)  # Inputs that the attacks have had scored.
         self.starved = torch.zeros_like(self.correct)  # They had more to ask than `limit` allows.
         self.limit: QueryLimit | None = None
+        self.marks: dict[str, Tensor] = {}  # What an attack notes of each example, for its task's own figures.
 
         self.goal = 0.0  # The score at which an attack leaves an example alone.
         self.boundaries: Tensor | None = None  # Each example's own z₁ − z₀ to aim at, in place of 0.

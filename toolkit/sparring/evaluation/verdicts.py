@@ -44,6 +44,7 @@ class Verdicts:
     classes: int = 0
     worst: Inputs | None = None  # The worst inputs found, where they are kept.
     columns: dict[str, Tensor] = field(default_factory=dict)  # Further columns of the evidence.
+    marks: dict[str, Tensor] = field(default_factory=dict)  # The attacks' own notes. Every batch has the same names.
     evasions: Inputs | None = None  # Of one batch's `broken` examples alone, on their way to a file.
 
     @property
@@ -79,7 +80,8 @@ class Verdicts:
         kept = [part.worst for part in parts if part.worst]
         worst = {name: join([each[name] for each in kept])[order] for name in kept[0]} if kept else None
         further = {name: torch.cat([part.columns[name] for part in parts])[order] for name in first.columns}
-        return cls(**columns, attacks=first.attacks, classes=first.classes, worst=worst, columns=further)
+        marks = {name: torch.cat([part.marks[name] for part in parts])[order] for name in first.marks}
+        return cls(**columns, attacks=first.attacks, classes=first.classes, worst=worst, columns=further, marks=marks)
 
 
 def check_consistent(unbroken: Tensor, proved: Tensor) -> None:

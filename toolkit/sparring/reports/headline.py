@@ -99,7 +99,9 @@ def detection_sentence(metrics: dict[str, Any]) -> str | None:
 
 
 def headline(metrics: dict[str, Any]) -> str:
-    return detection_sentence(metrics) or _accuracy_sentence(metrics)
+    """With the task's own `remark`, on what no reader should miss."""
+    sentence = detection_sentence(metrics) or _accuracy_sentence(metrics)
+    return f"{sentence} {metrics.get('remark', '')}".strip()
 
 
 def _accuracy_sentence(metrics: dict[str, Any]) -> str:

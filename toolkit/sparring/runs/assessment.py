@@ -122,7 +122,9 @@ class Assessment:
             for other, examples in others
         }
         notes: list[str] = []
-        findings = trial.threat.findings(evaluator.subject, notes.append)
+        sample = partial(self._sample, trial, evaluator)
+        outcome = AttackOutcome(evaluator.subject, whole, test, measured.verdicts, sample)
+        findings = trial.threat.findings(outcome, notes.append)
         for note in notes:
             console.say(f"Note: {note}")
         test_set = TestSet(
@@ -141,8 +143,6 @@ class Assessment:
             task_figures=findings.figures,
             notes=notes,
         )
-        sample = partial(self._sample, trial, evaluator)
-        outcome = AttackOutcome(evaluator.subject, whole, test, measured.verdicts, sample)
         exhibits = trial.threat.exhibits(outcome) if self.processes.is_main else []
         return Assessed(record, [*exhibits, *findings.sections], findings.lines, measured.verdicts)
 

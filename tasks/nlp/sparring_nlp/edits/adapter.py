@@ -1,6 +1,8 @@
 """Training on real edits: each example gives way to the worst of a few random versions of itself."""
 
+import random
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +14,18 @@ from sparring_nlp.data.texts import Example, Texts, columns_of
 from sparring_nlp.data.tokens import Tokenised
 from sparring_nlp.edits.allowed import AllowedEdits
 from sparring_nlp.edits.attacks import seeded_draw
+from sparring_nlp.edits.neighbours import Neighbours
 from sparring_nlp.models.adapter import TokenAdapter, tokens_of
 from sparring_nlp.models.anatomy import pad_id_of
 
 EDITS_PER_BUDGET = 2  # Training edits more words than the attacker may, since most random edits are harmless.
+
+Versions = Callable[[random.Random], Example]
+"""Draws random versions of one example."""
+
+
+def randomly_edited(around: Neighbours, draw: random.Random) -> Example:
+    return around.as_read(around.random_edits(draw, EDITS_PER_BUDGET * around.edits))
 
 
 class EditAdapter(TokenAdapter):
@@ -41,20 +51,25 @@ class EditAdapter(TokenAdapter):
     def forward(self, batch: Batch, delta: Tensor | None = None) -> Tensor:
         return self.logits(tokens_of(batch) if delta is None else self._unpacked(delta))
 
+    def random_versions(self, batch: Batch) -> list[Versions | None]:
+        """None for an example that cannot change."""
+        arounds = (self.allowed.within_window(batch, row) for row in range(len(batch)))
+        return [partial(randomly_edited, around) if around.sites else None for around in arounds]
+
     def worst_candidate(
         self, batch: Batch, loss: Callable[[Tensor], Tensor], forward: Callable[[Batch, Tensor], Tensor]
     ) -> Tensor:
         draw = seeded_draw()
         device = batch.labels.device
-        arounds = [self.allowed.within_window(batch, row) for row in range(len(batch))]
+        sources = self.random_versions(batch)
         versions = [
-            around.as_read(around.random_edits(draw, EDITS_PER_BUDGET * around.edits))
+            example if source is None else source(draw)
             for _ in range(self.candidates)
-            for around in arounds
+            for source, example in zip(sources, batch.inputs["text"], strict=True)
         ]
         packed = self._packed(versions).to(device)
         # Examples of a class that is not attacked have one version, which needs no scoring.
-        is_editable = [bool(around.sites) for around in arounds]
+        is_editable = [source is not None for source in sources]
         if self.candidates == 1 or not any(is_editable):
             return packed[: len(batch)]
         editable = torch.tensor(is_editable * self.candidates, device=device)

@@ -3,9 +3,10 @@
 import contextlib
 import itertools
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ from sparring_nlp.edits.neighbours import Edit, Neighbours
 from sparring_nlp.edits.ranking import suggestions_by_gradient
 from sparring_nlp.edits.search import TextSearch
 from sparring_nlp.models.classifiers import TextClassifier
+
+T = TypeVar("T")
 
 CHARACTERS_AT_ONCE = 4_000_000
 TEXTS_AT_ONCE = 4096
@@ -42,12 +45,12 @@ def _candidate(row: int, around: Neighbours, edits: Sequence[Edit]) -> Candidate
     return Candidate(row, around, edits, around.as_read(edits))
 
 
-def _chunks(candidates: Iterable[Candidate]) -> Iterator[list[Candidate]]:
+def _chunks(candidates: Iterable[T], read: Callable[[T], Example] = attrgetter("read")) -> Iterator[list[T]]:
     chunk = []
     characters = 0
     for candidate in candidates:
         chunk.append(candidate)
-        characters += sum(map(len, fields_of(candidate.read)))
+        characters += sum(map(len, fields_of(read(candidate))))
         if characters >= CHARACTERS_AT_ONCE or len(chunk) == TEXTS_AT_ONCE:
             yield chunk
             chunk = []
@@ -64,6 +67,16 @@ def _scores(state: TextState, candidates: list[Candidate]) -> Tensor:
     rows = _rows(state, candidates)
     batch = Batch({"text": Strings(candidate.read for candidate in candidates)}, state.labels[rows])
     return state.ask(rows, batch)
+
+
+def logits_of(state: TextState, rows: list[int], examples: Iterable[Example]) -> Tensor:
+    """Of a version of the example in each of those rows. Only so many are written out at once."""
+    remaining = iter(rows)
+    parts = []
+    for chunk in _chunks(examples, lambda example: example):
+        some = torch.tensor(list(itertools.islice(remaining, len(chunk))), device=state.labels.device)
+        parts.append(state.asked_logits(some, Batch({"text": Strings(chunk)}, state.labels[some])))
+    return torch.cat(parts)
 
 
 def _offer(state: TextState, candidates: list[Candidate]) -> None:
@@ -83,14 +96,22 @@ def seeded_draw() -> random.Random:
 
 
 def auto(state: TextState, to_the_end: bool = False) -> None:
-    """A `TextSearch` for each text, all in step."""
+    arounds = {row: state.threat.within_window(state.batch, row) for row in _rows_to_attack(state, to_the_end)}
+    clean = state.scored(torch.arange(len(state.labels), device=state.labels.device), state.clean).tolist()
+    search_edits(state, arounds, dict(enumerate(clean)), to_the_end)
+
+
+def search_edits(
+    state: TextState, arounds: Mapping[int, Neighbours], unedited: Mapping[int, float], to_the_end: bool = False
+) -> dict[int, list[Edit]]:
+    """A `TextSearch` for each of these rows, all in step, from its score without edits. Gives the best that it offers."""
     draw = seeded_draw()
     searches = {}
-    for row in _rows_to_attack(state, to_the_end):
-        around = state.threat.within_window(state.batch, row)
-        clean = float(state.scored(torch.tensor([row]), state.clean[row : row + 1]))
-        suggestions = suggestions_by_gradient(state.classifier, around, int(state.labels[row]))
-        searches[row] = TextSearch(around, clean, random.Random(draw.random()), to_the_end, suggestions)
+    for row, around in arounds.items():
+        suggestions = (
+            suggestions_by_gradient(state.classifier, around, int(state.labels[row])) if around.edits else None
+        )
+        searches[row] = TextSearch(around, unedited[row], random.Random(draw.random()), to_the_end, suggestions)
     running = {row: search.steps() for row, search in searches.items()}
     answers: dict[int, list[float] | None] = dict.fromkeys(searches)
     while answers:
@@ -104,6 +125,7 @@ def auto(state: TextState, to_the_end: bool = False) -> None:
         scores = itertools.chain.from_iterable(_scores(state, chunk).tolist() for chunk in _chunks(candidates))
         answers = {row: list(itertools.islice(scores, len(sets))) for row, sets in asked.items()}
     _offer(state, [_candidate(row, each.around, each.best.edits) for row, each in searches.items() if each.best.edits])
+    return {row: each.best.edits for row, each in searches.items()}
 
 
 def exhaustive(state: TextState) -> None:

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+import regex
 import torch
 
 from sparring.core.batches import Batch
@@ -22,6 +23,7 @@ from sparring_nlp.words.scripts import alphabet_for
 SHOWN = 12
 CONTEXT = 100
 SHAPELESS = ("Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs")  # Unicode's categories.
+IGNORABLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 NOT_WORDS = ("other", "after word", "padding")
 
 
@@ -44,24 +46,31 @@ def attacked_texts(
     assert verdicts.worst is not None
     before = examples.batch(rows).to(classifier.device)
     after = replace(before, inputs={"text": verdicts.worst["text"][rows]})
-    broken = []
+    by_row = {}
     for row, text in enumerate(after.inputs["text"]):
         around = allowed.neighbours(before, row)
-        broken.append(_Broken(around, edits_between(around, text) or []))
+        if (edits := edits_between(around, text)) is not None:  # The others took more than edits.
+            by_row[row] = _Broken(around, edits)
+    if not by_row:
+        return []
+    broken = list(by_row.values())
+    shown = torch.tensor(list(by_row)[:SHOWN])
+    answers = (answers_in_words(classifier, batch.select(shown)) for batch in (before, after))
     table = []
-    for each, was, now in zip(broken, _answers(classifier, before), _answers(classifier, after), strict=False):
+    for each, was, now in zip(broken, *answers, strict=False):
         remark = _foreign_letters(each)
         outcome = f"{now}. {remark}" if remark else now
         table.append([_marked(each, after=False), was, _marked(each, after=True), outcome])
-    caption = f"The first {len(table)} of the {len(broken):,} texts that the attack broke. Edited words are marked."
+    caption = f"The first {len(table)} of the {len(broken):,} texts that edits alone broke. Edited words are marked."
     columns = ["Before", "Decision", "After", "Decision"]
     return [Exhibit("Before and after the attack", caption, columns=columns, rows=table), *_commonest_words(broken)]
 
 
-def _answers(classifier: TextClassifier, batch: Batch) -> list[str]:
-    some = batch.select(slice(SHOWN))
+def answers_in_words(classifier: TextClassifier, batch: Batch) -> list[str]:
     with classifier.running(classifier.device), torch.no_grad():
-        answers = zip(classifier.logits(some).argmax(1).tolist(), classifier.probabilities(some).tolist(), strict=True)
+        answers = zip(
+            classifier.logits(batch).argmax(1).tolist(), classifier.probabilities(batch).tolist(), strict=True
+        )
     return [answer_in_words(classifier.decision, chosen, chances) for chosen, chances in answers]
 
 
@@ -98,7 +107,7 @@ def _marked(broken: _Broken, after: bool) -> list[list[str | bool]]:
             middle = change.new if after else site.text[change.start : change.end]
             marked = site.text[span.start : change.start] + middle + site.text[change.end : span.stop]
             pieces.append(_Piece(_shortened(text[done : site.start + span.start], keep_start=done > 0, keep_end=True)))
-            pieces.append(_Piece(_visible(marked), is_marked=True))
+            pieces.append(_Piece(visible(marked), is_marked=True))
             done = site.start + span.stop
         pieces.append(_Piece(_shortened(text[done:], keep_start=True, keep_end=False)))
     return [list(piece) for piece in pieces if piece.text]
@@ -106,17 +115,18 @@ def _marked(broken: _Broken, after: bool) -> list[list[str | bool]]:
 
 def _shortened(text: str, keep_start: bool, keep_end: bool) -> str:
     if len(text) <= 2 * CONTEXT:
-        return _visible(text)
+        return visible(text)
     start = text[:CONTEXT] if keep_start else ""
     end = text[-CONTEXT:] if keep_end else ""
-    return _visible(f"{start} … {end}")
+    return visible(f"{start} … {end}")
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     """Characters that have no shape, or that reorder others, by their code points."""
 
     def shown(character: str) -> str:
-        is_shapeless = unicodedata.category(character) in SHAPELESS and character not in " \n"
+        has_no_shape = unicodedata.category(character) in SHAPELESS or IGNORABLE.match(character)
+        is_shapeless = has_no_shape and character not in " \n"
         return f"⟨U+{ord(character):04X}⟩" if is_shapeless else character
 
     return "".join(map(shown, text))

@@ -75,8 +75,8 @@ class EmbeddingThreat(ClassifierThreat):
             advice=REAL_TEXT,
         )
 
-    def findings(self, subject: Subject, note: Note) -> Findings:
-        return Findings({"relative_eps": subject.threat.eps / self.scale})
+    def findings(self, outcome: AttackOutcome, note: Note) -> Findings:
+        return Findings({"relative_eps": outcome.subject.threat.eps / self.scale})
 
     def exhibits(self, outcome: AttackOutcome) -> list[Exhibit]:
         state = outcome.sample()

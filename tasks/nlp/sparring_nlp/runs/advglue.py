@@ -51,14 +51,14 @@ class WithAdvGlue(TaskThreat):
     def exhibits(self, outcome: AttackOutcome) -> list[Exhibit]:
         return self.threat.exhibits(outcome)
 
-    def findings(self, subject: Subject, note: Note) -> Findings:
-        own = self.threat.findings(subject, note)
+    def findings(self, outcome: AttackOutcome, note: Note) -> Findings:
+        own = self.threat.findings(outcome, note)
         try:
             sets = advglue(self.task)
         except UsageError as error:
             note(f"There is no AdvGLUE figure. {error}")
             return own
-        scores = {name: self._score(subject, texts) for name, texts in sets.items()}
+        scores = {name: self._score(outcome.subject, texts) for name, texts in sets.items()}
         figures = {"advglue": {name: asdict(score) for name, score in scores.items()}}
         lines = [
             f"AdvGLUE {name}, which is real adversarial text: {score.accuracy:.1%} of {score.examples}"

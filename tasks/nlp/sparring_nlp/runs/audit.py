@@ -23,10 +23,11 @@ from sparring_nlp.data.texts import Texts
 from sparring_nlp.models.checkpoints import open_saved, open_trained
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier, clean_answers
 from sparring_nlp.models.pipelines import scoring_classifier
-from sparring_nlp.runs.train import NO_EDITS
+from sparring_nlp.runs.train import NO_EDITS, refuse_stored_functions
 from sparring_nlp.runs.trial import TrialParts, stated_window
 from sparring_nlp.settings import TextSettings
 
+RUNS_THREAT = [name for name in NO_EDITS if name != "harmless"]
 ORDER_SAMPLE = 200  # Examples on which a guessed order of classes is checked.
 
 
@@ -58,7 +59,7 @@ def _classifier(opening: AuditOpening[TextSettings], texts: Texts) -> TextClassi
     path = Path(settings.model)
     attacked = _in_models_terms(settings.attacked_class, opening)
     if path.is_file() or is_named_as_pickle(path) or path.suffix.lower() == ".skops":
-        require(settings.edits, "A saved pipeline has no word embeddings, so attack real text: add --edits 1.")
+        require(settings.real_text, "A saved pipeline has no word embeddings, so attack real text: add --edits 1.")
         return scoring_classifier(open_typed_by_user(path), texts, attacked)
     opened = open_saved(opening.saved) if opening.saved else open_trained(settings.model)
     classifier = TransformerClassifier(opened.model, stated_window(opened, settings.max_length, opening.note), attacked)
@@ -72,7 +73,7 @@ def _keeps_to_latin(opening: AuditOpening[TextSettings]) -> bool:
     if opening.saved is None:
         return False
     run = Run(opening.saved.parent)
-    is_own = all(getattr(opening.settings, name) == getattr(run.settings, name) for name in NO_EDITS)
+    is_own = all(getattr(opening.settings, name) == getattr(run.settings, name) for name in RUNS_THREAT)
     return is_own and run.config["pinned"].get("latin_words", False)
 
 
@@ -96,13 +97,17 @@ def _match_classes(classifier: TextClassifier, columns: Columns, opening: AuditO
 
 
 def _with_threat_of(settings: TextSettings, trained: TextSettings) -> TextSettings:
-    """A stated --edits is a threat of the user's own, and a stated --eps asks about embeddings."""
-    if settings.edits:
+    """A stated --edits or --evasions is a threat of the user's own, and a stated --eps asks about embeddings."""
+    if settings.real_text:
         return settings
     if is_stated(settings.eps):
         return with_budget_of(settings, trained)
-    if trained.edits:
-        return replace(settings, **{name: getattr(trained, name) for name in NO_EDITS})
+    if trained.real_text:
+        if not settings.evasions:
+            refuse_stored_functions(trained)
+        return replace(settings, **{name: getattr(settings, name) or getattr(trained, name) for name in RUNS_THREAT})
+    if any(getattr(settings, name) for name in NO_EDITS):
+        return settings.with_usual_threat()
     inherits_eps = not is_stated(settings.norm) or settings.norm == trained.norm
     return replace(with_budget_of(settings, trained), eps_unit=(trained if inherits_eps else settings).eps_unit)
 

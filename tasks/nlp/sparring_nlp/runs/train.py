@@ -32,6 +32,8 @@ NO_EDITS: dict[str, Any] = {
     "synonyms": None,
     "attacked_class": None,
     "attacked_text": None,
+    "evasions": (),
+    "harmless": (),
 }
 
 
@@ -118,11 +120,23 @@ def _network(adapter: TokenAdapter, opened: OpenedModel, card: Card) -> TrainedN
     return TrainedNetwork(adapter, partial(save_model, opened, card), restore)
 
 
+def refuse_stored_functions(trained: TextSettings) -> None:
+    """A name in a run folder is never imported."""
+    require(
+        not any(":" in word for word in trained.evasions),
+        f"The run has an evasion of your own, whose code is run only if you name it again: --evasions "
+        f"{' '.join(trained.evasions)}",
+    )
+
+
 def _for_evaluation(settings: TextSettings, changes: dict[str, Any], eps: float | None) -> TextSettings:
     """An ε asks about embeddings, and kinds of edit without synonyms drop the run's list."""
     if eps is not None:
-        require("edits" not in changes, "--eps attacks embeddings, and --edits real text: choose one.")
+        for name in ("edits", "evasions"):
+            require(name not in changes, f"--eps attacks embeddings, and --{name} real text: choose one.")
         return replace(settings, **changes | NO_EDITS)
+    if "evasions" not in changes:
+        refuse_stored_functions(settings)
     if "edit_kinds" in changes and "synonyms" not in " ".join(changes["edit_kinds"]).lower():
         changes = {"synonyms": None} | changes
     return replace(settings, **changes)

@@ -16,11 +16,13 @@ from sparring.runs.parts.threats import TaskThreat
 from sparring.runs.parts.trial import Trial
 from sparring_nlp.data.files import Columns
 from sparring_nlp.data.glue import ADVGLUE
+from sparring_nlp.data.harmless import read_harmless
 from sparring_nlp.data.texts import Texts, Written
 from sparring_nlp.data.tokens import Tokenised
 from sparring_nlp.data.window import Window
 from sparring_nlp.edits.threat import EditThreat
 from sparring_nlp.embeddings.threat import EmbeddingThreat
+from sparring_nlp.evasions.threat import MessageThreat
 from sparring_nlp.models.anatomy import window_of
 from sparring_nlp.models.checkpoints import OpenedModel
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier
@@ -60,11 +62,19 @@ class TrialParts:
 
     @cached_property
     def threat(self) -> ClassifierThreat:
-        if self.settings.edits:
-            first = next(iter(self.tests.values()))
-            return EditThreat(self._stated_edits(self.settings.edits), self.classifier, first, self.columns.text)
-        assert isinstance(self.classifier, TransformerClassifier)
-        return EmbeddingThreat(self.classifier, self.settings.norm, self.scale)
+        settings = self.settings
+        settings.check_threat()
+        if settings.edits is None:
+            assert isinstance(self.classifier, TransformerClassifier)
+            return EmbeddingThreat(self.classifier, settings.norm, self.scale)
+        stated = self._stated_edits(settings.edits)
+        first = next(iter(self.tests.values())).numbered(self.numbering)
+        if stated.attacked_class is None:
+            return EditThreat(stated, self.classifier, first, self.columns.text)
+        harmless = read_harmless(settings.harmless, settings, self.columns.text, self.note)
+        return MessageThreat(
+            stated, self.classifier, first, self.columns.text, measures_all=True, harmless_files=harmless
+        )
 
     def _stated_edits(self, edits: int) -> TextThreat:
         settings = self.settings
@@ -74,7 +84,7 @@ class TrialParts:
             attacked = self.classifier.decision.classes[number]
         kind = LatinThreat if self.latin_words else TextThreat
         field = _position(settings.attacked_text, self.columns.text)
-        return kind(edits, settings.edit_kinds, settings.synonyms, attacked, field)
+        return kind(edits, settings.edit_kinds, settings.synonyms, attacked, field, settings.evasions)
 
     def examples(self, texts: Texts, name: str | None = None) -> Written:
         """With a `name`, a note says how many are cut short."""

@@ -42,7 +42,7 @@ class Findings:
     """What a task measures besides the figures that all have.
 
     Attributes:
-        figures: further entries for metrics.json.
+        figures: further entries for metrics.json. A `remark` among them is added to the headline.
         sections: for the report.
         lines: for the terminal.
     """
@@ -71,7 +71,7 @@ class TaskThreat(ABC):
         """Examples before and after the attack."""
         return []
 
-    def findings(self, subject: Subject, note: Note) -> Findings:
+    def findings(self, outcome: AttackOutcome, note: Note) -> Findings:
         return Findings()
 
 

@@ -1,0 +1,1 @@
+"""Evasions of the whole message, alone and together with edits."""
