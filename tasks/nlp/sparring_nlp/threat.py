@@ -135,7 +135,7 @@ def checked_evasions(given: GivenEvasions | None) -> tuple[str | OwnEvasion, ...
     names = [*EVASIONS, *(each.name for each in own)]
     require(
         len(set(names)) == len(names),
-        f"Two evasions have the name {max(names, key=names.count)}. Rename yours, or give a dict from names to functions.",
+        f"Two evasions have the name {max(names, key=names.count)}. Rename yours, or name them in a dict.",
     )
     return (*(name for name in EVASIONS if chosen & {name, "all"}), *own)
 

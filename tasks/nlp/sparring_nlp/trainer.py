@@ -46,8 +46,8 @@ class AdversarialTrainer(Trainer):
             `embedding_scale`.
         awp: adversarial weight perturbation's γ; 0 is off.
         rwp: robust weight perturbation's γ, in its place.
-        threat: train on real edits and evasions, in place of `attack`. The Trainer's `processing_class` must be the tokenizer. The
-            texts that are edited are what the examples' tokens decode to.
+        threat: train on real edits and evasions, in place of `attack`. The Trainer's `processing_class` must be the
+            tokenizer. The texts that are edited are what the examples' tokens decode to.
         edit_candidates: under a threat, each text gives way to the worst of so many random versions of itself.
 
     All other arguments are the Trainer's. Methods with per-example radii need an `index` in each example, which is

@@ -104,7 +104,7 @@ def auto(state: TextState, to_the_end: bool = False) -> None:
 def search_edits(
     state: TextState, arounds: Mapping[int, Neighbours], unedited: Mapping[int, float], to_the_end: bool = False
 ) -> dict[int, list[Edit]]:
-    """A `TextSearch` for each of these rows, all in step, from its score without edits. Gives the best that it offers."""
+    """A `TextSearch` for each of these rows, all in step, from its score without edits. Gives the best edits."""
     draw = seeded_draw()
     searches = {}
     for row, around in arounds.items():
