@@ -7,8 +7,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-Norm = Literal["linf", "l2"]
+Norm = Literal["linf", "l2", "l1"]
+ORDERS: dict[str, float] = {"linf": math.inf, "l2": 2, "l1": 1}
 TINY = 1e-30
+BISECTIONS = 12
 
 
 def per_example(value: Tensor | float, like: Tensor) -> Tensor | float:
@@ -170,4 +172,52 @@ class L2Ball(Ball):
         return delta + self._stretch(unit(self._masked(signs * window))) * self.eps * size
 
 
-BALLS: dict[str, type[Ball]] = {"linf": LinfBall, "l2": L2Ball}
+class L1Ball(L2Ball):
+    """It takes the steps of L2. They are far longer than `size` in L1, and projection keeps their largest elements."""
+
+    def gaussian(self, sigma: Tensor | float) -> Tensor:
+        return self._stretch(normal_like(self.origin) * per_example(sigma, self.origin) / self._free())
+
+    def uniform(self) -> Tensor:
+        """A sparse point of the surface. A uniform draw would spread ε so thin that it hardly left the origin."""
+        return self._at_length(normal_like(self.origin).pow_(9), self.eps)
+
+    def _at_length(self, direction: Tensor, length: Tensor | float) -> Tensor:
+        direction = self._masked(direction)
+        return self._stretch(direction * (length / total(direction.abs()).clamp(min=TINY)))
+
+    def project(self, delta: Tensor) -> Tensor:
+        # Every size falls by one amount, the least that fits, and is then cut to its bound (Croce and Hein, 2021).
+        delta = self._masked(delta.detach())
+        scale = 1.0 if self.scale is None else self.scale
+        sizes = (delta / scale).abs_()
+        room = (self.zeros() + torch.where(delta > 0, self.most, self.least)).div_(scale).abs_()
+        shrunk = torch.empty_like(sizes)
+
+        def length_after(fall: Tensor) -> Tensor:
+            torch.sub(sizes, fall, out=shrunk).clamp_(min=0)
+            return total(torch.minimum(shrunk, room, out=shrunk))
+
+        high = sizes.amax(tuple(range(1, sizes.ndim)), keepdim=True) if sizes.ndim > 1 else sizes
+        low = torch.zeros_like(high)
+        excess_at_low = length_after(low) - self.eps
+        excess_at_high = low - self.eps
+        high = torch.where(excess_at_low > 0, high, 0)
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            excess = length_after(middle) - self.eps
+            is_too_long = excess > 0
+            low = torch.where(is_too_long, middle, low)
+            high = torch.where(is_too_long, high, middle)
+            excess_at_low = torch.where(is_too_long, excess, excess_at_low)
+            excess_at_high = torch.where(is_too_long, excess_at_high, excess)
+        share = (excess_at_low / (excess_at_low - excess_at_high).clamp(min=TINY)).clamp(0, 1)
+        length = length_after(torch.lerp(low, high, share))
+        return shrunk.mul_((self.eps / length.clamp(min=TINY)).clamp(max=1)).copysign_(delta).mul_(scale)
+
+    def propose(self, delta: Tensor, window: Tensor, signs: Tensor) -> Tensor:
+        size = math.exp(-4 * torch.rand(()).item())
+        return delta + self._at_length(normal_like(delta).pow_(9).abs_() * signs * window, self.eps * size)
+
+
+BALLS: dict[str, type[Ball]] = {"linf": LinfBall, "l2": L2Ball, "l1": L1Ball}

@@ -1,6 +1,7 @@
 """Checks of a user's tensors and budget, for the mistakes that would otherwise give a wrong figure in silence."""
 
 import math
+from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
@@ -8,24 +9,42 @@ import torch
 from torch import Tensor
 
 from sparring.adversary.adapter import Bounds
+from sparring.adversary.balls import ORDERS
 from sparring.core.errors import UsageError, require, unknown
+from sparring.core.moves import Moves
 
 
-def check_budget(eps: float, norm: str, bounds: Bounds | None, elements: int | None = None) -> None:
-    if norm not in ("linf", "l2"):
-        raise unknown("norm", norm, ("linf", "l2"))
+def check_budget(
+    eps: float,
+    norm: str,
+    bounds: Bounds | None,
+    elements: int | None = None,
+    *,
+    norms: Collection[str] = ("linf", "l2"),
+) -> None:
+    """`norms` are those that the caller's threat has."""
+    if norm not in norms:
+        raise unknown("norm", norm, norms)
     single = isinstance(eps, Real) or getattr(eps, "shape", None) in ((), (1,))
     require(single and 0 <= eps < math.inf, f"eps must be a finite number, 0 or more, not {eps!r}.")
     if bounds is None:
         return
     lower = float(torch.as_tensor(bounds[0]).min())
     upper = float(torch.as_tensor(bounds[1]).max())
-    span = (upper - lower) * (1 if norm == "linf" else math.sqrt(elements or math.inf))
+    span = (upper - lower) * (elements or math.inf) ** (1 / ORDERS[norm])
     hint = f" For {float(eps):g} grey levels, write {float(eps):g}/255." if upper - lower == 1 else ""
     require(
         eps < span,
         f"eps={float(eps):g} can turn any input in [{lower:g}, {upper:g}] into any other. It is in the input's own "
         f"units.{hint}",
+    )
+
+
+def check_moves(moves: Moves, bounds: Bounds | None) -> None:
+    is_finite = bounds is not None and all(torch.as_tensor(bound).isfinite().all() for bound in bounds)
+    require(
+        moves.patch is None or is_finite,
+        "A patch may hold anything within the bounds, so it needs them: for pixels from 0 to 1, give bounds=(0, 1).",
     )
 
 

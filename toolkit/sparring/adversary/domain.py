@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sparring.adversary.balls import BALLS, Ball, Norm
+from sparring.core.errors import require
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Domain:
 
     def ball(self, eps: Tensor | float, norm: Norm) -> Ball:
         """The perturbations within `eps`, which is a number or one value per example."""
+        require(norm in BALLS, f"The threat {norm!r} has no ball to step in. Leave the search to `step.maximise`.")
         origin = self.origin.detach().float()
         least = -torch.inf if self.lower is None else (self.lower - origin).clamp(max=0)
         most = torch.inf if self.upper is None else (self.upper - origin).clamp(min=0)

@@ -25,7 +25,7 @@ class PGD:
         eps: the budget in the input's own units; a number, or one value per example.
         steps: gradient steps.
         step_size: the length of a step, in the unit of `eps`. By default 2.5·eps / steps.
-        norm: "linf" or "l2".
+        norm: "linf", "l2" or "l1".
         start: Gaussian noise, a uniform draw from the ball, or the clean input.
         sigma: the Gaussian start's size. By default eps / 31, which is A3T's 0.001 at 8/255.
         keep: return the last iterate, as training does, or each example's worst, at one more forward pass.
@@ -60,6 +60,14 @@ class PGD:
         sizes = {name: getattr(self, name) for name in ("eps", "step_size", "sigma")}
         return replace(self, **{name: size * factor for name, size in sizes.items() if size is not None})
 
+    @property
+    def more_steps(self) -> int:
+        return max(5, 2 * self.steps)
+
+    def strengthened(self) -> "PGD":
+        """What takes its place once a model has learned to defeat it."""
+        return PGD(self.eps, steps=self.more_steps, norm=self.norm, start="uniform")
+
     def begin(self, ball: Ball) -> Tensor:
         """The starting point."""
         if self.start == "zero":
@@ -74,7 +82,7 @@ class PGD:
         with autograd_on():
             ball = domain.ball(self.eps, self.norm)
             delta = self.begin(ball) if start is None else ball.project(start.detach().float())
-            worst = _Worst()
+            worst = Worst()
             stride = self.stride
             for _ in range(self.steps):
                 point = ball.snap(delta).detach().requires_grad_()
@@ -107,7 +115,7 @@ def _is_size(value: Tensor | float | str | None) -> bool:
     return value is not None and not isinstance(value, str) and 0 <= value < math.inf
 
 
-class _Worst:
+class Worst:
     """Each example's δ of highest loss so far."""
 
     def __init__(self) -> None:

@@ -10,6 +10,10 @@ from sparring.core.errors import require
 HALF_TURN = 180
 
 
+def _whole(amount: float) -> int:
+    return math.floor(amount + 1e-9)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Moves:
     """Either a patch, or any rotation and shift together.
@@ -34,6 +38,8 @@ class Moves:
         )
         require((self.patch or 0) % 1 == 0, f"patch is a square's side in whole pixels, such as 3; not {self.patch}.")
         require((self.rotate or 0) <= HALF_TURN, f"rotate is in degrees either way, so at most 180; not {self.rotate}.")
+        if self.patch is not None:
+            object.__setattr__(self, "patch", int(self.patch))
 
     @classmethod
     def given(cls, patch: int | None, rotate: float | None, shift: float | None) -> "Moves | None":
@@ -75,12 +81,14 @@ class Moves:
         return f"{turns} and {shifts}" if self.shift else turns
 
     def at(self, eps: float) -> "Moves":
-        """With another `eps`. A shift keeps its proportion to the rotation, and a patch is rounded down."""
+        """With another `eps`, in whole degrees and pixels. A shift keeps its proportion to the rotation."""
+        if eps == self.eps:
+            return self
         if self.patch is not None:
-            return Moves(patch=math.floor(eps + 1e-9))
+            return Moves(patch=_whole(eps))
         if self.norm == "shift":
-            return Moves(shift=eps)
-        return Moves(rotate=min(eps, HALF_TURN), shift=self.shift and self.shift * (eps / self.eps))
+            return Moves(shift=_whole(eps))
+        return Moves(rotate=min(_whole(eps), HALF_TURN), shift=self.shift and _whole(self.shift * eps / self.eps))
 
     def check_fits(self, shape: Sequence[int]) -> None:
         """`shape` is that of one input."""

@@ -12,21 +12,34 @@ import torch
 from torch import Tensor, nn
 
 from sparring.adversary.adapter import TensorAdapter
-from sparring.adversary.balls import Norm
+from sparring.adversary.balls import BALLS, Norm
 from sparring.adversary.calling import HALF, unwrapped
-from sparring.adversary.checks import as_bounds, bounds_for, check_budget, check_inputs, class_numbers, per_channel
+from sparring.adversary.checks import (
+    as_bounds,
+    bounds_for,
+    check_budget,
+    check_inputs,
+    check_moves,
+    class_numbers,
+    per_channel,
+)
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.outputs import Outputs
+from sparring.adversary.pgd import PGD
 from sparring.core.batches import Batch
+from sparring.core.combinations import check_combination
 from sparring.core.errors import require
-from sparring.evaluation.attacks import subject_of
+from sparring.core.moves import Moves
+from sparring.evaluation.attacker import Attacker
 from sparring.evaluation.certificates import SECONDS, certified
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.inputs import given_batches, misplaced_labels, whole_extras
 from sparring.evaluation.measuring import Stream, measure
+from sparring.evaluation.own_threat import Allows, own_subject
 from sparring.evaluation.result import Evaluation
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.warnings import Caveat, standardised_images, tiny_budget
+from sparring.proofs.smoothing import DRAWS, Smoothed, Smoothing
 from sparring.proofs.tracing import require_full_precision
 from sparring.runtime.models import device_of
 from sparring.runtime.seeds import seeded
@@ -39,8 +52,8 @@ def evaluate(
     x: Tensor | np.ndarray | Iterable[Any],
     y: Tensor | np.ndarray | Sequence[int] | None = None,
     *,
-    eps: float | Tensor,
-    norm: Norm = "linf",
+    eps: float | Tensor | None = None,
+    norm: Norm | None = None,
     bounds: tuple[Any, Any] | None = None,
     attack: AnyAttack | Sequence[AnyAttack] = "auto",
     batch_size: int = 256,
@@ -51,6 +64,12 @@ def evaluate(
     outputs: Outputs = "auto",
     certify: bool = False,
     certify_seconds: float = SECONDS,
+    patch: int | None = None,
+    rotate: float | None = None,
+    shift: float | None = None,
+    smooth: float | None = None,
+    smooth_draws: int | None = None,
+    threat: Allows | None = None,
 ) -> Evaluation:
     """Clean and robust accuracy, on true labels and in fp32. The model and the random state are left as they were.
 
@@ -60,6 +79,7 @@ def evaluate(
         x: inputs, [examples, ...]; or a DataLoader or Dataset of (x, y) pairs, and then no `y`.
         y: class numbers.
         eps: the budget, in the units of x. Under L∞ it may be one per channel; the result's `eps` is the largest.
+        norm: "linf", "l2" or "l1". None means "linf", or with `smooth`, "l2".
         bounds: the least and greatest valid input value, such as (0, 1) for images, or None. Each may be one
             value per channel.
         attack: "auto", "autoattack", "pgd" (20 steps of eps / 4), "fgsm", a `PGD` whose steps to follow, an
@@ -71,14 +91,40 @@ def evaluate(
         outputs: whether the model returns "logits" or "probabilities"; "auto" judges by their values.
         certify: for a small ReLU network, also prove a lower bound, in `certified` and `certified_accuracy`.
         certify_seconds: how long to split each example that bounds do not prove and no attack breaks.
+        patch: for images, in place of `eps`: any content within `bounds` in a square with a side of so many pixels.
+        rotate: for images, in place of `eps`: the worst of a grid of rotations, by up to so many degrees either way.
+        shift: alone or with `rotate`: shifts by up to so many pixels along each axis.
+        smooth: measure and prove the smoothed classifier: the model's vote under Gaussian noise of this standard
+            deviation. A `Smoothed` model brings its own.
+        smooth_draws: the votes to count for each input; by default 1,000.
+        threat: your own, beside an attack of your own: a function of the clean inputs and a candidate for each, which
+            says of each candidate whether it is allowed. Any `eps` is only handed on to the attack.
     """
     require(isinstance(model, nn.Module), f"evaluate takes a torch.nn.Module, not a {type(model).__name__}.")
     require(batch_size >= 1, f"batch_size must be 1 or more, not {batch_size}.")
     require(not isinstance(curve, int | float), f"curve takes a list of budgets, such as [0.01, 0.1]; not {curve}.")
     bounds = as_bounds(bounds)
-    eps, shares = _budget(eps, norm)
+    if isinstance(model, Smoothed):
+        require(smooth in (None, model.smoothing.sigma), "This model is smoothed already. Drop smooth.")
+        smooth = model.smoothing.sigma
+        smooth_draws = smooth_draws or model.smoothing.draws
+        model = model.network
+    require(smooth or smooth_draws is None, "smooth_draws belongs to smooth. Give that too.")
+    attacker = Attacker(
+        norm=norm or ("l2" if smooth else "linf"),
+        moves=Moves.given(patch, rotate, shift),
+        smoothing=Smoothing(smooth, DRAWS if smooth_draws is None else smooth_draws, seed) if smooth else None,
+    )
+    _check_question(attacker, threat, eps is not None, listed(attack), certify=certify, curve=curve)
+    norm = attacker.norm
+    moves = attacker.moves
+    is_ball = moves is None and threat is None
+    eps, shares = _budget(0.0 if eps is None else eps, norm)
+    require(shares is None or (is_ball and not smooth), "With smooth or a threat of your own, eps is one number.")
     for budget in (eps, *curve):
-        check_budget(budget, norm, bounds)
+        check_budget(budget, norm, bounds if is_ball else None, norms=BALLS)
+    if moves is not None:
+        check_moves(moves, bounds)
     if certify:
         require_full_precision(model)
     kept: list[Tensor] = []
@@ -91,11 +137,15 @@ def evaluate(
 
         def settle(batch: Batch) -> None:
             inputs = batch.inputs["x"]
-            check_budget(eps, norm, bounds, inputs[0].numel())
+            if moves is not None:
+                moves.check_fits(inputs.shape[1:])
             adapter.bounds = bounds_for(bounds, inputs)
             adapter.scale = None if shares is None else per_channel(shares, inputs, "eps")
             adapter.inspect(inputs, int(batch.labels.max()) + 1)
             doubts.extend(Caveat("unclear-output", doubt) for doubt in adapter.doubts)
+            if not is_ball:
+                return
+            check_budget(eps, norm, bounds, inputs[0].numel(), norms=BALLS)
             if bounds or inputs.ndim == 4:
                 doubts.extend(tiny_budget(eps, float(torch.as_tensor(bounds[1] if bounds else inputs).max())))
             if inputs.ndim == 4 and shares is None:
@@ -120,7 +170,7 @@ def evaluate(
         def keep(state: AttackState) -> None:
             kept.append(state.worst["x"].contiguous().to(home[0]))
 
-        subject = subject_of(adapter, float(eps), norm)
+        subject = attacker.subject(adapter, float(eps)) if threat is None else own_subject(adapter, threat, float(eps))
         evaluator = Evaluator(
             subject=certified(subject, certify_seconds) if certify else subject,
             attacks=listed(attack),
@@ -136,6 +186,37 @@ def evaluate(
     return replace(result, warnings=doubts + result.warnings, adversarial=torch.cat(kept) if kept else None)
 
 
+def _check_question(
+    attacker: Attacker,
+    threat: Allows | None,
+    has_eps: bool,
+    attacks: list[AnyAttack],
+    *,
+    certify: bool,
+    curve: Sequence[float],
+) -> None:
+    """One threat must be stated, and all else must go with it."""
+    built_in = ["pgd" if isinstance(each, PGD) else each for each in attacks if isinstance(each, str | PGD)]
+    is_smoothed = attacker.smoothing is not None
+    if threat is not None:
+        require(callable(threat), f"threat is a function of the clean inputs and the candidates, not {threat!r}.")
+        require(not built_in, "Sparring's attacks do not know your threat. Give an attack of your own, and no other.")
+        require(
+            not (attacker.moves or is_smoothed or certify or len(curve)),
+            "A threat of your own cannot be combined with patch, rotate, shift, smooth, certify or curve.",
+        )
+        return
+    require(has_eps or attacker.moves, "Say what the attacker can do: give eps, or for images patch, rotate or shift.")
+    check_combination(
+        moves=attacker.moves,
+        norm=attacker.norm,
+        has_eps=has_eps,
+        is_smoothed=is_smoothed,
+        certify=certify,
+        attacks=built_in,
+    )
+
+
 class _Budget(NamedTuple):
     eps: float
     shares: Tensor | None = None
@@ -148,7 +229,7 @@ def _budget(eps: float | Tensor | np.ndarray | list[float] | tuple[float, ...], 
     budgets = torch.as_tensor(eps, dtype=torch.float64, device="cpu")
     if budgets.numel() == 1:
         return _Budget(budgets.item())
-    require(norm == "linf", "An L2 budget spans all channels, so it is one number. Give one, or use norm='linf'.")
+    require(norm == "linf", "An L2 or L1 budget spans all channels, so it is one number. Give one, or use norm='linf'.")
     require(budgets.numel() and budgets.min() >= 0 < budgets.max(), f"eps must be 0 or more, not {eps!r}.")
     return _Budget(budgets.max().item(), (budgets / budgets.max()).float())
 

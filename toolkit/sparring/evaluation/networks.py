@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from sparring.adversary.adapter import Adapter, TensorAdapter
-from sparring.adversary.balls import Norm, per_example
+from sparring.adversary.adapter import Adapter, Bounds, TensorAdapter
+from sparring.adversary.balls import ORDERS, Norm, per_example
 from sparring.adversary.calling import own_failures
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.least_norm import size_of
@@ -102,15 +102,22 @@ class TensorThreat(BallThreat):
         """Up to the rounding of x + δ in the dtype of x."""
         x = before.inputs["x"]
         moved = after.inputs["x"]
-        rounding = torch.finfo(x.dtype).eps * torch.maximum(x.abs(), moved.abs())
-        size = ((moved - x).abs() - rounding).float().clamp(min=0)
+        size = ((moved - x).abs() - _rounding(x, moved)).float().clamp(min=0)
         if self.adapter.scale is not None:
             size = size / self.adapter.scale.clamp(min=1e-30)
         size = size.reshape(len(x), -1)
-        allowed = (size.amax(1) if self.norm == "linf" else size.norm(dim=1)) <= self.eps * (1 + 1e-5)
-        if self.adapter.bounds:
-            lower, upper = self.adapter.bounds
-            not_below = (moved + rounding >= lower) | (moved >= x)
-            not_above = (moved - rounding <= upper) | (moved <= x)
-            allowed &= (not_below & not_above).reshape(len(x), -1).all(1)
-        return allowed
+        length = size.sum(1) if self.norm == "l1" else size.norm(ORDERS[self.norm], dim=1)  # `sum` rounds less.
+        return (length <= self.eps * (1 + 1e-5)) & within_bounds(x, moved, self.adapter.bounds)
+
+
+def _rounding(x: Tensor, moved: Tensor) -> Tensor:
+    return torch.finfo(x.dtype).eps * torch.maximum(x.abs(), moved.abs())
+
+
+def within_bounds(x: Tensor, moved: Tensor, bounds: Bounds | None) -> Tensor:
+    """Whether each candidate keeps to the bounds, or is at least no further outside them than its example."""
+    lower, upper = bounds or (-torch.inf, torch.inf)
+    rounding = _rounding(x, moved)
+    not_below = (moved + rounding >= lower) | (moved >= x)
+    not_above = (moved - rounding <= upper) | (moved <= x)
+    return (not_below & not_above).reshape(len(x), -1).all(1)

@@ -39,7 +39,7 @@ def autoattack(state: GradientState) -> None:
     from pyautoattack import AutoAttack
 
     x = state.batch.inputs["x"][rows].float().contiguous()
-    norm = {"linf": "Linf", "l2": "L2"}[state.norm]
+    norm = {"linf": "Linf", "l2": "L2", "l1": "L1"}[state.norm]
     seed = int(torch.randint(2**31, ()))
     version = "rand" if state.classifier.is_random else "standard"
     images = _Images(state.adapter)

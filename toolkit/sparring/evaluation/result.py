@@ -13,8 +13,9 @@ from sparring.evaluation.warnings import Caveat
 if TYPE_CHECKING:
     import pandas as pd
 
-NORM_NAMES = {"linf": "L∞", "l2": "L2"}
-"""Any other `norm` is the plural of a unit that the budget counts."""
+NORM_NAMES = {"linf": "L∞", "l2": "L2", "l1": "L1"}
+UNITS = {"patch": "pixels of patch side", "rotation": "degrees of rotation", "shift": "pixels of shift"}
+"""Any `norm` that is in neither, nor "own", is itself the plural of a unit that the budget counts."""
 
 
 class ClassFigures(TypedDict):
@@ -143,6 +144,10 @@ def budget_words(figures: dict[str, Any]) -> str:
     eps = figures["eps"]
     if norm in NORM_NAMES:
         return f"{NORM_NAMES[norm]} ε = {short_amount(eps)}"
+    if norm == "own":
+        return "your own threat"
+    if norm in UNITS:
+        return f"{eps:g} {UNITS[norm].replace('s of', ' of') if eps == 1 else UNITS[norm]}"
     return f"{eps:g} {norm.removesuffix('s') if eps == 1 else norm}"
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from sparring.core.decision import Decision
 from sparring.evaluation.classifier import Classifier
 from sparring.evaluation.state import AttackState
@@ -21,6 +23,10 @@ class Verifier:
 
     def settle(self, state: AttackState) -> None:
         """Slow proofs, for the examples that the attacks left."""
+
+    def columns(self, state: AttackState) -> dict[str, Tensor]:
+        """What it adds to each example's evidence."""
+        return {}
 
     def up_to(self, eps: float) -> "Verifier":
         """One that can also answer at budgets as large as that."""

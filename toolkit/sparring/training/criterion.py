@@ -7,19 +7,32 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from sparring.adversary.adapter import TensorAdapter
+from sparring.adversary.adapter import Bounds, TensorAdapter
+from sparring.adversary.balls import BALLS
 from sparring.adversary.calling import HALF, unwrapped
-from sparring.adversary.checks import as_bounds, bounds_for, check_budget, check_inputs, check_labels, class_numbers
+from sparring.adversary.checks import (
+    as_bounds,
+    bounds_for,
+    check_budget,
+    check_inputs,
+    check_labels,
+    check_moves,
+    class_numbers,
+)
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.outputs import Outputs
 from sparring.adversary.pgd import PGD
 from sparring.core.batches import Batch
-from sparring.core.errors import require
+from sparring.core.errors import UsageError, require
+from sparring.core.moves import Moves
 from sparring.methods.base import Method
+from sparring.methods.basic import Standard
 from sparring.methods.names import make_method
 from sparring.methods.step import Course
+from sparring.proofs.smoothing import Smoothing
 from sparring.runtime.models import has_bf16_weights
 from sparring.runtime.precision import autocast
+from sparring.training.movers import check_suited, mover_for
 from sparring.training.objective import Objective
 
 
@@ -44,6 +57,10 @@ class AdversarialLoss:
         compile: also fuse those passes, and the training pass, with `torch.compile`.
         outputs: whether the model returns "logits" or "probabilities"; "auto" judges by their values.
         rwp: robust weight perturbation's γ, in place of `awp`; 0 is off.
+        patch: in place of `attack`, any content in a square with a side of so many pixels. It needs `bounds`.
+        rotate: in place of `attack`, the worst of ten rotations by up to so many degrees, with any `shift` in pixels.
+        smooth: add Gaussian noise of this standard deviation, as randomised smoothing will. With no `attack`, that is
+            all that happens to the batch.
 
     Attributes:
         progress: the share of training that is done. Set it as you go for Dynamic AT, which otherwise is plain AT.
@@ -54,7 +71,7 @@ class AdversarialLoss:
         self,
         model: nn.Module,
         *,
-        attack: PGD,
+        attack: PGD | None = None,
         method: Method | str = "a3t",
         bounds: tuple[Any, Any] | None = None,
         precision: Literal["auto", "fp32", "bf16"] = "auto",
@@ -64,21 +81,32 @@ class AdversarialLoss:
         compile: bool = False,
         outputs: Outputs = "auto",
         rwp: float = 0.0,
+        patch: int | None = None,
+        rotate: float | None = None,
+        shift: float | None = None,
+        smooth: float | None = None,
     ) -> None:
-        require(isinstance(attack, PGD), f"attack must be a PGD or FGSM, such as PGD(eps=8 / 255), not {attack!r}.")
         self._bounds = as_bounds(bounds)
-        require(
-            torch.as_tensor(attack.eps).ndim <= 1,
-            "The attack's eps is one number, or one per example. For a budget per channel, move the normalisation "
-            "into the model, and give eps in pixel values.",
-        )
-        check_budget(float(torch.as_tensor(attack.eps).max()), attack.norm, self._bounds)
+        self._moves = Moves.given(patch, rotate, shift)
+        self._smoothing = Smoothing(smooth) if smooth else None
+        self.method = make_method(method)
+        if self._moves is not None:
+            require(
+                attack is None and not smooth, f"{self._moves.flags} takes the place of attack and smooth. Drop one."
+            )
+            check_moves(self._moves, self._bounds)
+            check_suited(self.method, self._moves)
+            attack = mover_for(self._moves, PGD.steps)
+        elif attack is None and smooth:
+            self.method = Standard()
+            attack = PGD(0.0, norm="l2")
+        else:
+            attack = _checked(attack, self._bounds)
         require(
             not any(weight.requires_grad and weight.dtype in HALF for weight in model.parameters()),
             "The weights being trained are in half precision, which loses small updates: call model.float() first. "
             "Frozen weights may stay in bf16.",
         )
-        self.method = make_method(method)
         self.attack = attack
         inner, parallel = unwrapped(model)
         self._adapter = TensorAdapter(model if parallel is None else inner, None, outputs)
@@ -119,11 +147,15 @@ class AdversarialLoss:
             index = index.to(x.device, torch.long, non_blocking=x.is_cuda)
         self._objective.course.progress = self.progress
         self._objective.course.lr = self.lr
+        if self._smoothing is not None:
+            x = self._smoothing.noisy(x)
         return self._objective(Batch({"x": x}, labels, index, mixture), self.method, self.attack)
 
     def _settle(self, x: Tensor, labels: Tensor) -> None:
         """Check the first batch, and suit the objective to its device. Checking every batch would stall a GPU."""
         check_inputs(x, self._bounds)
+        if self._moves is not None:
+            self._moves.check_fits(x.shape[1:])
         self._adapter.bounds = bounds_for(self._bounds, x)
         with autograd_on(), autocast(x.device, has_bf16_weights(self._adapter)):
             classes = self._adapter.inspect(x, int(labels.max()) + 1)
@@ -151,6 +183,18 @@ class AdversarialLoss:
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self._objective.radii.load_state_dict(state)
         restore_memory(self._objective.course, state)
+
+
+def _checked(attack: PGD | None, bounds: Bounds | None) -> PGD:
+    if not isinstance(attack, PGD):
+        raise UsageError(f"attack must be a PGD or FGSM, such as PGD(eps=8 / 255), not {attack!r}.")
+    require(
+        torch.as_tensor(attack.eps).ndim <= 1,
+        "The attack's eps is one number, or one per example. For a budget per channel, move the normalisation "
+        "into the model, and give eps in pixel values.",
+    )
+    check_budget(float(torch.as_tensor(attack.eps).max()), attack.norm, bounds, norms=BALLS)
+    return attack
 
 
 def memory_entries(course: Course) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from sparring.adversary.adapter import Adapter
+from sparring.adversary.balls import BALLS
 from sparring.adversary.gradient_check import check_gradients
 from sparring.adversary.gradients import autograd_on
 from sparring.adversary.pgd import PGD
@@ -26,6 +27,7 @@ from sparring.training.awp import at_robust_weights, at_worst_weights
 from sparring.training.graphs import Replayed
 
 CHECKED_EXAMPLES = 16
+CHECKED_IN = PGD(8 / 255)  # For an adversary that has no ball of its own.
 
 
 class Objective:
@@ -138,8 +140,9 @@ class Objective:
         """When a method first asks for the input's gradient, make sure that there is one."""
         if self._checked or delta is None or not delta.requires_grad:
             return
-        if eps := float(torch.as_tensor(self._adversary.eps).max()):
-            _check_gradient(self.adapter, batch.select(slice(CHECKED_EXAMPLES)), eps, self._adversary)
+        adversary = self._adversary if self._adversary.norm in BALLS else CHECKED_IN
+        if eps := float(torch.as_tensor(adversary.eps).max()):
+            _check_gradient(self.adapter, batch.select(slice(CHECKED_EXAMPLES)), eps, adversary)
         self._checked = eps > 0
 
 

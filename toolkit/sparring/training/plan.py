@@ -8,6 +8,7 @@ from sparring.core.errors import require
 from sparring.core.settings import Settings
 from sparring.methods.base import Method
 from sparring.methods.names import make_method
+from sparring.training.movers import check_suited, mover_for
 
 
 def planned_method(settings: Settings, own: Method | None = None) -> Method:
@@ -16,6 +17,8 @@ def planned_method(settings: Settings, own: Method | None = None) -> Method:
     options = dict(option.split("=", 1) for option in settings.method_options)
     method = own or make_method(settings.method, options)
     settings.check_method(method)
+    if settings.moves is not None:
+        check_suited(method, settings.moves)
     if settings.clean_weight is not None:
         method = replace(method, clean_weight=settings.clean_weight)
     elif not (own or method.has_clean_term or method.clean_weight or {"clean_weight", "clean-weight"} & set(options)):
@@ -37,6 +40,8 @@ def planned_method(settings: Settings, own: Method | None = None) -> Method:
 
 
 def planned_adversary(settings: Settings) -> PGD:
+    if settings.moves is not None:
+        return mover_for(settings.moves, settings.steps)
     is_noisy_step = settings.noise > 0 and settings.steps == 1
     reach = 1.0 if is_noisy_step else settings.attack_reach
     step_size = reach * settings.eps / settings.steps if settings.step_size is None else settings.step_size

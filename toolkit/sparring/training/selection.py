@@ -7,7 +7,6 @@ from typing import Any
 from torch import Tensor, nn
 
 from sparring.adversary.adapter import Adapter
-from sparring.adversary.pgd import PGD
 from sparring.core.examples import Examples
 from sparring.evaluation.attacks import subject_of
 from sparring.evaluation.certificates import NetworkVerifier
@@ -104,8 +103,7 @@ class Selection:
         has_own_steps = isinstance(loop.method, NFGSM | FreeLB | Bilateral | LASAT)
         if has_own_steps:
             loop.method = AT(clean_weight=loop.method.clean_weight)
-        weak = loop.adversary
-        loop.adversary = PGD(weak.eps, steps=max(5, 2 * weak.steps), norm=weak.norm, start="uniform")
+        loop.adversary = loop.adversary.strengthened()
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history, "best": self.best, "best_weights": self.best_weights}

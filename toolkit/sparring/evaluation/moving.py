@@ -1,0 +1,35 @@
+"""What the threats of patches, rotations and shifts share."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+
+from sparring.adversary.adapter import TensorAdapter
+from sparring.core.batches import Batch
+from sparring.core.moves import Moves
+from sparring.evaluation.result import UNITS
+from sparring.evaluation.threat import Budget, Threat
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MoveThreat(Threat):
+    """`full` are the moves that the user stated, and `eps` says how large they are here."""
+
+    adapter: TensorAdapter
+    full: Moves
+
+    @classmethod
+    def of(cls, adapter: TensorAdapter, moves: Moves) -> Self:
+        return cls(adapter=adapter, full=moves, eps=moves.eps, norm=moves.norm)
+
+    @property
+    def moves(self) -> Moves:
+        return self.full.at(self.eps)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.eps, UNITS[self.norm], is_whole=self.eps % 1 == 0)
+
+    def touches(self, batch: Batch) -> Tensor:
+        return self.adapter.domain(batch).movable(self.eps) & (self.moves.eps > 0)
