@@ -136,7 +136,7 @@ def test_keep_chooses_between_the_last_and_the_worst_iterate():
         ({"eps": float("nan")}, "eps must"),
         ({"eps": "8/255"}, "eps must"),
         ({"eps": 1, "steps": 0}, "one step"),
-        ({"eps": 1, "norm": "l1"}, "linf, l2"),
+        ({"eps": 1, "norm": "l0"}, "linf, l2, l1"),
         ({"eps": torch.ones(3)}, "3 values for 2 examples"),
     ],
 )

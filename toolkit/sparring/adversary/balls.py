@@ -182,6 +182,13 @@ class L1Ball(L2Ball):
         """A sparse point of the surface. A uniform draw would spread ε so thin that it hardly left the origin."""
         return self._at_length(normal_like(self.origin).pow_(9), self.eps)
 
+    def ascend(self, delta: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
+        # Bounds spread a large ε over many elements, so the ball's Euclidean radius is only √(ε · their span).
+        span = (self.zeros() + self.most - self.least) / (1.0 if self.scale is None else self.scale)
+        mean_span = total(span) / span[0].numel()
+        share = (2 * mean_span / (self.eps + TINY)).sqrt().clamp(max=1)
+        return super().ascend(delta, gradient, (share * per_example(size, delta)).flatten())
+
     def _at_length(self, direction: Tensor, length: Tensor | float) -> Tensor:
         direction = self._masked(direction)
         return self._stretch(direction * (length / total(direction.abs()).clamp(min=TINY)))
