@@ -1,11 +1,10 @@
 """Wherever the disk fills up, the command ends in a message, and the folder agrees with itself."""
 
 import errno
-import itertools
-import os
 import signal
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -26,17 +25,17 @@ def _rows(tmp_path, monkeypatch):
 
 
 @contextmanager
-def full_after(files, monkeypatch):
-    """The disk takes so many more files."""
-    written, fsync = itertools.count(), os.fsync
+def full_at(name, monkeypatch):
+    """The disk has no room for the file of that name."""
+    opened = Path.open
 
-    def limited(descriptor):
-        if next(written) >= files:
+    def limited(path, *arguments, **options):
+        if path.name == f"{name}.partial":
             raise OSError(errno.ENOSPC, "No space left on device")
-        fsync(descriptor)
+        return opened(path, *arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", limited)
+        patch.setattr(Path, "open", limited)
         yield
 
 
@@ -53,7 +52,7 @@ def files_of_at_most(size):
 
 
 def contents(run):
-    return {path.name: path.read_bytes() for path in run.folder.iterdir() if path.suffix in (".json", ".html")}
+    return {path.name: path.read_bytes() for path in run.folder.iterdir() if path.suffix in (".json", ".html", ".csv")}
 
 
 @pytest.mark.parametrize("later", ["audit", "evaluate"])
@@ -70,14 +69,15 @@ def test_the_figures_are_all_old_or_all_new_and_never_beside_an_old_report(later
             sparring.evaluate_run(run, eps=0.9, attack="fgsm", device="cpu")
 
     before = contents(run)
-    for files in (0, 2):  # The fourth file is the report.
-        with full_after(files, monkeypatch), pytest.raises(OSError, match="No space"):
+    for name in ("evasions.parquet", "metrics.json"):
+        with full_at(name, monkeypatch), pytest.raises(OSError, match="No space"):
             again()
         assert contents(run) == before
-    with full_after(3, monkeypatch), pytest.raises(OSError, match="No space"):
+    with full_at("report.html", monkeypatch), pytest.raises(OSError, match="No space"):
         again()
+    assert run.examples.verdict.isin(["proved", "unknown"]).mean() == run.metrics["robust_accuracy"]
     assert run.metrics["eps"] == 0.9
-    assert contents(run).keys() == {"config.json", "exhibits.json", "metrics.json"}
+    assert contents(run).keys() == {"config.json", "examples.csv", "exhibits.json", "metrics.json"}
     assert list(run.folder.glob("*.partial")) == []
     assert "0.9 standard deviations" in sparring.write_report([run]).read_text(encoding="utf-8")
 

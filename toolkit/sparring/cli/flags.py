@@ -81,6 +81,12 @@ class EvaluateFlags(Gate, FileLayout, RunFlags):
     """Examples in a stratified subset of the test data. None means the run's."""
     first: int | None = None
     """In place of --test-size: so many examples from the start of the test data."""
+    attacked_size: int | None = None
+    """In place of --test-size, where one class is attacked: so many examples of it, and every example of the others."""
+    replay: tuple[str, ...] = ()
+    """Folders of audits or runs, whose evasions are tried first. With --attack replay, nothing else runs."""
+    max_queries: int | None = None
+    """The most inputs that the attack may have a model without gradients score, for each example."""
     test_data: str | None = None
     """Path of other test data, which the flags for files describe. None means the run's."""
     threshold: float | None = None

@@ -9,6 +9,7 @@ FAILED = 3
 # Under these the figure does not say how robust the model is, however high it may be.
 FAILING_WARNINGS = (
     "no-attack",
+    "nothing-replayed",
     "collapsed",
     "gradient-masking",
     "stochastic",

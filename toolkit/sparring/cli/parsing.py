@@ -26,6 +26,7 @@ AUDIT_HELP = {
     "batch_size": "The fewest examples to attack at once.",
     "seed": "Seed of the attacks.",
     "overwrite": "Replace another audit in --out.",
+    "resume": "Continue the audit in --out, or start it if there is none. Another model, data or threat is refused.",
 }
 HARDEN_HELP = {
     "data": "The training data: your own file or folder, or a data set's name.",

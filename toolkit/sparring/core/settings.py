@@ -1,6 +1,8 @@
 """The settings that every task shares. Each field is a flag. Nothing here imports torch, so `--help` is quick."""
 
 import math
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from pathlib import Path
@@ -42,7 +44,8 @@ Amount = Annotated[
     ),
 ]
 Schedule = Literal["constant", "step", "one-cycle", "linear", "warm-linear", "cosine", "piecewise-linear"]
-AttackName = Literal["auto", "pgd", "fgsm", "autoattack", "exhaustive"]
+TEST_CHOICES = ("first", "test_size", "attacked_size")
+AttackName = Literal["auto", "pgd", "fgsm", "autoattack", "exhaustive", "replay"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,11 +138,18 @@ class Settings:
     """Examples in a stratified subset of the test data. None means all, unless attacking all would take hours."""
     first: int | None = None
     """In place of --test-size: so many examples from the start of the test data, as RobustBench takes them."""
+    attacked_size: int | None = None
+    """In place of --test-size, where one class is attacked: so many examples of it, and every example of the others."""
     test_data: str | None = None
     """Path of your own test data. None means the data set's own test split, or else a fifth of --data."""
     attack: AttackName = "auto"
     """The attack behind the final figure. fgsm and pgd are weak, and only for comparison with published tables.
-    exhaustive tries every allowed input, where the threat can list them, which proves the survivors."""
+    exhaustive tries every allowed input, where the threat can list them, which proves the survivors. replay tries
+    only the evasions in --replay."""
+    replay: tuple[str, ...] = ()
+    """Folders of audits or runs, whose evasions are tried before the attack, where the threat allows them."""
+    max_queries: int | None = None
+    """The most inputs that the attack may have a model without gradients score, for each example. None is no limit."""
     test_eps: Amount | None = None
     """The budget of the final attack, in the unit of --eps. None means --eps."""
     threshold: float | None = None
@@ -180,7 +190,8 @@ class Settings:
     """Its `Audit`, likewise, if it has one."""
     audit_flags: ClassVar[tuple[str, ...]] = (
         "data", "out", "model", "eps", "norm", "test_size", "attack", "threshold", "false_positive_rate", "curve",
-        "seed", "data_seed", "batch_size", "device", "overwrite", "first",
+        "seed", "data_seed", "batch_size", "device", "overwrite", "first", "resume", "attacked_size", "replay",
+        "max_queries",
     )  # fmt: skip
     """The fields that an audit takes."""
     audit_defaults: ClassVar[dict[str, Any]] = {}
@@ -225,15 +236,19 @@ class Settings:
             if get_origin(hints[name]) is Literal and value not in get_args(hints[name]):
                 raise unknown(name.replace("_", " "), value, get_args(hints[name]))
             if get_origin(hints[name]) is tuple:
-                object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+                object.__setattr__(self, name, (value,) if isinstance(value, str | os.PathLike) else tuple(value))
             elif isinstance(value, Path) and name != "out":
                 object.__setattr__(self, name, str(value))
             elif isinstance(value, int | float):
                 require(0 <= value < math.inf, f"{flag} must be 0 or more, and finite, not {value}.")
         for name in ("steps", "epochs", "batch_size", "accumulate", "lr", "train_size", "validation_size", "test_size"):
             require(getattr(self, name) != 0, f"{flag_of(name)} must be above 0.")
-        require(self.first != 0, "--first must be above 0.")
-        require(not (self.first and self.test_size), "--first and --test-size both choose the test examples: give one.")
+        for name in ("first", "attacked_size", "max_queries"):
+            require(getattr(self, name) != 0, f"{flag_of(name)} must be above 0.")
+        choosing = [flag_of(name) for name in TEST_CHOICES if getattr(self, name)]
+        require(len(choosing) < 2, f"{' and '.join(choosing[:2])} both choose the test examples: give one.")
+        object.__setattr__(self, "replay", as_folders(self.replay))
+        check_attack(self.attack, replays=bool(self.replay), is_limited=self.max_queries is not None)
         require(
             not (self.validation_data and self.validation_size),
             "--validation-size holds out a part of --data, and --validation-data names other examples: give one.",
@@ -331,6 +346,22 @@ class Settings:
     def task_kind(self) -> Any:
         """The `Task` for these very settings, where a modality has several."""
         return resolve_name(str(self.harden_path)) if self.hardens else self.task_class()
+
+
+def as_folders(given: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    """From one folder or several."""
+    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(map(os.fspath, given))
+
+
+def check_attack(attack: object, *, replays: bool, is_limited: bool) -> None:
+    require(
+        attack != "replay" or replays,
+        "The attack replay tries stored evasions. Name the audits or runs that hold them, with --replay FOLDER.",
+    )
+    require(
+        attack != "exhaustive" or not is_limited,
+        "The attack exhaustive tries every allowed input, so its queries cannot be limited. Drop one of the two.",
+    )
 
 
 def check_decision(threshold: float | None, rate: float | None) -> None:

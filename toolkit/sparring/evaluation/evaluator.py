@@ -18,6 +18,7 @@ from sparring.core.console import progress_in_batches
 from sparring.core.errors import UsageError, require, unknown
 from sparring.core.examples import Examples
 from sparring.core.model_errors import ModelFailed
+from sparring.core.settings import check_attack
 from sparring.evaluation.journal import Journal, OtherAnswers
 from sparring.evaluation.other_thresholds import attack_at_cutoffs, cutoffs_among
 from sparring.evaluation.own_attack import Target, run_own
@@ -199,14 +200,8 @@ class Evaluator:
 
     def steps(self) -> list[NamedStep]:
         """The attacks, in the order in which they run."""
-        require(
-            self.replay is not None or REPLAY not in self.attacks,
-            "The attack replay tries stored evasions. Name the audits or runs that hold them, with --replay FOLDER.",
-        )
-        require(
-            self.limit is None or "exhaustive" not in self.attacks,
-            "The attack exhaustive tries every allowed input, so its queries cannot be limited. Drop one of the two.",
-        )
+        for attack in self.attacks:
+            check_attack(attack, replays=self.replay is not None, is_limited=self.max_queries is not None)
         steps = [] if self.replay is None else [NamedStep(REPLAY, self.replay)]
         steps += [self._step(attack) for attack in self.attacks if attack != REPLAY]
         verifier = self.verifier

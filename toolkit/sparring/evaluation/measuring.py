@@ -46,6 +46,7 @@ class Measurement:
 
     figures: Evaluation
     verdicts: Verdicts
+    journal: Journal | None = None
 
 
 def measure(
@@ -82,4 +83,6 @@ def measure(
     for place, eps in enumerate(evaluator.curve):
         if eps >= evaluator.subject.threat.eps:  # What was broken earlier is broken at every larger budget too.
             known.curve[found.robust_shares > known.robust_shares, place] = 0
-    return Measurement(summarise(known, evaluator, examples), found)
+    return Measurement(
+        summarise(known, evaluator, examples), found, None if isinstance(source, Stream) else source.journal
+    )

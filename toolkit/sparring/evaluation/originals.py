@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from sparring.core.batches import Batch
+from sparring.core.batches import Batch, join
 from sparring.core.errors import UsageError
 from sparring.core.examples import Examples
 from sparring.evaluation.classifier import Inputs
+from sparring.evaluation.state import AttackState
+from sparring.evaluation.subject import Subject
 
 
 class OtherData(UsageError):
@@ -31,6 +34,20 @@ class Evasions:
 
     places: Tensor
     inputs: Inputs
+
+    @classmethod
+    def joined(cls, batches: Iterable["Evasions"]) -> "Evasions":
+        """In the order of the test set."""
+        parts = list(batches)
+        places, order = torch.cat([part.places for part in parts]).sort()
+        return cls(places, {name: join([part.inputs[name] for part in parts])[order] for name in parts[0].inputs})
+
+    def offer_to(self, state: AttackState) -> None:
+        """That of a batch of the examples at its places."""
+        if len(self.places):
+            device = state.labels.device
+            inputs = {name: part.to(device) for name, part in self.inputs.items()}
+            state.offer(torch.arange(len(self.places), device=device), inputs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +77,10 @@ class Originals(ABC):
     changed: tuple[str, ...]
     rows: np.ndarray
     files: Sequence[str] | None = None
+
+    def has_evasions_under(self, subject: Subject) -> bool:
+        """Whether its attacks end in inputs that can be written down, as those on embeddings do not."""
+        return {*self.changed} <= {*subject.kept_inputs}
 
     @abstractmethod
     def digests(self, examples: Examples) -> np.ndarray:

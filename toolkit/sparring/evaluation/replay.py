@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from sparring.core.batches import Batch
+from sparring.core.errors import require
 from sparring.core.examples import Examples, checksum
 from sparring.evaluation.classifier import Inputs
 from sparring.evaluation.originals import Originals, OtherData, StoredEvasions
 from sparring.evaluation.result import ReplayCounts
 from sparring.evaluation.state import AttackState
-from sparring.evaluation.threat import Threat
+from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import Caveat
 
 AT_ONCE = 128
@@ -53,12 +54,13 @@ class Replay:
         originals: Originals,
         examples: Examples,
         rows: np.ndarray,
-        threat: Threat,
+        subject: Subject,
         device: torch.device,
     ) -> None:
+        check_replay(originals, subject)
         self._examples = examples
         self._rows = rows
-        self._threat = threat
+        self._threat = subject.threat
         self._device = device
         self._places_of: dict[int, list[int]] = defaultdict(list)
         for place, digest in enumerate(originals.digests(examples).tolist()):
@@ -92,7 +94,7 @@ class Replay:
                 "No stored evasion could be tried, so the robust figure is only the clean one. Replay the evasions of "
                 "these examples, under the threat that they were made for."
             )
-            found.append(Caveat("no-attack", message))
+            found.append(Caveat("nothing-replayed", message))
         return found
 
     def _skipped(self, counts: ReplayCounts) -> Iterator[str]:
@@ -132,6 +134,14 @@ class Replay:
         contents = [part if isinstance(part, Tensor) else ascii(part).encode() for part in inputs.values()]
         self.checksum = checksum([self.checksum.encode(), places.tobytes(), *contents])
         return self._threat.allows(before, replace(before, inputs=before.inputs | inputs)).cpu().numpy()
+
+
+def check_replay(originals: Originals | None, subject: Subject) -> None:
+    require(
+        originals is not None and originals.has_evasions_under(subject),
+        "Evasions are replayed under a threat to inputs that can be written down, and this one is to the model's "
+        "encoding of them. State such a threat, or replay nothing.",
+    )
 
 
 def _read(stored: StoredEvasions, positions: np.ndarray, before: Batch) -> Inputs:

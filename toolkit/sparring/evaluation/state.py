@@ -1,7 +1,8 @@
 """The state of the attack on one batch: each example's worst input so far, and whether it is broken or proved."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -131,6 +132,18 @@ class AttackState:
             self.starved[rows[~granted]] = True
         self.queries.index_add_(0, rows, granted.long())
         return granted
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """Within this block, queries are no attack's: they are neither limited nor counted."""
+        limit = self.limit
+        queries = self.queries.clone()
+        self.limit = None
+        try:
+            yield
+        finally:
+            self.limit = limit
+            self.queries.copy_(queries)
 
     def queries_left(self) -> Tensor | None:
         """For each example's search, or None if there is no limit."""

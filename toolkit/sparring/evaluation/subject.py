@@ -17,6 +17,8 @@ class Verifier:
 
     attack: str | None = None
     """Its name among the attacks, if `settle` also finds candidates."""
+    seconds: float | None = None
+    """The time that `settle` may spend on one example, if a clock limits it."""
 
     def screen(self, state: AttackState) -> None:
         """Quick proofs, before any attack. A proved example needs none."""

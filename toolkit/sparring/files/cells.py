@@ -15,6 +15,7 @@ import pyarrow.parquet
 
 from sparring.core.errors import UsageError, first_line, require
 from sparring.files.dialects import SINGLE_QUOTE
+from sparring.files.evasion_tables import ROW_KEY
 from sparring.files.headers import STRAY, has_header, title_rows, usual_columns
 from sparring.files.layout import FileLayout
 from sparring.files.names import simplified
@@ -118,7 +119,9 @@ def _parquet(path: Path, note: Note) -> pd.DataFrame:
         source = pyarrow.parquet.ParquetFile(file)
         check_width(path, 1, len(source.schema_arrow))
         nested = [column.name for column in source.schema_arrow if pa.types.is_nested(column.type)]
-        frame = source.read([name for name in source.schema_arrow.names if name not in nested]).to_pandas()
+        own_row = (source.schema_arrow.metadata or {}).get(ROW_KEY, b"").decode(errors="replace")  # That of evasions.
+        left_out = [*nested, own_row] if own_row else nested
+        frame = source.read([name for name in source.schema_arrow.names if name not in left_out]).to_pandas()
     _note_nested(path, nested, note)
     if named := [str(name) for name in frame.index.names if name is not None]:
         note(f"{path.name}: left out the index, {', '.join(named)}. Save it as a column to use it.")

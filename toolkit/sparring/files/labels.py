@@ -16,6 +16,7 @@ MAX_CLASSES = 1000
 NO_LABEL = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null")  # As R, pandas, spreadsheets and databases write it.
 MINUS_ONE = "-1"  # No label, to the Hugging Face Hub and to scikit-learn's semi-supervised models.
 RARE_SHARE = 0.05
+UNLABELLED = "unlabelled_rows"
 USUAL_NAMES = ("label", "labels", "target", "class", "y")
 
 
@@ -63,7 +64,15 @@ def labelled_rows(
         f"Left out {missing.sum():,} row(s) with no {column!r}, the first being row {missing.idxmax()}."
         + (f" {words[0]!r} is read as a missing label; if it is a class, give it another name." if words else "")
     )
-    return frame[~missing], names[~missing]
+    labels = names[~missing]
+    labels.attrs[UNLABELLED] = np.flatnonzero(missing).astype(np.int64).tobytes()  # pandas copies and compares these.
+    return frame[~missing], labels
+
+
+def data_rows(labels: pd.Series) -> np.ndarray:
+    """For the labels that `labelled_rows` gave: each one's row from 0, among those with a label and those without."""
+    unlabelled = np.frombuffer(labels.attrs.get(UNLABELLED, b""), np.int64)
+    return np.delete(np.arange(len(labels) + len(unlabelled)), unlabelled)
 
 
 def _minus_one_stands_apart(counts: pd.Series) -> bool:

@@ -1,5 +1,6 @@
 """An audit: the figures and the report of a model that is not trained here, and never changed."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -7,16 +8,20 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
+
 from sparring.core import console
 from sparring.core.defaults import is_stated
 from sparring.core.errors import require
+from sparring.core.examples import Examples, checksum
 from sparring.core.settings import Settings
-from sparring.runs.assessment import Assessment, at_stated_rate, cost_of, planned_test_size
-from sparring.runs.locking import check_audit_folder, locked
+from sparring.evaluation.evaluator import SAME_CHANCE, Evaluator
+from sparring.evaluation.journal import OtherAnswers
+from sparring.runs.assessment import AnyTrial, Assessment, at_stated_rate, cost_of, planned_test_size
+from sparring.runs.audit_folder import AuditFolder
 from sparring.runs.parts.kinds import AuditKind, AuditOpening
-from sparring.runs.parts.splits import tested
 from sparring.runs.provenance import checksum_of_files, sizes_and_checksums, versions
-from sparring.runs.publish import publish
+from sparring.runs.publish import as_finished, publish
 from sparring.runs.seen import seen_share
 from sparring.runs.verdict_book import VerdictBook
 from sparring.runtime.processes import Processes
@@ -29,7 +34,7 @@ from sparring.storage.writing import FORMAT_VERSION
 def audit(
     settings: Settings, *, classes: Mapping[str, str] | None = None, reference: str | PathLike[str] | None = None
 ) -> Run:
-    """Do what `sparring audit` does: attack `settings.model` on `settings.data`, and write metrics.json and a report.
+    """Do what `sparring audit` does: attack `settings.model` on `settings.data`, and write what it finds.
 
     Args:
         settings: a task's settings. Those that are about training are not used. A model that is a run keeps its own
@@ -57,53 +62,83 @@ def audit(
     )
     arguments = {"classes": opening.classes, "reference": opening.reference}
     processes = Processes.launched(settings.device)
-    processes.from_main(lambda: check_audit_folder(settings, arguments))
+    folder = AuditFolder(settings, arguments)
+    processes.from_main(folder.check)
+    run = Run(settings.folder)
     with seeded(processes.device, settings.seed, "audit"):
         with opening.notes_on_errors():
             trial = kind.open(opening)
         trial.model.to(processes.device)
         size = planned_test_size(trial, processes, opening.note)
-        test = tested(trial.tests.first, size, settings)
+        test = trial.tested(size)
         trial = at_stated_rate(trial, test, processes)
-        seen = 0.0 if trained is None else seen_share(test, trained, None, opening.note)
-        content = checksum_of_files(saved or Path(settings.model)) + trial.model.checksum()
-        threat = trial.statement()
-        for note in opening.notes:
-            console.say(f"Note: {note}")
-        console.say(
-            f"Auditing {settings.model} on {len(test):,} examples of {settings.data}.\n"
-            f"Threat model: {threat.summary}. {' '.join(threat.description)}"
-        )
         assessment = Assessment(
             processes=processes,
             cost=cost_of(trial, processes),
             test_size=size,
             book=VerdictBook(),
-            seen_share=seen,
+            seen_share=0.0 if trained is None else seen_share(test, trained, None, opening.note),
             seed=settings.seed,
+            must_resume=settings.resume,
         )
-        assessed = assessment.in_full(trial, "Attacking")
-    config = {
+        config = _config(opening, arguments, trial, stated, processes)
+        if processes.from_main(lambda: folder.is_finished(config)):
+            if not config["resolved"]["model"] and not _answers_as_before(run, trial, test, assessment):
+                raise folder.changed("the model")
+            return as_finished(run, processes)
+
+        _announce(trial, opening, len(test))
+        with folder.at_work(config, processes):
+            try:
+                assessed = assessment.in_full(trial, "Attacking")
+            except OtherAnswers as error:
+                raise folder.changed("the model") from error
+            processes.from_main(lambda: publish(run, assessed, training=[], config=config, book=assessment.book))
+    return run
+
+
+def _config(
+    opening: AuditOpening[Any], arguments: dict[str, Any], trial: AnyTrial, stated: list[str], processes: Processes
+) -> dict[str, Any]:
+    settings = opening.settings
+    threat = trial.statement()
+    attacker = json.dumps([threat.summary, threat.identity, threat.resolved], sort_keys=True)
+    return {
         "format_version": FORMAT_VERSION,
         "task": settings.task_name,
         "audit": arguments,
         "settings": stored(settings),
-        "resolved": {"model": content, "stated": stated, "device": processes.device.type},
+        "resolved": {
+            "model": checksum_of_files(opening.saved or Path(settings.model)) + trial.model.checksum(),
+            "attacker": checksum([attacker.encode()]),
+            "stated": stated,
+            "device": processes.device.type,
+        },
         "classes": list(trial.decision.classes),
         "data": sizes_and_checksums(trial.tests.named),
         "notes": opening.notes,
         "versions": versions(),
     }
-    run = Run(settings.folder)
 
-    def write() -> None:
-        run.folder.mkdir(parents=True, exist_ok=True)
-        with locked(run.folder):
-            check_audit_folder(settings, arguments)
-            publish(run, assessed, training=[], config=config)
 
-    processes.from_main(write)
-    return run
+def _announce(trial: AnyTrial, opening: AuditOpening[Any], count: int) -> None:
+    threat = trial.statement()
+    for note in opening.notes:
+        console.say(f"Note: {note}")
+    console.say(
+        f"Auditing {opening.settings.model} on {count:,} examples of {opening.settings.data}.\n"
+        f"Threat model: {threat.summary}. {' '.join(threat.description)}"
+    )
+
+
+def _answers_as_before(run: Run, trial: AnyTrial, test: Examples, assessment: Assessment) -> bool:
+    """For a finished audit of a model that is known by nothing but its answers, as a function is."""
+    examples = run.examples
+    if examples is None or any(warning["code"] == "stochastic" for warning in run.metrics["warnings"]):
+        return True
+    unattacked = Evaluator(subject=replace(trial.subject(), verifier=None, ranking=False), attacks=[])
+    verdicts = unattacked.examples(test, assessment.processes, assessment.cost.batch_size)
+    return np.allclose(verdicts.chances[:, 0].numpy(), examples["score"], rtol=0, atol=SAME_CHANCE)
 
 
 def saved_model(name: str, task: str) -> Path | None:

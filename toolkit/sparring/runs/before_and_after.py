@@ -10,7 +10,6 @@ from sparring.reports.hardening import sentences
 from sparring.runs.assessment import AnyTrial, Assessed, Assessment
 from sparring.runs.contest import Choice, at_false_positives, false_positives_in, is_attacked
 from sparring.runs.figures import Brief
-from sparring.runs.parts.splits import tested
 from sparring.runs.parts.trainers import RunTrial
 from sparring.runs.verdict_book import VerdictBook
 
@@ -61,7 +60,7 @@ class BeforeAndAfter:
         return Pairing.of(result.robust[attacked], original.robust[attacked])
 
     def _tested(self, trial: AnyTrial) -> Examples:
-        return tested(trial.tests.first, self.assessment.test_size, trial.settings)
+        return trial.tested(self.assessment.test_size)
 
     def _false_positives(self, trial: AnyTrial) -> int | None:
         subject = replace(trial.subject(), verifier=None, ranking=False)

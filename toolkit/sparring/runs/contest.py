@@ -175,8 +175,8 @@ class Contest:
 
 
 def is_attacked(labels: Tensor, trial: AnyTrial) -> Tensor:
-    name = trial.statement().attacked_class
-    return torch.ones_like(labels, dtype=torch.bool) if name is None else labels == trial.decision.classes.index(name)
+    attacked = trial.attacked
+    return torch.ones_like(labels, dtype=torch.bool) if attacked is None else labels == attacked
 
 
 def false_positives_in(verdicts: Verdicts, trial: AnyTrial) -> int | None:

@@ -15,13 +15,13 @@ from sparring.adversary.adapter import Adapter
 from sparring.core import console
 from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.reference import check_autoattack
+from sparring.evaluation.replay import check_replay
 from sparring.evaluation.result import wilson_interval
 from sparring.evaluation.subject import Subject
 from sparring.files.reading import Note
 from sparring.methods.base import Method
 from sparring.reports.charts import radii_exhibit
 from sparring.runs.assessment import cost_of, planned_test_size
-from sparring.runs.parts.splits import tested
 from sparring.runs.parts.trainers import Job, Plan, Snapshot, Trained, Trainer
 from sparring.runs.trackers import check_trackers, tracking
 from sparring.runtime.precision import wants_bf16
@@ -66,7 +66,9 @@ class EpochTrainer(Trainer):
         Loop.check(settings, len(job.splits.train), processes)
         subject = trial.subject()
         attacks = Evaluator(subject=subject, attacks=[settings.attack]).attacks
-        subject.threat.check(attacks, tested(trial.tests.first, settings.test_size, settings))
+        subject.threat.check(attacks, trial.tested(settings.test_size))
+        if settings.replay:
+            check_replay(trial.tests.originals, subject)
         if settings.attack == "autoattack":
             check_autoattack(self.adapter, job.splits.train.batch(torch.arange(1)), len(trial.decision.classes))
         check_trackers(settings)

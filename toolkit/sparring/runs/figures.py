@@ -149,7 +149,7 @@ class Record:
     @classmethod
     def from_dict(cls, stored: Json) -> Self:
         """From metrics.json, or from an entry of its `earlier`."""
-        known = {each.name for each in (*fields(cls), *fields(Figures))} | {"earlier", "format_version"}
+        known = {each.name for each in (*fields(cls), *fields(Figures))} | {"earlier", "format_version", "evidence"}
         return cls(
             figures=Figures.from_dict(stored),
             test_set=TestSet(**stored["test_set"]),

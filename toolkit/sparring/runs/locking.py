@@ -9,12 +9,13 @@ import filelock
 
 from sparring.core.errors import UsageError, require
 from sparring.core.settings import Settings, flag_of
+from sparring.storage.evidence_files import UNFINISHED, check_evidence
 from sparring.storage.folder import Run, stored
 from sparring.storage.ownership import check_page, is_run
 from sparring.storage.run_files import run_files, run_folders
 
 LOCK = ".lock"
-LEFT_BEHIND = (LOCK, "config.json.partial", "exhibits.json.partial", "metrics.json.partial")
+LEFT_BEHIND = (LOCK, UNFINISHED, "config.json.partial", "exhibits.json.partial", "metrics.json.partial")
 
 
 @contextmanager
@@ -34,7 +35,7 @@ def locked(folder: Path) -> Iterator[None]:
 def check_folder(settings: Settings) -> None:
     """Refuse a folder that this run must not write to. Nothing is changed."""
     run = Run(settings.folder)
-    if _is_free(run.folder):
+    if is_free(run.folder):
         return
     require(is_run(run.folder), f"{run.folder} holds files that are not a run's. Choose an empty or new --out.")
     require(not (settings.resume and run.is_audit), f"{run.folder} holds an audit, not a run. Choose another --out.")
@@ -44,35 +45,31 @@ def check_folder(settings: Settings) -> None:
         "another --out.",
     )
     check_page(run.folder / "report.html")
+    if not (settings.resume and run.has_figures):
+        check_evidence(run.folder)
     if settings.resume:
-        _check_same_settings(run, settings)
+        check_same_settings(run, settings)
     else:
-        _check_inputs_survive(settings)
+        check_inputs_survive(settings)
         if links := [inner for inner in run_folders(run.folder) if inner.is_symlink()]:
             raise UsageError(f"{links[0]} is a link, and --overwrite would write through it. Remove the link first.")
 
 
-def check_audit_folder(settings: Settings, arguments: dict[str, Any]) -> None:
-    """The same audit may be repeated in place. Another one needs --overwrite, and a training run is never replaced."""
-    run = Run(settings.folder)
-    if _is_free(run.folder):
-        return
-    require(is_run(run.folder) and run.is_audit, f"{run.folder} holds other files than an audit's. Choose a new --out.")
-    require(
-        settings.overwrite or (run.config["audit"] == arguments and stored(run.settings) == stored(settings)),
-        f"{run.folder} holds another audit. Replace it with --overwrite, or choose another --out.",
-    )
-    check_page(run.folder / "report.html")
-
-
-def _is_free(folder: Path) -> bool:
+def is_free(folder: Path) -> bool:
     """Whether it is absent, or holds only what a process leaves that died before it began."""
     blocker = next((path for path in (folder, *folder.parents) if path.is_file()), None)
     require(blocker is None, f"{blocker} is a file, so {folder} cannot be a folder. Choose another --out.")
-    return not folder.exists() or all(path.name in LEFT_BEHIND for path in folder.iterdir())
+    if not folder.exists():
+        return True
+    return all(path.name in LEFT_BEHIND for path in folder.iterdir()) and not is_run(folder / UNFINISHED)
 
 
-def _check_inputs_survive(settings: Settings) -> None:
+def check_inputs_survive(settings: Settings) -> None:
+    for replayed in settings.replay:
+        require(
+            not Path(replayed).resolve().is_relative_to(settings.folder.resolve()),
+            f"The evasions in {replayed}, which --replay names, would be replaced. Choose another --out.",
+        )
     doomed = [path.resolve() for path in run_files(settings.folder)]
     for name in {*settings.stored_paths, "model"}:
         if (value := getattr(settings, name)) and not settings.is_name(name) and Path(value).exists():
@@ -86,8 +83,8 @@ def _check_inputs_survive(settings: Settings) -> None:
             )
 
 
-def _check_same_settings(run: Run, settings: Settings) -> None:
-    require(run.config["task"] == settings.task_name, f"{run.folder} holds a {run.config['task']} run.")
+def check_same_settings(run: Run, settings: Settings) -> None:
+    require(run.config["task"] == settings.task_name, f"{settings.folder} holds a {run.config['task']} run.")
     begun_with = "harden" if run.settings.hardens else "train"
     require(run.settings.hardens == settings.hardens, f"{run.folder} holds a run of sparring {begun_with}.")
     before, now = stored(run.settings), stored(settings)
@@ -102,8 +99,8 @@ def _check_same_settings(run: Run, settings: Settings) -> None:
     changes = [f"{flag_of(name)} was {before[name]}, and is now {now[name]}" for name in now if differs(name)]
     require(
         not changes,
-        f"The run in {run.folder} cannot be resumed with other settings: {'; '.join(changes)}. Restore them, or "
-        "choose another --out.",
+        f"The {'audit' if run.is_audit else 'run'} in {settings.folder} cannot be resumed with other settings: "
+        f"{'; '.join(changes)}. Restore them, or choose another --out.",
     )
 
 

@@ -5,26 +5,34 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from sparring.evaluation.result import CurvePoint, Figures
-from sparring.evaluation.warnings import STRONG_ATTACKS, Caveat
+from sparring.evaluation.warnings import REPLAY, STRONG_ATTACKS, Caveat
 from sparring.runs.figures import Brief, Record
 
 Measured = TypeVar("Measured", Figures, Brief)
+ABOUT_A_REPLAY = ("replay-skipped", "nothing-replayed")
 
 
 @dataclass(frozen=True)
 class Merged:
-    """`headline` answers the newest question, and `earlier` all the others."""
+    """`headline` answers the newest question, and `earlier` all the others.
+
+    Attributes:
+        is_new: whether the headline's figures are the new evaluation's, and not those of one before it.
+    """
 
     headline: Record
     earlier: list[Record]
+    is_new: bool
 
 
 def merge(known: Sequence[Record], new: Record) -> Merged:
     headline = new
+    is_new = True
     for record in known:
         if record.question == new.question:
+            is_new = _new_is_tighter(record.figures, new.figures)
             headline = _joined(record, headline)
-    return Merged(headline, [record for record in known if record.question != new.question])
+    return Merged(headline, [record for record in known if record.question != new.question], is_new)
 
 
 def _joined(known: Record, new: Record) -> Record:
@@ -32,6 +40,7 @@ def _joined(known: Record, new: Record) -> Record:
     figures = _tighter(known.figures, new.figures)
     figures = replace(figures, curve=_curve(known.figures, new.figures, figures))
     figures = replace(figures, warnings=_warnings(known.figures, new.figures, figures))
+    figures = replace(figures, replay=new.figures.replay or known.figures.replay)
     other_tests = {name: _tighter(known.other_tests.get(name, other), other) for name, other in new.other_tests.items()}
     behind_figures = new if _new_is_tighter(known.figures, new.figures) else known
     return replace(
@@ -64,6 +73,10 @@ def _is_strong(figures: Figures | Brief) -> bool:
     return any(name in STRONG_ATTACKS for name in figures.attacks)
 
 
+def _was_limited(figures: Figures) -> bool:
+    return any(warning.code == "query-limit" for warning in figures.warnings)
+
+
 def _curve(known: Figures, new: Figures, joined: Figures) -> list[CurvePoint]:
     """The newest from an attack as strong as those behind the headline."""
     if new.curve and _is_strong(new) == _is_strong(joined):
@@ -89,4 +102,13 @@ def _warnings(known: Figures, new: Figures, joined: Figures) -> list[Caveat]:
     warnings = {warning.code: warning for warning in [*known.warnings, *new.warnings]}
     if _is_strong(joined):
         warnings.pop("weak-attack", None)
+    if {*joined.attacks} != {REPLAY}:
+        warnings.pop("replay-only", None)
+    if new.replay:  # These are about the newest replay's counts.
+        raised = {warning.code for warning in new.warnings}
+        warnings = {code: each for code, each in warnings.items() if code in raised or code not in ABOUT_A_REPLAY}
+    elif _is_strong(new):
+        warnings.pop("nothing-replayed", None)
+    if any(_is_strong(each) and not _was_limited(each) for each in (known, new)):
+        warnings.pop("query-limit", None)
     return list(warnings.values())

@@ -13,7 +13,7 @@ from torch import nn
 from sparring.adversary.balls import Norm
 from sparring.core import console
 from sparring.core.errors import require
-from sparring.core.settings import AttackName, flag_of, format_amount
+from sparring.core.settings import TEST_CHOICES, AttackName, as_folders, flag_of, format_amount
 from sparring.evaluation.reference import check_autoattack
 from sparring.files.layout import FileLayout
 from sparring.runs.assessment import Assessment, cost_of, planned_test_size
@@ -29,10 +29,21 @@ from sparring.runs.verdict_book import VerdictBook
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
 from sparring.storage.decision import read_decision
+from sparring.storage.evidence_files import check_evidence
 from sparring.storage.folder import Run, shell_line
 from sparring.storage.ownership import check_page
 
-SHARED_OPTIONS = ("attack", "norm", "test_size", "first", "test_data", "threshold")
+SHARED_OPTIONS = (
+    "attack",
+    "norm",
+    "test_size",
+    "first",
+    "test_data",
+    "threshold",
+    "attacked_size",
+    "replay",
+    "max_queries",
+)
 
 
 def evaluate_run(
@@ -54,6 +65,9 @@ def evaluate_run(
     attacked_class: str | None = None,
     attacked_text: str | None = None,
     first: int | None = None,
+    attacked_size: int | None = None,
+    replay: Sequence[str | PathLike[str]] = (),
+    max_queries: int | None = None,
     patch: int | None = None,
     rotate: float | None = None,
     shift: float | None = None,
@@ -78,6 +92,9 @@ def evaluate_run(
         "attacked_class": attacked_class,
         "attacked_text": attacked_text,
         "first": first,
+        "attacked_size": attacked_size,
+        "replay": as_folders(replay) or None,
+        "max_queries": max_queries,
         "patch": patch,
         "rotate": rotate,
         "shift": shift,
@@ -108,12 +125,14 @@ def _evaluate(
         flags = flags | {
             name: file_flags[name] for name, usual in vars(FileLayout()).items() if file_flags[name] != usual
         }
-    if "first" in changes or "test_size" in changes:  # Either takes the place of the run's own choice.
-        changes = {"first": None, "test_size": None} | changes
+    if changes.keys() & {*TEST_CHOICES}:  # Any of them takes the place of the run's own choice.
+        changes = dict.fromkeys(TEST_CHOICES) | changes
+    changes = {"replay": (), "max_queries": None} | changes  # These are part of one attack, and not of the question.
     settings = kind_of(run.settings).for_evaluation(run.settings, changes | {"false_positive_rate": None}, eps)
     with ExitStack() as stack:
         processes.from_main(lambda: stack.enter_context(locked(run.folder)))
         check_page(run.folder / "report.html")
+        processes.from_main(lambda: check_evidence(run.folder))
         stack.enter_context(seeded(processes.device, "evaluate"))
         opening = RunOpening.of(settings, config, network)
         if is_new_data:

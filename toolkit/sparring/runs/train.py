@@ -14,7 +14,6 @@ from sparring.core.errors import UsageError, first_line, require
 from sparring.core.settings import Settings, flag_of
 from sparring.methods.base import Method
 from sparring.methods.names import name_of
-from sparring.reports.pages import write_report
 from sparring.runs import locking
 from sparring.runs.assessment import Assessment, at_stated_rate, cost_of
 from sparring.runs.before_and_after import BeforeAndAfter
@@ -23,7 +22,7 @@ from sparring.runs.parts.kinds import ModelTerms, RunOpening
 from sparring.runs.parts.models import OwnModel
 from sparring.runs.parts.trainers import Job, RunTrial, Snapshot, Trained
 from sparring.runs.provenance import checksum_of_files, sizes_and_checksums, versions
-from sparring.runs.publish import publish
+from sparring.runs.publish import as_finished, publish
 from sparring.runs.seen import SEEN, digests_of_splits, save_seen
 from sparring.runs.task import kind_of, start_job
 from sparring.runs.timing import seconds_per_epoch
@@ -31,6 +30,7 @@ from sparring.runs.verdict_book import VerdictBook
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
 from sparring.storage.decision import write_decision
+from sparring.storage.evidence_files import check_replayable
 from sparring.storage.folder import Run, stored
 from sparring.storage.ownership import is_run
 from sparring.storage.run_files import clear_run
@@ -78,11 +78,12 @@ def carry_out(settings: Settings, method: Method | None, model: OwnModel, terms:
         held = processes.from_main(take_folder)
         finished = processes.from_main(lambda: settings.resume and run.finished and _is_whole(run))
         if finished and settings.is_name("data") and not settings.hardens:  # Built-in data cannot have changed.
-            return _as_finished(run, processes)
+            return as_finished(run, processes)
 
         begun = processes.from_main(lambda: run.config if settings.resume and run.started else None)
         opening = RunOpening.of(settings, begun, model, terms)
         job = start_job(opening)
+        job.trial.tested(settings.test_size)  # A choice of examples that cannot be made must not wait for training.
         job.trial.model.to(processes.device)
         planned = planned_method(job.trial.settings, method)
         seen = digests_of_splits(job.splits)
@@ -90,7 +91,7 @@ def carry_out(settings: Settings, method: Method | None, model: OwnModel, terms:
         if begun is not None:
             processes.from_main(lambda: locking.check_same_work(run, config))
         if finished:
-            return _as_finished(run, processes)
+            return as_finished(run, processes)
 
         def begin() -> None:
             if not held:
@@ -117,12 +118,12 @@ def check_plan(settings: Settings, method: Method | None = None) -> None:
     """Mistakes in the method and in the adversary must not wait for the data."""
     planned_method(settings, method)
     planned_adversary(settings)
-
-
-def _as_finished(run: Run, processes: Processes) -> Run:
-    processes.from_main(lambda: None if (run.folder / "report.html").exists() else write_report([run]))
-    console.say(f"{run.folder} is finished: nothing to do.")
-    return run
+    require(
+        settings.attack != "replay",
+        "A new model needs a real attack, so drop --attack replay. With --replay alone, the evasions are tried first.",
+    )
+    for replayed in settings.replay:
+        check_replayable(Path(replayed))
 
 
 def _epochs_in_time(settings: Settings, method: Method | None, model: nn.Module | None, processes: Processes) -> int:

@@ -68,7 +68,15 @@ class VerdictBook:
         page["lead"][rows] = worst_lead
         page["proved"][rows] |= verdicts.proved
         check_consistent(robust, page["proved"][rows])
-        return replace(verdicts, robust=robust, attacked=attacked, lead=torch.stack([clean_lead, worst_lead], 1))
+        chances = verdicts.chances.clone()
+        chances[broken_earlier & verdicts.robust, 1] = torch.nan  # The input that broke it is not at hand.
+        lead = torch.stack([clean_lead, worst_lead], 1)
+        return replace(verdicts, robust=robust, attacked=attacked, lead=lead, chances=chances)
+
+    def broken(self, key: PageKey, rows: Tensor) -> Tensor:
+        """Marks those of the rows that are wrong, or that an earlier attack broke."""
+        page = self.pages.get(key.name)
+        return torch.zeros(len(rows), dtype=torch.bool) if page is None else page["broken"][rows]
 
 
 def _blank_page(size: int) -> dict[str, Tensor]:

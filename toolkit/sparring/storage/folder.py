@@ -7,13 +7,17 @@ import sys
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparring.core.errors import UsageError, require
 from sparring.core.registry import settings_class
 from sparring.core.settings import Settings, flag_of, format_amount
+from sparring.storage.evidence_files import EXAMPLES, read_examples
 from sparring.storage.migrations import read_stored
 from sparring.storage.writing import damaged
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Settings that say where and how a run is carried out, not what it computes. They may change on resuming.
 CIRCUMSTANCES = ("out", "resume", "overwrite", "checkpoint_minutes", "trackers", "device", "compile")
@@ -61,18 +65,7 @@ class Run:
     @property
     def command(self) -> str:
         """The command that made it."""
-        config = self.config
-        arguments = config.get("audit") or config.get("harden")
-        if arguments is None:
-            return command_for(self.settings)
-        words = []
-        if arguments["classes"]:
-            words += ["--classes", *(f"{name}={target}" for name, target in arguments["classes"].items())]
-        if arguments["reference"]:
-            words += ["--reference", arguments["reference"]]
-        if not self.is_audit:
-            return command_for(self.settings, "harden", words)
-        return command_for(self.settings, "audit", words, stated=config["resolved"]["stated"])
+        return command_of(self.config, self.settings)
 
     @property
     def finished(self) -> bool:
@@ -96,6 +89,11 @@ class Run:
         """The figures for the run's own threat model and test set, whatever a later evaluation has asked."""
         metrics = self.metrics
         return next((each for each in [*metrics["earlier"], metrics] if each["own"]), metrics)
+
+    @property
+    def examples(self) -> "pd.DataFrame | None":
+        """examples.csv, which belongs to the figures at the top of `metrics`; or None if the folder has none."""
+        return read_examples(self.folder) if (self.folder / EXAMPLES).is_file() else None
 
     @property
     def exhibits(self) -> dict[str, Any]:
@@ -132,6 +130,21 @@ def stored(settings: Settings) -> dict[str, Any]:
         if values[name] and not settings.is_name(name) and Path(values[name]).exists():
             values[name] = str(Path(values[name]).resolve())
     return json.loads(json.dumps(values))
+
+
+def command_of(config: dict[str, Any], settings: Settings) -> str:
+    """The command that gives this config.json."""
+    arguments = config.get("audit") or config.get("harden")
+    if arguments is None:
+        return command_for(settings)
+    words = []
+    if arguments["classes"]:
+        words += ["--classes", *(f"{name}={target}" for name, target in arguments["classes"].items())]
+    if arguments["reference"]:
+        words += ["--reference", arguments["reference"]]
+    if "audit" not in config:
+        return command_for(settings, "harden", words)
+    return command_for(settings, "audit", words, stated=config["resolved"]["stated"])
 
 
 def command_for(

@@ -133,6 +133,26 @@ def write_export(path: Path, content: bytes, companions: Mapping[str, bytes]) ->
     EXPORT.write({path: content})
 
 
+def unchanged_files(folder: Path, receipt: str) -> dict[str, str]:
+    """Of the files that a receipt in the folder lists, the names of those that match it, each with its line."""
+    if not (folder / receipt).is_file():
+        return {}
+    found = {}
+    home = folder.resolve()
+    for line in (folder / receipt).read_text(encoding="utf-8", errors="replace").splitlines(keepends=True):
+        name = line.rstrip("\n").partition("  ")[2]
+        path = folder / name
+        is_inside = path.is_file() and path.resolve().is_relative_to(home)
+        if is_inside and receipt_line(name, path.read_bytes()) == line:
+            found[name] = line
+    return found
+
+
+def receipt_line(name: str, content: bytes) -> str:
+    """As sha256sum writes it."""
+    return f"{checksum_of(content)}  {name}\n"
+
+
 def check_replaceable(path: Path, ours: bool, words: str) -> None:
     holds_something = path.is_file() and path.stat().st_size > 0
     if path.is_dir() or (holds_something and not ours):

@@ -7,6 +7,7 @@ from pathlib import Path
 from sparring.core.errors import UsageError
 from sparring.core.registry import settings_class, task_names
 from sparring.core.settings import Settings
+from sparring.storage.evidence_files import EVASION_FOLDER, clear_unfinished, evidence_files, evidence_folders
 from sparring.storage.ownership import is_page
 from sparring.storage.writing import read_json
 
@@ -23,8 +24,9 @@ def run_files(folder: Path) -> list[Path]:
     patterns = [*PROGRESS_FILES, *_task_patterns(folder), *OTHER_FILES, *LOG_FILES]
     if is_page(folder / "report.html"):
         patterns.append("report.html")
-    patterns.append("config.json")
     found = [path for name in patterns for ending in ("", ".partial") for path in sorted(folder.glob(name + ending))]
+    found += [path for each in evidence_folders(folder) for path in evidence_files(each)]
+    found += [*folder.glob("config.json"), *folder.glob("config.json.partial")]
     return [path for path in found if not path.is_dir() and path.parent.resolve().is_relative_to(folder.resolve())]
 
 
@@ -36,6 +38,9 @@ def run_folders(folder: Path) -> list[Path]:
 
 def clear_run(folder: Path) -> None:
     """Remove what a run wrote, and the folders that this leaves empty."""
+    clear_unfinished(folder)
+    with suppress(OSError):
+        (folder / EVASION_FOLDER).rmdir()
     for inner in run_folders(folder):
         shutil.rmtree(inner.with_name(f"{inner.name}.partial"), ignore_errors=True)
     for path in run_files(folder):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparring.core.errors import require
-from sparring.storage.ownership import RECEIPTS, check_replaceable, checksum_of, is_run
+from sparring.storage.ownership import RECEIPTS, check_replaceable, is_run, receipt_line, unchanged_files
 from sparring.storage.run_files import MODEL_FOLDERS
 from sparring.storage.writing import write_text, write_together
 
@@ -20,7 +20,7 @@ def check_served_folder(folder: Path, names: Iterable[str]) -> None:
     place = folder.resolve()
     is_model_folder = place.name in MODEL_FOLDERS and is_run(place.parent)
     require(not is_run(place) and not is_model_folder, f"{folder} holds a run's own files. Choose another --out.")
-    ours = _unchanged_files(folder)
+    ours = unchanged_files(folder, RECEIPT)
     for name in names:
         check_replaceable(folder / name, name in ours, "a file of an earlier export")
 
@@ -29,9 +29,9 @@ def write_served_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """By their paths within it. The files of an earlier export that this one lacks are removed."""
     changed = {name: content for name, content in files.items() if not _holds(folder / name, content)}
     check_served_folder(folder, changed)
-    earlier = _unchanged_files(folder)
+    earlier = unchanged_files(folder, RECEIPT)
     outdated = [folder / name for name in earlier if name not in files]
-    lines = [_line(name, content) for name, content in files.items()]
+    lines = [receipt_line(name, content) for name, content in files.items()]
     # At first the receipt lists both exports, so that it fits the files wherever the process dies.
     write_text(folder / RECEIPT, "".join([*lines, *earlier.values()]))
     write_together({folder / name: content for name, content in changed.items()}, outdated)
@@ -43,25 +43,6 @@ def write_served_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         shutil.rmtree(inner / "__pycache__", ignore_errors=True)
         with suppress(OSError):
             inner.rmdir()
-
-
-def _unchanged_files(folder: Path) -> dict[str, str]:
-    """The names of those that an export wrote, each with its line of the receipt."""
-    if not (folder / RECEIPT).is_file():
-        return {}
-    found = {}
-    for line in (folder / RECEIPT).read_text(encoding="utf-8", errors="replace").splitlines(keepends=True):
-        name = line.rstrip("\n").partition("  ")[2]
-        path = folder / name
-        is_inside = path.is_file() and path.resolve().is_relative_to(folder.resolve())
-        if is_inside and _line(name, path.read_bytes()) == line:
-            found[name] = line
-    return found
-
-
-def _line(name: str, content: bytes) -> str:
-    """As sha256sum writes it."""
-    return f"{checksum_of(content)}  {name}\n"
 
 
 def _holds(path: Path, content: bytes) -> bool:

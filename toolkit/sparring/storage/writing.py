@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,14 @@ def write_bytes(path: Path, content: bytes) -> None:
     write_together({path: content})
 
 
-def write_together(files: Mapping[Path, bytes], outdated: Iterable[Path] = ()) -> None:
-    """No file changes until all are on the disk. Then the `outdated` ones go, and these take their places in order."""
+def write_together(
+    files: Mapping[Path, bytes], outdated: Iterable[Path] = (), make_room: Callable[[], None] = lambda: None
+) -> None:
+    """No file changes until all are on the disk. Then the `outdated` ones go, and these take their places in order.
+
+    Args:
+        make_room: puts away whatever else these outdate.
+    """
     partials = {path: path.with_name(path.name + ".partial") for path in files}
     try:
         for path, content in files.items():
@@ -29,6 +35,7 @@ def write_together(files: Mapping[Path, bytes], outdated: Iterable[Path] = ()) -
                 os.fsync(file.fileno())
         for path in outdated:
             path.unlink(missing_ok=True)
+        make_room()
         for path, partial in partials.items():
             partial.replace(path)
     finally:

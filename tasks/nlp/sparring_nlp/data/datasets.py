@@ -9,7 +9,7 @@ import pandas as pd
 
 from sparring.core.errors import UsageError, require, unknown
 from sparring.files.cells import read_cells
-from sparring.files.labels import classes_in, label_column, labelled_rows
+from sparring.files.labels import classes_in, data_rows, label_column, labelled_rows
 from sparring.files.names import find_column
 from sparring.files.reading import Note, Reading, Readings
 from sparring.files.sources import downloading
@@ -80,6 +80,8 @@ def _from_frames(settings: TextSettings, note: Note, readings: Readings, whole: 
     classes = frames.class_names.get(label) or classes_in(names, note, least=1 if whole else 2)
     columns = Columns(text, label, classes)
     train = labelled_texts(labelled, columns, reading, note)
+    assert train.source is not None
+    train = replace(train, source=replace(train.source, rows=data_rows(names)))
     tests = {name: labelled_texts(frame, columns, reading, note) for name, frame in frames.tests.items()}
     return TextData(train, tests, columns)
 

@@ -9,12 +9,12 @@ import regex
 
 from sparring.core.errors import require
 from sparring.files.cells import read_cells
-from sparring.files.labels import class_numbers_of, labelled_rows
+from sparring.files.labels import class_numbers_of, data_rows, labelled_rows
 from sparring.files.layout import FileLayout
 from sparring.files.names import find_column, simplified
 from sparring.files.reading import Note, Reading, Readings
 from sparring.files.spacing import without_layout
-from sparring_nlp.data.texts import Texts
+from sparring_nlp.data.texts import Source, Texts
 from sparring_nlp.words.scripts import UNSPACED
 
 SPACE = regex.compile(" ")
@@ -46,9 +46,13 @@ def labelled_texts(
     """With `numbered`, a label may also be its class's number."""
     label = find_column(columns.label, frame.columns, "label column")
     labelled, names = labelled_rows(frame, label, note, columns.classes)
+    text = [find_column(name, frame.columns, "text column") for name in columns.text]
+    others = labelled.drop(columns=[*text, label])
+    source = Source(rows=data_rows(names), text=text, label=label, others=others, order=list(frame.columns))
     if numbered:
         names = names.replace({str(number): name for number, name in enumerate(columns.classes)})
-    return Texts(_texts_in(labelled, columns.text, reading, note), class_numbers_of(names, columns.classes))
+    texts = _texts_in(labelled, columns.text, reading, note)
+    return Texts(texts, class_numbers_of(names, columns.classes), source=source)
 
 
 def _texts_in(frame: pd.DataFrame, columns: Sequence[str], reading: Reading, note: Note) -> list[list[str]]:

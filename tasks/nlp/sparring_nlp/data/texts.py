@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,9 @@ from torch import Tensor
 
 from sparring.core.batches import Strings
 from sparring.core.examples import Examples, checksum, digests_of_bytes
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Example = str | tuple[str, ...]
 """A string, or the two strings of a pair."""
@@ -21,6 +24,27 @@ def fields_of(example: Example) -> tuple[str, ...]:
 
 def columns_of(examples: Sequence[Example]) -> list[list[str]]:
     return [list(column) for column in zip(*map(fields_of, examples), strict=True)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Where some texts lie in the user's data, and what else it has on them.
+
+    Attributes:
+        rows: from 0.
+        text: the data's own names for its columns of text, as `label` is for that of the labels.
+        others: its further columns.
+        order: the names of all its columns.
+    """
+
+    rows: np.ndarray
+    text: Sequence[str]
+    label: str
+    others: "pd.DataFrame"
+    order: Sequence[str]
+
+    def only(self, positions: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[positions], others=self.others.iloc[positions])
 
 
 @dataclass(frozen=True)
@@ -36,6 +60,7 @@ class Texts:
     columns: Sequence[Sequence[str]]
     labels: Tensor
     numbering: Tensor | None = None
+    source: Source | None = None
 
     @classmethod
     def unlabelled(cls, columns: Sequence[Sequence[str]]) -> Self:
@@ -49,7 +74,8 @@ class Texts:
 
     def only(self, rows: Tensor) -> Self:
         columns = [[column[row] for row in rows.tolist()] for column in self.columns]
-        return replace(self, columns=columns, labels=self.labels[rows])
+        source = self.source and self.source.only(rows.numpy())
+        return replace(self, columns=columns, labels=self.labels[rows], source=source)
 
     def numbered(self, numbering: Tensor) -> Self:
         return replace(self, numbering=numbering)

@@ -48,6 +48,7 @@ class TextClassifier(Classifier):
         label: of a multi-label model, the one that is measured.
     """
 
+    at_once = 16
     window: Window | None = None
     label: OneLabel | None = None
 

@@ -17,6 +17,7 @@ from sparring.runs.parts.trial import Trial
 from sparring_nlp.data.files import Columns
 from sparring_nlp.data.glue import ADVGLUE
 from sparring_nlp.data.harmless import read_harmless
+from sparring_nlp.data.originals import TextOriginals
 from sparring_nlp.data.texts import Texts, Written
 from sparring_nlp.data.tokens import Tokenised
 from sparring_nlp.data.window import Window
@@ -114,9 +115,10 @@ class TrialParts:
         if len(decision.classes) == 2:
             decision = decision.about(self.threat.attacked)
         unit = self.threat.scale if settings.eps_unit == "relative" else 1.0
+        originals = TextOriginals(next(iter(self.tests.values())), self.columns)
         return Trial(
             settings=_in_raw_values(settings, unit),
-            tests=TestSplits(dict(self.test_examples), _content_of),
+            tests=TestSplits(dict(self.test_examples), _content_of, originals),
             model=model,
             threat=threat,
             decision=decision.at(settings.threshold),

@@ -13,6 +13,7 @@ from sparring.runs.parts.splits import own_test_rows
 from sparring_tabular.data.datasets import NAMED, data_file, open_data
 from sparring_tabular.data.frames import numbers_as_trained
 from sparring_tabular.data.written_table import WrittenTable
+from sparring_tabular.measuring.originals import Surroundings
 from sparring_tabular.models.base import TableModel
 from sparring_tabular.models.foreign import ForeignModel
 from sparring_tabular.models.served_cells import served_rows
@@ -25,16 +26,19 @@ class AuditedRows:
     frame: pd.DataFrame
     labels: pd.Series
     reference: pd.DataFrame | None
+    around: Surroundings
 
     def part(self, rows: torch.Tensor) -> "AuditedRows":
         """The rows in those positions."""
-        return replace(self, frame=self.frame.iloc[rows.numpy()], labels=self.labels.iloc[rows.numpy()])
+        some = rows.numpy()
+        return replace(self, frame=self.frame.iloc[some], labels=self.labels.iloc[some], around=self.around.part(some))
 
 
 @dataclass(frozen=True)
 class LabelledTable:
     table: WrittenTable
     labels: pd.Series
+    around: Surroundings
 
 
 def audited_rows(
@@ -45,16 +49,18 @@ def audited_rows(
     audited = labelled.table
     forced = [find_column(name, audited.cells.columns) for name in settings.categorical]
     ignored = [find_column(name, audited.cells.columns) for name in settings.ignore]
+    around = labelled.around.beside(audited.cells[list(dict.fromkeys(ignored))])
     audited = audited.part(audited.cells.index, {name: name for name in audited.cells if name not in ignored})
     others = None if reference is None else _reference(settings, reference, list(audited.cells), note)
     if model.schema is not None:
         frame = _as_trained(audited, model.schema, note)
-        return AuditedRows(frame, labelled.labels, others and _as_trained(others, model.schema, lambda text: None))
+        as_trained = None if others is None else _as_trained(others, model.schema, lambda text: None)
+        return AuditedRows(frame, labelled.labels, as_trained, around)
     if others is not None:
         taken = ForeignModel(model, audited.cells).columns
         others = others.part(others.cells.index, {Schema.locate(name, others.cells): name for name in taken})
     served = served_rows(model, audited, others, forced, note)
-    return AuditedRows(served.audited, labelled.labels, served.reference)
+    return AuditedRows(served.audited, labelled.labels, served.reference, around)
 
 
 def _as_trained(table: WrittenTable, schema: Schema, note: Note) -> pd.DataFrame:
@@ -67,22 +73,26 @@ def _from_file(settings: TableSettings, note: Note) -> LabelledTable:
     table = WrittenTable.read(data_file(settings), settings, note, [settings.label] if settings.label else [])
     label = label_column(table.cells, settings.label, note)
     rows, labels = labelled_rows(table.cells, label, note)
-    return LabelledTable(table.part(rows.index, {name: name for name in rows if name != label}), labels)
+    features = table.part(rows.index, {name: name for name in rows if name != label})
+    return LabelledTable(features, labels, Surroundings.of(features.cells, labels, list(rows.columns).index(label)))
 
 
 def _named(settings: TableSettings, note: Note, *, training: bool) -> LabelledTable:
     """A named data set's test or training rows, as a run cuts them."""
     (frame, labels), test = open_data(settings, note)
+    around = Surroundings.of(frame, labels)
     if test is None:
         rest, held = own_test_rows(torch.from_numpy(pd.factorize(labels, sort=True)[0]), settings)
         rows = (rest if training else held).numpy()
         frame = frame.iloc[rows]
         labels = labels.iloc[rows]
+        around = around.part(rows)
     elif not training:
         frame, labels = test
+        around = Surroundings.of(frame, labels)
     # Adult's own files have a space after each comma, which a model may have been trained with.
     spaced = frame.apply(lambda cells: cells if cells.dtype.kind in "iuf" else " " + cells.astype(object))
-    return LabelledTable(WrittenTable(frame, spaced if settings.data == "adult" else None), labels)
+    return LabelledTable(WrittenTable(frame, spaced if settings.data == "adult" else None), labels, around)
 
 
 def _reference(settings: TableSettings, name: str, columns: list[str], note: Note) -> WrittenTable:

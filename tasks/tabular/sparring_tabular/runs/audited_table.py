@@ -15,6 +15,7 @@ from sparring.files.labels import label_names
 from sparring.files.reading import Note
 from sparring.runs.parts.models import HeldModel
 from sparring.runs.parts.trial import Trial
+from sparring_tabular.measuring.originals import TableOriginals
 from sparring_tabular.measuring.prepared_table import PreparedTable
 from sparring_tabular.models.base import TableModel
 from sparring_tabular.models.foreign import ForeignModel
@@ -89,7 +90,7 @@ class AuditedTable:
         """With these rows as the test rows."""
         settings = self.settings
         rules = self.table.rules
-        tests = tests_of(self.examples(), rules.schema)
+        tests = tests_of(self.examples(), TableOriginals(rules.schema, lambda: self.table.writer, self.rows.around))
         return Trial(
             settings=settings,
             tests=tests,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -15,8 +16,10 @@ from sparring.files.reading import Note
 from sparring.runs.parts.kinds import RunOpening
 from sparring.runs.parts.splits import TestSplits, TrainingSplits, own_test_rows, training_rows
 from sparring_tabular.data.datasets import Label, Labelled, open_data, read_like
+from sparring_tabular.data.frames import FrameWriter
 from sparring_tabular.data.labels import balanced_weights
 from sparring_tabular.data.training_schema import fitted_schema
+from sparring_tabular.measuring.originals import Surroundings, TableOriginals
 from sparring_tabular.network.adapter import Rows
 from sparring_tabular.runs.cards import Card
 from sparring_tabular.runs.threat_flags import threat_of
@@ -81,28 +84,34 @@ def read_table(opening: TableOpening, *, encoded: bool, card: Card | None = None
             budget_eps=budget_eps,
         )
     whole = Rows(card.schema, card.schema.read(frame, opening.note), labels, encoded=encoded)
-    del frame
     if cut.test is not None:
         cells = {name: whole.tensors[name][cut.test] for name in ("numbers", "codes")}
-        test = Rows(card.schema, cells, labels[cut.test], encoded=encoded)
+        held = cut.test.numpy()
+        around = Surroundings.of(frame, names, card.label.position).part(held)
+        tests = _with_frame(Rows(card.schema, cells, labels[cut.test], encoded=encoded), frame.iloc[held], around, card)
     elif named_test is not None and settings.test_data is None:
-        test = _rows_of(named_test, card, opening, encoded)
+        tests = _tests_in(named_test, card, opening, encoded)
     else:
-        test = _rows_of(_test_file(card, opening), card, opening, encoded)
+        tests = _tests_in(_test_file(card, opening), card, opening, encoded)
     weights = balanced_weights(labels[cut.train], len(classes)) if settings.class_weight == "balanced" else None
     training = TrainingSplits(whole.subset(cut.train), whole.subset(cut.validation), weights)
-    return TableData(card, training, tests_of(test, card.schema))
+    return TableData(card, training, tests)
 
 
 def read_tests(opening: TableOpening, card: Card, *, encoded: bool) -> TestSplits:
     """For a saved model. A test file of its own needs no training data."""
     if opening.settings.test_data is None:
         return read_table(opening, encoded=encoded, card=card).tests
-    return tests_of(_rows_of(_test_file(card, opening), card, opening, encoded), card.schema)
+    return _tests_in(_test_file(card, opening), card, opening, encoded)
 
 
-def tests_of(rows: Rows, schema: Schema) -> TestSplits:
-    return TestSplits({"test": rows}, partial(_content_of, schema))
+def tests_of(rows: Rows, originals: TableOriginals) -> TestSplits:
+    return TestSplits({"test": rows}, partial(_content_of, originals.schema), originals)
+
+
+def _with_frame(rows: Rows, frame: pd.DataFrame, around: Surroundings, card: Card) -> TestSplits:
+    writer = partial(FrameWriter, frame, card.schema, lambda text: None)
+    return tests_of(rows, TableOriginals(card.schema, writer, around))
 
 
 def _content_of(schema: Schema, test: Examples) -> str:
@@ -149,7 +158,8 @@ def _test_file(card: Card, opening: TableOpening) -> Labelled:
     )
 
 
-def _rows_of(test: Labelled, card: Card, opening: TableOpening, encoded: bool) -> Rows:
+def _tests_in(test: Labelled, card: Card, opening: TableOpening, encoded: bool) -> TestSplits:
     frame, names = test
     cells = card.schema.read(frame, lambda text: opening.note(f"In the test data, {text}"))
-    return Rows(card.schema, cells, class_numbers_of(names, card.classes), encoded=encoded)
+    rows = Rows(card.schema, cells, class_numbers_of(names, card.classes), encoded=encoded)
+    return _with_frame(rows, frame, Surroundings.of(frame, names, card.label.position), card)

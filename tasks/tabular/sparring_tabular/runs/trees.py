@@ -167,7 +167,7 @@ def _check(opening: TableOpening) -> None:
             not getattr(settings, name),
             f"{flag_of(name)} is for networks, and {settings.model} is a tree ensemble. Drop it.",
         )
-    require(settings.attack == "auto", f"Trees have no gradients, so drop --attack {settings.attack}.")
+    require(settings.attack in ("auto", "replay"), f"Trees have no gradients, so drop --attack {settings.attack}.")
     _unfitted(settings)  # A library that is not installed must not wait for the data.
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from sparring.core.errors import require
-from sparring.core.examples import Examples, rows_at_most, stratified_split
+from sparring.core.examples import Examples, stratified_split
 from sparring.core.settings import Settings
+from sparring.evaluation.originals import Originals
 
 TEST_SHARE = 0.2
 
@@ -29,27 +29,16 @@ class TestSplits:
     Attributes:
         named: the first gives the headline figures.
         content_of: gives a checksum that a run and an audit share if they test on the same examples.
+        originals: of the first. Without them, no evasions are written or replayed.
     """
 
     named: dict[str, Examples]
     content_of: Callable[[Examples], str] = lambda examples: examples.fingerprint()
+    originals: Originals | None = None
 
     @property
     def first(self) -> Examples:
         return next(iter(self.named.values()))
-
-
-def tested_rows(examples: Examples, size: int | None, settings: Settings) -> Tensor:
-    """The rows of a test set that are attacked: the `--first` ones, or else a stratified `size` of them, or all."""
-    if settings.first is not None:
-        return torch.arange(min(settings.first, len(examples)))
-    return rows_at_most(examples, size, settings.data_seed)
-
-
-def tested(examples: Examples, size: int | None, settings: Settings) -> Examples:
-    """The examples in `tested_rows`."""
-    rows = tested_rows(examples, size, settings)
-    return examples if len(rows) == len(examples) else examples.subset(rows)
 
 
 def training_rows(labels: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
