@@ -17,6 +17,7 @@ from sparring.adversary.gradients import autograd_on
 from sparring.core.errors import UsageError, require, unknown
 from sparring.core.settings import check_decision
 from sparring.evaluation.api import as_found
+from sparring.evaluation.cheapest.search import with_cheapest
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.measuring import DataSet, measure
 from sparring.evaluation.multi_label import OneLabel
@@ -76,6 +77,7 @@ def evaluate_text(
     threat: TextThreat | None = None,
     threshold: float | None = None,
     false_positive_rate: float | None = None,
+    cheapest: bool = False,
 ) -> TextEvaluation:
     """`sparring.evaluate` for a text classifier. A `threat` attacks real text, and `eps` attacks word embeddings.
 
@@ -93,6 +95,7 @@ def evaluate_text(
         threshold: with two classes, a text is flagged when the positive class's probability is above this. That class
             is the attacked one, or else the second. By default the model decides as its own `predict` does.
         false_positive_rate: sets the threshold, on the negatives among the texts.
+        cheapest: also find the fewest edits, or the least ε, that break each text, up to four times the budget.
     """
     require(
         (eps is None) != (threat is None),
@@ -113,6 +116,7 @@ def evaluate_text(
         decision = classifier.decision.about(attacker.attacked).at(threshold)
         subject = replace(attacker.subject(eps or 0.0), ranking=False).decided_by(decision)
         evaluator = Evaluator(subject=subject, attacks=listed(attack), seed=seed)
+        evaluator = with_cheapest(evaluator) if cheapest else evaluator
         source = DataSet(examples, Processes(classifier.device), batch_size)
         measured = measure(evaluator, source, title="Attacking", false_positive_rate=false_positive_rate)
         result = TextEvaluation(**vars(measured.figures))

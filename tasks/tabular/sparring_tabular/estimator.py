@@ -311,7 +311,13 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         return NetworkModel(self, self.network_, self.schema_, self.class_names_)
 
     def evaluate(
-        self, X: Any, y: Any, *, eps: float | None = None, attack: AnyAttack | Sequence[AnyAttack] = "auto"
+        self,
+        X: Any,
+        y: Any,
+        *,
+        eps: float | None = None,
+        attack: AnyAttack | Sequence[AnyAttack] = "auto",
+        cheapest: bool = False,
     ) -> Evaluation:
         """Clean and robust figures, with intervals and warnings. `adversarial` holds what `attack` returns.
 
@@ -328,7 +334,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         writer = FrameWriter(frame, self.schema_, warn, X)
         subject = network_on_frame(adapter, writer, eps, self.norm)
         subject.decided_by(self.decision_.about(threat.attacked_among(self.class_names_)))
-        return evaluate_rows(subject, writer, labels, attack, device=device)
+        return evaluate_rows(subject, writer, labels, attack, device=device, cheapest=cheapest)
 
     def attack(self, X: Any, y: Any, *, eps: float | None = None) -> Any:
         """The worst valid version of each row that the attack finds, with the index and columns of `X`.

@@ -31,6 +31,7 @@ def evaluate_table(
     categorical: Collection[Any] = (),
     seconds_per_row: float = SECONDS,
     seed: int = 0,
+    cheapest: bool = False,
 ) -> Evaluation:
     """Clean and robust figures of any fitted table model. `adversarial` is a frame like `X`, with each row's worst.
 
@@ -51,6 +52,8 @@ def evaluate_table(
         attack: "auto", an `Attack` of your own, or a list of these.
         categorical: columns of numbers that stand for categories. Those that the model itself encodes are found.
         seconds_per_row: a tree ensemble's row that is not decided in this time is neither broken nor proved.
+        cheapest: also find each row's cheapest evasion, up to four times the budget: its price, or with no prices the
+            multiple of all budgets that it takes. `adversarial` then holds those.
     """
     check_budget(eps, norm, None)
     check_decision(threshold, false_positive_rate)
@@ -58,4 +61,4 @@ def evaluate_table(
     labels = label_numbers(y, table.classes, table.frame)
     table.under(as_threat(threat), eps, categorical)
     subject = table.subject(labels, eps, norm, threshold, seconds_per_row, decided=false_positive_rate is not None)
-    return evaluate_rows(subject, table.writer, labels, attack, rate=false_positive_rate, seed=seed)
+    return evaluate_rows(subject, table.writer, labels, attack, rate=false_positive_rate, seed=seed, cheapest=cheapest)

@@ -188,14 +188,14 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         trees = model_of(self.estimator_)
         return Fitted(self, trees if self._columns is None else Staged([self._columns], trees, self._columns.schema))
 
-    def evaluate(self, X: Any, y: Any, *, eps: float | None = None) -> Evaluation:
+    def evaluate(self, X: Any, y: Any, *, eps: float | None = None, cheapest: bool = False) -> Evaluation:
         """Exact figures under the threat model of training. `evaluate_table` takes any other."""
         check_is_fitted(self)
         table = PreparedTable(self, X, None, warn)
         table.under_fitted(self._schema, self._threat, self._budget_eps)
         labels = label_numbers(y, table.classes, table.frame)
         subject = table.subject(labels, self._budget_eps if eps is None else eps, self.norm, None)
-        return evaluate_rows(subject, table.writer, labels, "auto")
+        return evaluate_rows(subject, table.writer, labels, "auto", cheapest=cheapest)
 
     def robust_score(self, X: Any, y: Any, *, eps: float | None = None) -> float:
         """The accuracy under attack."""

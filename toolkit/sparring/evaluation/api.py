@@ -32,6 +32,7 @@ from sparring.core.errors import require
 from sparring.core.moves import Moves
 from sparring.evaluation.attacker import Attacker
 from sparring.evaluation.certificates import SECONDS, certified
+from sparring.evaluation.cheapest.search import with_cheapest
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.inputs import given_batches, misplaced_labels, whole_extras
 from sparring.evaluation.measuring import Stream, measure
@@ -70,6 +71,7 @@ def evaluate(
     smooth: float | None = None,
     smooth_draws: int | None = None,
     threat: Allows | None = None,
+    cheapest: bool = False,
 ) -> Evaluation:
     """Clean and robust accuracy, on true labels and in fp32. The model and the random state are left as they were.
 
@@ -99,6 +101,8 @@ def evaluate(
         smooth_draws: the votes to count for each input; by default 1,000.
         threat: your own, beside an attack of your own: a function of the clean inputs and a candidate for each, which
             says of each candidate whether it is allowed. Any `eps` is only handed on to the attack.
+        cheapest: also find the least budget that breaks each example, up to four times the stated one, for `evidence`,
+            `cheapest` and `curve`. `adversarial` then holds those least evasions.
     """
     require(isinstance(model, nn.Module), f"evaluate takes a torch.nn.Module, not a {type(model).__name__}.")
     require(batch_size >= 1, f"batch_size must be 1 or more, not {batch_size}.")
@@ -178,6 +182,7 @@ def evaluate(
             curve=[float(budget) for budget in curve],
             keep=keep if keep_adversarial else None,
         )
+        evaluator = with_cheapest(evaluator) if cheapest else evaluator
         shown = (total or 0) >= LARGE if progress is None else progress
         measured = measure(evaluator, Stream(batches(), total), title="Attacking" if shown else None)
     result = measured.figures

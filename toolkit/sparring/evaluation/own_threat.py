@@ -15,6 +15,7 @@ from sparring.evaluation.threat import Threat
 
 Allows = Callable[[Tensor, Tensor], Tensor]
 """Given clean inputs and a candidate for each, says of each candidate whether the attacker can make it."""
+NO_BUDGET = "A threat of your own has no budget to vary, so it has no cheapest evasions. Drop cheapest."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,4 +43,4 @@ class OwnThreat(Threat):
 def own_subject(adapter: TensorAdapter, function: Allows, eps: float) -> Subject:
     """`eps` is only handed on to the attack."""
     threat = OwnThreat(adapter=adapter, function=function, eps=eps, norm="own")
-    return Subject(classifier=TensorNetwork(adapter), threat=threat, attacks={})
+    return Subject(classifier=TensorNetwork(adapter), threat=threat, attacks={}, why_no_cheapest=NO_BUDGET)

@@ -17,11 +17,13 @@ class Refined:
         inputs: for the broken examples, the evasions to report in place of the worst inputs. Other rows are not read.
         logits: the classifier's, at those inputs.
         columns: further columns of the evidence, with NaN for an empty cell.
+        curve: how much each example counts at some budgets of the curve, which then need no attack.
     """
 
     inputs: Inputs | None = None
     logits: Tensor | None = None
     columns: dict[str, Tensor] = field(default_factory=dict)
+    curve: dict[float, Tensor] = field(default_factory=dict)
 
 
 Refinement = Callable[[AttackState], Refined]
@@ -30,11 +32,10 @@ Refinement = Callable[[AttackState], Refined]
 
 def reported(state: AttackState, refined: Refined, broken: Tensor) -> tuple[Inputs, Tensor]:
     """Each example's input in the evidence, and its logits. `broken` holds the numbers of the broken rows."""
-    if refined.inputs is None:
+    if refined.logits is None:
         return state.worst, state.logits
-    assert refined.logits is not None
     inputs = dict(state.worst)
-    for name, least in refined.inputs.items():
+    for name, least in (refined.inputs or {}).items():
         inputs[name] = inputs[name].clone()
         inputs[name][broken] = least[broken]
     logits = state.logits.clone()

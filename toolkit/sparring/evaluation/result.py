@@ -32,6 +32,29 @@ class CurvePoint(TypedDict):
     recall: NotRequired[float]
 
 
+class Need(TypedDict):
+    """What breaks this share of the examples, and what is proved not to. Either is None if nothing is known."""
+
+    share: float
+    cheapest: float | None
+    proved_below: float | None
+
+
+class Cheapest(TypedDict):
+    """Over the attacked `examples` that the model gets right, of which so many were `found` to fall within `limit`.
+
+    Amounts are in the `unit`, as the stated `budget` is. `median` is None if over half withstand the limit.
+    """
+
+    unit: str
+    budget: float
+    limit: float
+    examples: int
+    found: int
+    median: float | None
+    needs: list[Need]
+
+
 class ReplayCounts(TypedDict):
     """The evasions of one folder. `other_data_rows` and `forbidden_rows` name the first few, by their `row` there."""
 
@@ -61,6 +84,7 @@ class Figures:
         detection: with two classes, the `threshold`, and counts: `positives`, those `caught`, those `still_caught`
             under attack, those `proved` to be (or None), `negatives` and `false_positives`.
         operating_points: for tables, `caught` and `still_caught` at other numbers of `false_positives`.
+        cheapest: where the cheapest evasions were sought, how much attack the examples need: their `median`, and more.
         queries: the inputs that the attacks had the model score, over all examples.
         replay: for each folder that was replayed, its `evasions`: those `tried`, those of `other_data`, and those
             `forbidden` by the threat.
@@ -83,6 +107,7 @@ class Figures:
     certified_accuracy: float | None = None
     detection: Detection | None = None
     operating_points: OperatingPoints | None = field(default=None, repr=False)
+    cheapest: Cheapest | None = field(default=None, repr=False)
     queries: int | None = None
     replay: list[ReplayCounts] = field(default_factory=list, repr=False)
 
@@ -110,7 +135,8 @@ class Evaluation(Figures):
         robust: whether each example withstood every attack. A random model must be right on most draws for that; in
             its figures, an example counts by its share of right answers.
         evidence: a frame with each example's `row`, `label`, `prediction`, the label's probability as `score` and
-            `attacked_score`, its `queries`, and its `verdict`: "wrong", "broken", "proved" or "unknown".
+            `attacked_score`, its `queries`, and its `verdict`: "wrong", "broken", "proved" or "unknown". With
+            `cheapest=True` it also has the cost of its `cheapest` evasion, and the cost `proved_below` which none exists.
         certified: whether each example is proved robust, or None.
         adversarial: shaped like x: the breaking input where one was found, and otherwise a point within budget.
     """
@@ -134,6 +160,7 @@ def describe(figures: dict[str, Any]) -> str:
             f"Robust accuracy  {figures['robust_accuracy']:6.1%}  ({interval('robust_interval')}; an upper bound, "
             f"under {' + '.join(figures['attacks'])} at {threat})",
             *([] if proved is None else [f"Proved robust    {proved:6.1%}  (a lower bound)"]),
+            *([needs_sentence(figures["cheapest"])] if figures.get("cheapest") else []),
             *(f"Warning [{warning['code']}]: {warning['message']}" for warning in figures["warnings"]),
         ]
     )
@@ -149,6 +176,31 @@ def budget_words(figures: dict[str, Any]) -> str:
     if norm in UNITS:
         return f"{eps:g} {UNITS[norm].replace('s of', ' of') if eps == 1 else UNITS[norm]}"
     return f"{eps:g} {norm.removesuffix('s') if eps == 1 else norm}"
+
+
+def needs_sentence(cheapest: Cheapest) -> str:
+    """How much attack half of the examples need."""
+    examples = f"the {cheapest['examples']:,} attacked examples that the model gets right"
+    median = cheapest["median"]
+    if cheapest["examples"] == 0:
+        return "The model gets no attacked example right, so none needs any attack."
+    if median is None:
+        return f"Only {cheapest['found']:,} of {examples} fall to {amount_words(cheapest['limit'], cheapest)} or less."
+    return f"Half of {examples} fall to {amount_words(median, cheapest)} or less."
+
+
+def amount_words(amount: float, cheapest: Cheapest) -> str:
+    """To three digits, and in 255ths if the budget is."""
+    unit = cheapest["unit"]
+    number = f"{float(f'{amount:.3g}'):,.10g}"
+    if unit in NORM_NAMES:
+        in_pixels = "/" in short_amount(cheapest["budget"])
+        return f"{NORM_NAMES[unit]} ε = {f'{255 * amount:.3g}/255' if in_pixels else number}"
+    if unit == "price":
+        return f"a price of {number}"
+    noun, space, rest = unit.partition(" ")
+    is_one = number == "1" and noun != "times"
+    return f"{number} {noun.removesuffix('s') if is_one else noun}{space}{rest}"
 
 
 def short_amount(value: float) -> str:

@@ -29,6 +29,10 @@ BLIND_DRAWS_PER_STEP = 256  # Without gradients.
 LEAST_ROWS = 4
 VALIDATION_DRAWS = 4
 REMEMBERED = 20_000  # Votes. The clean figure, the proof and each budget of the curve ask for the same ones.
+NO_CHEAPEST = (
+    "cheapest cannot be combined with smooth, where each try takes a whole vote. The evidence has each example's "
+    "proved `radius` instead."
+)
 
 
 class SmoothedNetwork(TensorNetwork):
@@ -173,6 +177,7 @@ def smoothed_subject(adapter: TensorAdapter, eps: float, norm: Norm, smoothing: 
         attacks={"auto": over_noise},
         begin=SmoothedState,
         verifier=SmoothingVerifier(),
+        why_no_cheapest=NO_CHEAPEST,
         caveats=[Caveat("smoothed", smoothing_words(smoothing))],
         effort=(2 * smoothing.draws + 3 * STEPS * DRAWS_PER_STEP) / FORWARD_PASSES["auto"],
     )

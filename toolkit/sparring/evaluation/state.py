@@ -168,12 +168,19 @@ class AttackState:
             asked = after if allowed.all() else after.select(allowed.nonzero()[:, 0])
             logits[allowed] = self.classifier.confirmed_logits(asked)
         scores = self.scored(rows, logits).masked_fill(~allowed, -torch.inf)
+        return Offered(scores, self._keep_inputs(rows, inputs, logits, scores))
+
+    def adopt(self, rows: Tensor, inputs: Inputs, logits: Tensor) -> None:
+        """`offer`, for allowed candidates whose logits another state of these examples has confirmed."""
+        self._keep_inputs(rows, inputs, logits, self.scored(rows, logits))
+
+    def _keep_inputs(self, rows: Tensor, inputs: Inputs, logits: Tensor, scores: Tensor) -> Tensor:
         winners = self._keep(rows, logits, scores)
         for name, values in inputs.items():
             if self.worst[name] is self.batch.inputs[name]:
                 self.worst[name] = self.worst[name].clone()
             self.worst[name][rows[winners]] = values[winners]
-        return Offered(scores, winners)
+        return winners
 
     def _keep(self, rows: Tensor, logits: Tensor, scores: Tensor) -> Tensor:
         """Returns the positions of the candidates that are their examples' new worst."""

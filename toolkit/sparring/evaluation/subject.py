@@ -49,6 +49,7 @@ class Subject:
         kept_inputs: the names of the inputs whose worst values the verdicts hold: small ones, as rows and strings are.
         caveats: warnings that hold whatever the verdicts are.
         effort: the model's passes that its attacks make, as a multiple of what they make within a ball.
+        why_no_cheapest: the sentence with which a search for the cheapest evasions is refused, if it is.
     """
 
     classifier: Classifier
@@ -61,6 +62,7 @@ class Subject:
     kept_inputs: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
     effort: float = 1.0
+    why_no_cheapest: str = ""
 
     def decided_by(self, decision: Decision) -> "Subject":
         """Give the classifier its decision."""

@@ -1,9 +1,12 @@
 """Every figure and warning, from the verdicts. `measuring.measure` is the one caller."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from sparring.core.examples import Examples
+from sparring.evaluation.cheapest.figures import cheapest_figures, final_columns
 from sparring.evaluation.detection import detection, operating_points, towards
 from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.evidence import evidence_table
@@ -23,6 +26,7 @@ def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | Non
     two_classes = verdicts.classes == 2
     has_proofs = evaluator.verifier is not None or "exhaustive" in verdicts.attacks
     verified = has_proofs and not verdicts.unsteady.any()
+    verdicts = replace(verdicts, columns=final_columns(verdicts, threat.budget, verified=verified))
     clean_lead, attacked_lead = verdicts.lead.T if evaluator.ranks else (None, None)
     left_after = verdicts.unbroken.sum(0).tolist()
     return Evaluation(
@@ -48,6 +52,7 @@ def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | Non
             _curve_point(verdicts, eps, left, positive)
             for eps, left in zip(evaluator.curve, verdicts.curve.T, strict=True)
         ],
+        cheapest=cheapest_figures(verdicts, threat.budget),
         queries=int(verdicts.queries.sum()),
         replay=[] if evaluator.replay is None else evaluator.replay.counts,
         robust=verdicts.robust,

@@ -10,7 +10,7 @@ from torch import Tensor
 from sparring.core.batches import Batch
 from sparring.core.errors import UsageError, require
 from sparring.core.examples import Examples
-from sparring.evaluation.threat import Threat
+from sparring.evaluation.threat import Budget, Threat
 from sparring.evaluation.warnings import Caveat
 from sparring.files.classes import matched_classes
 from sparring_nlp.data.window import Window
@@ -40,6 +40,10 @@ class AllowedEdits(Threat):
     @classmethod
     def of(cls, stated: TextThreat, attacked: int | None, window: Window | None) -> Self:
         return cls(stated=stated, attacked=attacked, window=window, eps=stated.edits)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(float(self.eps), self.norm, is_whole=True)
 
     def neighbours(self, batch: Batch, row: int) -> Neighbours:
         is_attacked = self.attacked in (None, int(batch.labels[row]))

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from sparring.core.batches import Batch
 from sparring.core.examples import Examples
-from sparring.evaluation.threat import Threat
+from sparring.evaluation.classifier import Inputs
+from sparring.evaluation.threat import Budget, Judge, Threat
 from sparring.evaluation.warnings import Caveat
+from sparring_tabular.attacks.lessening import lessened_rows
 from sparring_tabular.constraints.caveats import threat_caveats
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.constraints.rows import Cells, Reach
@@ -40,6 +42,22 @@ class RowThreat(Threat):
     def allows(self, before: Batch, after: Batch) -> Tensor:
         allowed = torch.from_numpy(self.rules.allows(self.reach(before), *cells_of(after))).to(before.labels.device)
         return allowed & (after.inputs["row"] == before.inputs["row"]) if "row" in before.inputs else allowed
+
+    @property
+    def budget(self) -> Budget:
+        prices = self.rules.cells.prices
+        if prices is None:
+            return Budget(1.0 if self.eps else 0.0, "times the budgets")
+        return Budget(prices.spend * (self.eps / prices.budget_eps), "price")
+
+    def cost(self, before: Batch, after: Batch) -> Tensor:
+        limits = self.rules.cells
+        if limits.prices is not None:
+            return torch.from_numpy(limits.prices.paid(cells_of(before), cells_of(after)))
+        return torch.from_numpy(limits.eps_needed(cells_of(before), cells_of(after), self.norm) / self.eps)
+
+    def lessened(self, before: Batch, after: Batch, judge: Judge) -> Inputs:
+        return lessened_rows(self.rules, self.reach(before), cells_of(after), judge)
 
     def caveats(self, examples: Examples, robust: Tensor) -> list[Caveat]:
         return threat_caveats(self.rules, self.attacked, self.eps, examples, robust)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sparring.core.batches import Batch
+from sparring.evaluation.cheapest.search import with_cheapest
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.measuring import DataSet, measure
 from sparring.evaluation.result import Evaluation
@@ -28,9 +29,11 @@ def evaluate_rows(
     rate: float | None = None,
     device: torch.device | None = None,
     seed: int = 0,
+    cheapest: bool = False,
 ) -> Evaluation:
     """The figures for the writer's rows, with the worst version of each. A false-positive `rate` sets the threshold."""
     evaluator = Evaluator(subject=subject, attacks=listed(attack), seed=seed)
+    evaluator = with_cheapest(evaluator) if cheapest else evaluator
     examples = Rows(writer.schema, writer.cells, labels, encoded="gradients" in subject.classifier.offers)
     source = DataSet(examples, Processes(device or torch.device("cpu")), ROWS_AT_ONCE)
     measured = measure(evaluator, source, false_positive_rate=rate)
