@@ -14,7 +14,7 @@ from sparring.core.examples import Examples, TensorExamples, checksum
 from sparring.files.reading import Note
 from sparring_vision.data import SMALL_SIDE, checked_files, is_built_in, kept_shape, open_data, root_of
 from sparring_vision.decoding import as_served, common_size, file_examples, fitted, pixels_of
-from sparring_vision.folders import ClassFiles, readable_name, split_folders
+from sparring_vision.folders import ClassFiles, Listing, readable_name, split_folders
 from sparring_vision.foreign import ImageModel
 from sparring_vision.processors import Enlargement, Processor, WithRemainders, processed_pixels
 from sparring_vision.settings import MAX_IMAGE_SIZE, VisionSettings
@@ -43,6 +43,7 @@ class AuditImages(ABC):
 
     classes: list[str]
     labels: Tensor
+    listing: Listing
     shape: tuple[int, ...]
 
     @abstractmethod
@@ -62,7 +63,7 @@ def open_images(settings: VisionSettings, note: Note) -> AuditImages:
     folder = splits.test or splits.train
     if folder != root:
         note(f"The audit is of {folder.name}, of the folders in {root}.")
-    return _Folder(checked_files(folder, note, fewest=1), settings.image_size)
+    return _Folder(checked_files(folder, note, fewest=1), settings.image_size, root)
 
 
 class _BuiltIn(AuditImages):
@@ -73,6 +74,7 @@ class _BuiltIn(AuditImages):
         self.pixels = images.tensors["x"]
         self.classes = data.classes
         self.labels = images.labels
+        self.listing = data.test.listing
         self.shape = data.shape
 
     def attacked_pixels(self, model: ImageModel, note: Note) -> AttackedPixels:
@@ -90,10 +92,11 @@ class _BuiltIn(AuditImages):
 class _Folder(AuditImages):
     """`side` is the user's --image-size. It applies first, and then any processor of the model's."""
 
-    def __init__(self, files: ClassFiles, side: int | None) -> None:
+    def __init__(self, files: ClassFiles, side: int | None, root: Path) -> None:
         self.paths = files.paths
         self.classes = files.classes
         self.labels = files.labels
+        self.listing = Listing.of_files(files.paths, root)
         self.side = side
         self.size = common_size(files.paths)
         self.shape = (3, side, side) if side else kept_shape(self.size, USUAL_SIDE) or (3, SMALL_SIDE, SMALL_SIDE)

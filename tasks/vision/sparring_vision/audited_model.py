@@ -24,6 +24,7 @@ from sparring_vision.audit_classes import MatchedClasses, match_classes
 from sparring_vision.audit_images import AttackedPixels, AuditImages, open_images
 from sparring_vision.data import HUB
 from sparring_vision.foreign import ImageModel, open_image_model
+from sparring_vision.originals import ImageOriginals
 from sparring_vision.processors import ADVICE, Enlargement
 from sparring_vision.settings import VisionSettings
 
@@ -83,6 +84,7 @@ class AuditedImageModel:
 
     adapter: AuditAdapter
     test: Examples
+    originals: ImageOriginals
     decision: Decision
     has_gradients: bool
 
@@ -133,7 +135,13 @@ def open_audited_model(
         if matched.is_guessed:
             _check_order(adapter, test, matched.names, device)
     decision = model.decision.named(matched.names).about(adapter.attacked).at(settings.threshold)
-    return AuditedImageModel(adapter=adapter, test=test, decision=decision, has_gradients=model.has_gradients)
+    return AuditedImageModel(
+        adapter=adapter,
+        test=test,
+        originals=ImageOriginals(test, images.listing, pixels.enlargement),
+        decision=decision,
+        has_gradients=model.has_gradients,
+    )
 
 
 def _inspect(adapter: AuditAdapter, pixels: AttackedPixels, device: torch.device, least_classes: int) -> int:

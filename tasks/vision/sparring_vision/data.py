@@ -21,7 +21,7 @@ from sparring.files.reading import Note, Readings
 from sparring.files.sources import downloading, hub_split, local_copy
 from sparring.runs.parts.splits import own_test_rows
 from sparring_vision.decoding import check_images, common_size, file_examples, fitted
-from sparring_vision.folders import ClassFiles, class_files, split_folders
+from sparring_vision.folders import ClassFiles, Listing, class_files, split_folders
 from sparring_vision.models import is_timm, timm_side
 from sparring_vision.settings import VisionSettings
 from sparring_vision.shapes import first_shape_taken
@@ -56,9 +56,10 @@ class Source:
 
     labels: Tensor
     read: Callable[[Tensor], Examples]
+    listing: Listing
 
     def only(self, rows: Tensor) -> "Source":
-        return Source(self.labels[rows], lambda inner: self.read(rows[inner]))
+        return Source(self.labels[rows], lambda inner: self.read(rows[inner]), self.listing.only(rows))
 
     def whole(self) -> Examples:
         return self.read(torch.arange(len(self.labels)))
@@ -98,7 +99,7 @@ def open_data(
     test = data.test
     if settings.test_data is not None:
         files = checked_files(Path(settings.test_data), note, data.classes, lenient=readings.lenient)
-        test = _from_files(files, data.shape)
+        test = _from_files(files, data.shape, Path(settings.test_data))
     elif test is None:
         train_rows, test_rows = own_test_rows(train.labels, settings)
         test = train.only(test_rows)
@@ -124,20 +125,21 @@ def _built_in(settings: VisionSettings) -> _Found:
 
 
 def _from_folders(settings: VisionSettings, note: Note, shape: Sequence[int] | None, readings: Readings) -> _Found:
-    splits = split_folders(root_of(settings.data), note)
+    root = root_of(settings.data)
+    splits = split_folders(root, note)
     files = checked_files(splits.train, note, lenient=readings.lenient)
     shape = tuple(shape or _shape_for(files.paths, settings, note, readings))
     test = None
     if splits.test is not None and settings.test_data is None:
-        test = _from_files(checked_files(splits.test, note, files.classes, lenient=readings.lenient), shape)
-    return _Found(_from_files(files, shape), test, files.classes, shape)
+        test = _from_files(checked_files(splits.test, note, files.classes, lenient=readings.lenient), shape, root)
+    return _Found(_from_files(files, shape, root), test, files.classes, shape)
 
 
 def open_test(folder: Path, classes: Sequence[str], shape: Sequence[int], note: Note, lenient: bool) -> Source:
     """A folder of test images, numbered by the classes of a model that already exists."""
     codes = {name: code for code, name in IMAGENETTE.items() if (folder / code).is_dir()}
     files = checked_files(folder, note, [codes.get(name, name) for name in classes], lenient=lenient)
-    return _from_files(files, shape)
+    return _from_files(files, shape, folder)
 
 
 def checked_files(
@@ -191,12 +193,14 @@ def kept_shape(size: tuple[int, int] | None, longest: int) -> tuple[int, ...] | 
     return (3, *size) if size and max(size) <= longest else None
 
 
-def _from_files(files: ClassFiles, shape: Sequence[int]) -> Source:
+def _from_files(files: ClassFiles, shape: Sequence[int], root: Path) -> Source:
+    """`root` is the folder that the user named."""
+
     def read(rows: Tensor) -> Examples:
         paths = [files.paths[row] for row in rows.tolist()]
         return file_examples(paths, files.labels[rows], partial(fitted, shape=shape))
 
-    return Source(files.labels, read)
+    return Source(files.labels, read, Listing.of_files(files.paths, root))
 
 
 def _digits() -> _Found:
@@ -205,7 +209,8 @@ def _digits() -> _Found:
     digits = load_digits()
     pixels = torch.from_numpy(digits.images * (255 / 16)).round().to(torch.uint8)[:, None]
     labels = torch.from_numpy(digits.target).long()
-    images = Source(labels, lambda rows: TensorExamples({"x": pixels[rows]}, labels[rows]))
+    listing = Listing.without_files(len(labels))
+    images = Source(labels, lambda rows: TensorExamples({"x": pixels[rows]}, labels[rows]), listing)
     return _Found(images, None, DIGITS, (1, 8, 8))
 
 
@@ -222,6 +227,6 @@ def _from_hub(name: str) -> _Found:
                 pixels[position] = np.asarray(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB"))
             return TensorExamples({"x": torch.from_numpy(pixels).permute(0, 3, 1, 2)}, labels[rows])
 
-        return Source(labels, read)
+        return Source(labels, read, Listing.without_files(len(labels)))
 
     return _Found(source("train"), source("test"), images.classes, (3, 32, 32))

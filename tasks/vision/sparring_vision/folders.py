@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +33,26 @@ class ClassFiles:
     paths: list[Path]
     labels: Tensor
     classes: list[str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Where some images lie in the user's data: their `rows` from 0, and the `names` of their files, or empty ones."""
+
+    rows: np.ndarray
+    names: np.ndarray
+
+    @classmethod
+    def of_files(cls, paths: Sequence[Path], root: Path) -> Self:
+        names = [readable_name(path.relative_to(root).as_posix()) for path in paths]
+        return cls(np.arange(len(paths)), np.array(names, dtype=object))
+
+    @classmethod
+    def without_files(cls, count: int) -> Self:
+        return cls(np.arange(count), np.full(count, "", dtype=object))
+
+    def only(self, positions: Tensor) -> "Listing":
+        return Listing(self.rows[positions.numpy()], self.names[positions.numpy()])
 
 
 def _visible(path: Path) -> bool:

@@ -76,7 +76,7 @@ class Originals(ABC):
 
     changed: tuple[str, ...]
     rows: np.ndarray
-    files: Sequence[str] | None = None
+    files: np.ndarray | None = None
 
     def has_evasions_under(self, subject: Subject) -> bool:
         """Whether its attacks end in inputs that can be written down, as those on embeddings do not."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -70,7 +69,7 @@ class Evidence:
             return self.table.assign(row=places)
         table = self.table.assign(row=self.originals.rows[places])
         if self.originals.files is not None:
-            table.insert(1, "file", np.array(self.originals.files, dtype=object)[places])
+            table.insert(1, "file", self.originals.files[places])
         return table
 
     def first_evasions(self, count: int) -> Evasions:
