@@ -141,7 +141,7 @@ class Branching(nn.Linear):
     ("model", "named"),
     [
         (nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.Linear(4, 2)), r"layer 1 \(GELU\)"),
-        (nn.Sequential(nn.Unflatten(1, (1, 4)), nn.MaxPool1d(2), nn.Flatten()), "MaxPool1d"),
+        (nn.Sequential(nn.Unflatten(1, (1, 4)), nn.LPPool1d(2, 2), nn.Flatten()), "LPPool1d"),
         (nn.Sequential(nn.Linear(4, 4), nn.Softmax(1), nn.Linear(4, 2)), "Linear"),
         (nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)), "LayerNorm"),
         (Branching(4, 2), "Branching uses sum"),

@@ -31,6 +31,7 @@ from .methods import FreeLB as FreeLB
 from .methods import Method as Method
 from .methods import Standard as Standard
 from .methods import TrainingStep as TrainingStep
+from .onnx_graphs.network import load_onnx as load_onnx
 from .reports.pages import write_report as write_report
 from .runs.audit import audit as audit
 from .runs.export import export as export

@@ -101,7 +101,7 @@ class Relaxation:
             if isinstance(layer, Affine):
                 constant = constant + layer.constant_of(coefficients)
                 coefficients = layer.pulled_back(coefficients)
-            for source in layer.sources:
+            for source in layer.sources[:2]:
                 pending[source] = pending[source] + coefficients if source in pending else coefficients
 
         if allows_for_rounding:
@@ -175,6 +175,8 @@ class Relaxation:
             with torch.enable_grad():
                 pulls = None if multipliers is None or signs is None else -multipliers * signs
                 total = self.minimum(top, coefficients, slopes, pulls).sum()
+            if not total.requires_grad:  # The earlier ReLUs are all on other branches.
+                break
             gradients = torch.autograd.grad(total, tuned, materialize_grads=True)
             for values, gradient in zip(tuned, gradients, strict=True):
                 values.grad = gradient.contiguous().nan_to_num_(0, 0, 0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sparring.proofs.layers import INPUT, Affine, ReLU, ReluNetwork
+from sparring.proofs.layers import INPUT, Affine, Larger, ReLU, ReluNetwork
 from sparring.proofs.regions import TINY, Region
 
 
@@ -52,7 +52,10 @@ def intervals(
             found.append(Interval(before.low.relu(), before.high.relu()))
             continue
 
-        if not isinstance(layer, Affine):
+        if isinstance(layer, Larger):
+            other = found[layer.sources[2]]
+            after = Interval(before.low.maximum(other.low), before.high.maximum(other.high))
+        elif not isinstance(layer, Affine):
             other = found[layer.sources[1]]
             after = Interval(before.low + other.low, before.high + other.high)
         elif source == INPUT and layer.is_matrix:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -37,6 +37,10 @@ class ReLU(Layer):
 
 class Sum(Layer):
     """Of two layers of one shape, as at the end of a residual block."""
+
+
+class Larger(Sum):
+    """max(a, b), as the sum of a and ReLU(b − a). Its third source is b, from which it gets a narrower interval."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,6 +81,26 @@ class Affine(Layer):
         if self.bias is None:
             return 0.0
         return coefficients @ self.bias.expand(1, *self.shape).flatten()
+
+
+def reshaping(source: int, before: Shape, after: Shape) -> Affine:
+    return Affine(
+        sources=(source,),
+        shape=after,
+        apply=lambda x, _: x.reshape(len(x), *after),
+        transpose=lambda coefficients: coefficients.reshape(len(coefficients), *before),
+        weight=torch.ones(()),
+    )
+
+
+def needed_for(layers: Sequence[Layer], top: int) -> list[Layer]:
+    """The layers from which `top` is computed, with their new numbers."""
+    needed = {INPUT, top}
+    for number in range(top, INPUT, -1):
+        if number in needed:
+            needed.update(layers[number].sources)
+    numbers = {old: new for new, old in enumerate(sorted(needed))}
+    return [replace(layers[old], sources=tuple(numbers[each] for each in layers[old].sources)) for old in numbers]
 
 
 class ReluNetwork:

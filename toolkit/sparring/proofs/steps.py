@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sparring.proofs.layers import Affine, Layer, ReLU, Shape, Sum
+from sparring.proofs.layers import Affine, Layer, ReLU, Shape, Sum, reshaping
+from sparring.proofs.maxima import Maximum, adaptive_windows, sliding_windows
 
 Constant = Tensor | float
 Sizes = int | Sequence[int]
@@ -103,17 +104,31 @@ def _copy(call: Call, input: Value, *args: object, **kwargs: object) -> Value:
 def _reshape(call: Call, input: Value, *args: object, **kwargs: object) -> Layer | Value:
     """Whatever the other arguments are, the elements keep their order, so the result's shape says all."""
     understood(call.result.dtype == input.tensor.dtype, "to read its bits as another dtype")
-    before = input.shape
-    after = call.shape
-    if before == after:
-        return input
+    return input if input.shape == call.shape else reshaping(input.layer, input.shape, call.shape)
+
+
+def _permute(call: Call, input: Value, *args: object, **kwargs: object) -> Layer:
+    """The other arguments name the axes. Where each goes is read from the strides of an empty tensor."""
+    source = _plain(input)
+    blank = torch.empty([2] * source.tensor.ndim, device="meta")
+    order = [blank.stride().index(stride) for stride in call.function(blank, *args, **kwargs).stride()]
+    understood(order[0] == 0, "across the examples of a batch")
+    back = [order.index(axis) for axis in range(len(order))]
     return Affine(
-        sources=(input.layer,),
-        shape=after,
-        apply=lambda x, _: x.reshape(len(x), *after),
-        transpose=lambda coefficients: coefficients.reshape(len(coefficients), *before),
+        sources=(source.layer,),
+        shape=call.shape,
+        apply=lambda x, _: x.permute(order),
+        transpose=lambda coefficients: coefficients.permute(back),
         weight=torch.ones(()),
     )
+
+
+def _pad(call: Call, input: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Layer:
+    source = _plain(input)
+    understood(len(pad) < 2 * source.tensor.ndim, "across the examples of a batch")
+    understood(not value, "with another value than 0")
+    margins = list(pad)
+    return replace(_average(call, source, lambda x: functional.pad(x, margins, mode)), terms=1)
 
 
 def _dropout(call: Call, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value:
@@ -143,6 +158,12 @@ def _linear(call: Call, input: Value, weight: Tensor, bias: Tensor | None = None
         kind="linear",
         terms=source.shape[-1],
     )
+
+
+def _product(call: Call, input: Value, other: Tensor) -> Layer:
+    matrix = call.constant(other)
+    understood(matrix.ndim == 2, "with a second operand that is no matrix")
+    return _linear(call, input, matrix.T)
 
 
 def _convolution(
@@ -221,7 +242,7 @@ def _batch_norm(
 # Averages.
 
 
-def _average(call: Call, source: Value, pool: Callable[[Tensor], Tensor]) -> Layer:
+def _average(call: Call, source: Value, pool: Callable[[Tensor], Tensor]) -> Affine:
     before = source.shape
 
     def transpose(coefficients: Tensor) -> Tensor:
@@ -268,6 +289,65 @@ def _mean(
     axes = [_axis(source, each) for each in ([named] if isinstance(named, int) else named or ())]
     understood(axes and 0 not in axes, "across the examples of a batch")
     return _average(call, source, lambda x: x.mean(axes, keepdim or keepdims))
+
+
+# Maxima.
+
+
+def _pooled_axes(call: Call, source: Value) -> range:
+    """Counted within one example."""
+    rank = 2 if "2d" in call.function.__name__ else 1
+    understood(len(source.shape) >= rank, "across the examples of a batch")
+    return range(len(source.shape) - rank, len(source.shape))
+
+
+def _max_pool(
+    call: Call,
+    input: Value,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Layer:
+    """`ceil_mode` only changes the number of windows, which the result's shape gives."""
+    source = _plain(input)
+    axes = _pooled_axes(call, source)
+
+    def along(axis: int, sizes: Sizes) -> int:
+        return int(torch.tensor(sizes).expand(len(axes))[axes.index(axis)])
+
+    windows = {
+        axis: sliding_windows(
+            length=source.shape[axis],
+            count=call.shape[axis],
+            size=along(axis, kernel_size),
+            stride=along(axis, stride or kernel_size),
+            padding=along(axis, padding),
+            dilation=along(axis, dilation),
+        )
+        for axis in axes
+    }
+    return _maximum(call, source, windows)
+
+
+def _adaptive_max_pool(call: Call, input: Value, output_size: object, return_indices: bool = False) -> Layer:
+    source = _plain(input)
+    windows = {axis: adaptive_windows(source.shape[axis], call.shape[axis]) for axis in _pooled_axes(call, source)}
+    return _maximum(call, source, windows)
+
+
+def _largest(call: Call, input: Value, dim: Sizes = (), keepdim: bool = False) -> Layer:
+    source = _plain(input)
+    axes = [_axis(source, each) - 1 for each in ([dim] if isinstance(dim, int) else dim)]
+    understood(axes and min(axes) >= 0, "across the examples of a batch")
+    return _maximum(call, source, {axis: adaptive_windows(source.shape[axis], 1) for axis in axes})
+
+
+def _maximum(call: Call, source: Value, windows: dict[int, list[list[int]]]) -> Layer:
+    understood(all(window for each in windows.values() for window in each), "with a window that is all padding")
+    return Maximum(sources=(source.layer,), shape=call.shape, windows=windows, device=call.result.device)
 
 
 # Arithmetic, element by element.
@@ -379,17 +459,24 @@ def _functions(*names: str) -> list[Callable[..., Any]]:
 
 COPIES = _functions("clone", "contiguous", "detach", "to", "type_as", "float", "double", "cpu", "cuda")
 RESHAPES = _functions("flatten", "unflatten", "view", "reshape", "squeeze", "unsqueeze")
+PERMUTATIONS = _functions("permute", "transpose")
 DROPOUTS = [getattr(functional, name) for name in ("dropout", "dropout1d", "dropout2d", "dropout3d")]
 _READS: list[tuple[Reader, list[Callable[..., Any]]]] = [
     (_copy, COPIES),
     (_reshape, RESHAPES),
+    (_permute, PERMUTATIONS),
+    (_pad, [functional.pad]),
     (_dropout, DROPOUTS),
     (_bare_dropout, [torch.dropout]),
     (_linear, [functional.linear]),
+    (_product, _functions("matmul", "__matmul__")),
     (_convolution, [functional.conv1d, functional.conv2d]),
     (_batch_norm, [functional.batch_norm]),
     (_pool, _functions("avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d")),
     (_mean, _functions("mean")),
+    (_max_pool, _functions("max_pool1d", "max_pool2d")),
+    (_adaptive_max_pool, [functional.adaptive_max_pool1d, functional.adaptive_max_pool2d]),
+    (_largest, _functions("amax")),
     (_relu, _functions("relu", "relu_")),
     (_add, _functions("add", "add_")),
     (_subtract, _functions("sub", "sub_")),
@@ -406,7 +493,7 @@ _READS: list[tuple[Reader, list[Callable[..., Any]]]] = [
 _READERS = {function: reader for reader, functions in _READS for function in functions}
 _SIGNATURES = {reader: inspect.signature(reader) for reader, _ in _READS}
 
-MAY_GIVE_A_VIEW = {*COPIES, *RESHAPES, *DROPOUTS, torch.dropout} - {*_functions("clone")}
+MAY_GIVE_A_VIEW = {*COPIES, *RESHAPES, *PERMUTATIONS, *DROPOUTS, torch.dropout} - {*_functions("clone")}
 """Whether one does can depend on the layout, the dtype and the device of its input."""
 _ATTRIBUTES = ("shape", "ndim", "dtype", "device", "layout", "is_cpu", "is_cuda", "is_mps", "requires_grad")
 DESCRIBING = {

@@ -8,6 +8,7 @@ only makes a constant, as a parametrised weight is.
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,19 +20,21 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sparring.core.errors import UsageError
 from sparring.proofs import steps
-from sparring.proofs.layers import INPUT, Layer, ReluNetwork
+from sparring.proofs.layers import INPUT, Layer, ReluNetwork, needed_for
+from sparring.proofs.maxima import Maximum, append_maximum
 from sparring.proofs.steps import Call, NotUnderstood, Value, understood
 
 FULL_PRECISION = (torch.float32, torch.float64)
 PLAIN_TENSORS = (Tensor, nn.Parameter)  # A subclass may change what any call does.
+_TRACING = ContextVar("tracing", default=False)
 
 
 class NotProvable(UsageError):
     def __init__(self, cause: str) -> None:
         super().__init__(
             f"Nothing can be proved about this network: {cause}. Proofs cover linear layers, convolutions, ReLU, "
-            "BatchNorm, average pooling and residual sums, in float32 or float64. Use only those, or go without a "
-            "proof."
+            "BatchNorm, average and max pooling and residual sums, in float32 or float64. Use only those, or go "
+            "without a proof."
         )
 
 
@@ -57,9 +60,18 @@ def traced(
     """
     delta = torch.zeros_like(origin, dtype=torch.float32)
     trace = _Trace(model, origin, delta, training)
-    with torch.compiler.set_stance("force_eager"), trace, nullcontext() if training else _Guard(trace):
-        logits = forward(delta)
+    before = _TRACING.set(True)
+    try:
+        with torch.compiler.set_stance("force_eager"), trace, nullcontext() if training else _Guard(trace):
+            logits = forward(delta)
+    finally:
+        _TRACING.reset(before)
     return trace.network_of(logits)
+
+
+def is_tracing() -> bool:
+    """For a module that answers outside torch, and has a torch copy of itself to show."""
+    return _TRACING.get()
 
 
 @dataclass(eq=False)
@@ -117,7 +129,7 @@ class _Trace(TorchFunctionMode):
             raise NotProvable(f"{output.overwritten_by} in place, and so may change its output through a view")
         if output.value.meaning == "probabilities":
             raise NotProvable("its probabilities are taken for logits")
-        return ReluNetwork(self.layers[: output.value.layer + 1])
+        return ReluNetwork(needed_for(self.layers, output.value.layer))
 
     def refuse(self, cause: str) -> None:
         self.refusal = self.refusal or cause
@@ -165,7 +177,10 @@ class _Trace(TorchFunctionMode):
         value_args, value_kwargs = tree_map_only(Tensor, self._value_of, (args, kwargs))
         found = steps.read(Call(func, result, self.training), value_args, value_kwargs)
         self._check_precision(result)
-        if isinstance(found, Layer):
+        if isinstance(found, Maximum):
+            append_maximum(self.layers, found)
+            value = Value(result, len(self.layers) - 1)
+        elif isinstance(found, Layer):
             self.layers.append(found)
             meaning = sources[0].value.meaning  # Only a change of shape is a layer that may follow a softmax.
             value = Value(result, len(self.layers) - 1, meaning)

@@ -34,6 +34,9 @@ PASSING_ON = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 class OnnxModel:
     """A classifier's file.
 
+    Args:
+        changed: a graph to run in place of the file's own.
+
     Attributes:
         classes: the names of its scores, from its metadata or from the labels that it gives. None if it has neither.
         positive: with `threshold`, from the metadata of a file that Sparring exported.
@@ -41,14 +44,14 @@ class OnnxModel:
         operators: the kinds of node in a file that gives labels, such as "TreeEnsembleClassifier".
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, changed: bytes | None = None) -> None:
         self.path = path
         runtime = optional("onnxruntime", "An ONNX model")
         options = runtime.SessionOptions()
         options.log_severity_level = FATAL_ERRORS_ONLY
         options.intra_op_num_threads = torch.get_num_threads()
         try:
-            self.session = runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+            self.session = runtime.InferenceSession(changed or str(path), options, providers=["CPUExecutionProvider"])
             metadata = self.session.get_modelmeta().custom_metadata_map
             self.classes: list[str] | None = json.loads(metadata.get("classes", "null"))
             self.threshold: float | None = json.loads(metadata.get("threshold", "null"))
@@ -79,6 +82,12 @@ class OnnxModel:
                 )
             self.operators = {node.op_type for node in graph.node}
 
+    @property
+    def fixed_batch(self) -> int | None:
+        """The one size of batch that it takes, if it has one."""
+        size = (self.inputs[0].shape or [None])[0]
+        return size if isinstance(size, int) and size > 0 else None
+
     @cached_property
     def category_lists(self) -> list[list[object]]:
         """What each of its encoders knows."""
@@ -107,8 +116,8 @@ class OnnxModel:
     def _output(self, output: str, feeds: dict[str, np.ndarray]) -> np.ndarray:
         """A file that takes batches of one size only is given those."""
         feeds = {each.name: feeds[each.name].astype(DTYPES[each.type]) for each in self.inputs}
-        size = (self.inputs[0].shape or [None])[0]
-        if not isinstance(size, int) or size < 1:
+        size = self.fixed_batch
+        if size is None:
             return self._run(output, feeds)
         count = len(feeds[self.inputs[0].name])
         scores = []
