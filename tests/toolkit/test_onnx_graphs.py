@@ -103,7 +103,9 @@ def test_an_operator_that_is_lacking_is_named(tmp_path):
 
 
 def test_a_form_that_torch_computes_otherwise_is_refused(tmp_path):
-    node = helper.make_node("Resize", ["x", "", "by"], ["y"], mode="linear", coordinate_transformation_mode="asymmetric")
+    node = helper.make_node(
+        "Resize", ["x", "", "by"], ["y"], mode="linear", coordinate_transformation_mode="asymmetric"
+    )
     path = saved(tmp_path / "model.onnx", [node], {"by": np.float32([1, 1, 2, 2])})
     with pytest.raises(UsageError, match="differ from ONNX Runtime's"):
         load_onnx(path)

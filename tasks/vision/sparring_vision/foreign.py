@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
 from PIL import Image
 from torch import Tensor, nn
 
@@ -13,11 +12,14 @@ from sparring.core.errors import UsageError, first_line, require, unknown
 from sparring.core.optional import optional
 from sparring.evaluation.multi_label import is_multi_label
 from sparring.files.classes import are_numbers
+from sparring.onnx_graphs.served import RuntimeNetwork, ServedNetwork, with_gradients
+from sparring.onnx_graphs.values import UnreadableGraph
 from sparring.runs.audit import saved_model
 from sparring.runs.networks import own_network
 from sparring.runtime.onnx import OnnxModel
 from sparring.storage.decision import read_decision
 from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_given, load_model
+from sparring_vision.onnx_inputs import image_input
 from sparring_vision.processors import ADVICE, Processor
 from sparring_vision.weights import StateDict
 
@@ -187,38 +189,26 @@ class _Logits(nn.Module):
         return self.network(pixel_values=pixel_values).logits
 
 
-class _OnnxNetwork(nn.Module):
-    def __init__(self, model: OnnxModel, channels_last: bool) -> None:
-        super().__init__()
-        self.model = model
-        self.channels_last = channels_last
-
-    def forward(self, images: Tensor) -> Tensor:
-        laid_out = images.permute(0, 2, 3, 1) if self.channels_last else images
-        scores = self.model({self.model.inputs[0].name: laid_out.detach().cpu().contiguous().numpy()})
-        return torch.from_numpy(scores).float().to(images.device)
-
-
 def _from_onnx(path: Path) -> ImageModel:
     require(path.is_file(), f"There is no model file {path}. Check the path.")
     model = OnnxModel(path)
-    first = model.inputs[0]
-    sizes = first.shape[1:]
-    takes_floats = first.type.startswith(("tensor(float", "tensor(double"))
-    require(
-        len(model.inputs) == 1 and len(sizes) == 3 and takes_floats,
-        f"{path} must take one batch of float images, but takes "
-        f"{', '.join(f'{each.name} {each.shape}' for each in model.inputs[:4])}.",
-    )
-    channels_last = sizes[0] not in (1, 3) and sizes[2] in (1, 3)
-    shape = (sizes[2], *sizes[:2]) if channels_last else tuple(sizes)
-    is_sparrings = first.name == "images" and model.classes is not None
-    note = "The ONNX file is given pixels from 0 to 1. If it expects normalised ones, export it with that step inside."
+    taken = image_input(model)
+    notes = []
+    is_sparrings = model.inputs[0].name == "images" and model.classes is not None
+    if not is_sparrings:
+        notes.append(
+            "The ONNX file is given pixels from 0 to 1. If it expects normalised ones, export it with that step inside."
+        )
+    try:
+        network: nn.Module = with_gradients(model)
+    except UnreadableGraph as error:
+        network = RuntimeNetwork(model, error.cause)
+        notes.append(f"{error} So it is searched without them, which is weaker evidence.")
     return ImageModel(
-        network=_OnnxNetwork(model, channels_last),
-        shape=shape if all(isinstance(size, int) for size in shape) else None,
+        network=nn.Sequential(taken.arrange, network),
+        shape=taken.shape,
         classes=model.classes,
         decision=model.decision(classes=()),
-        has_gradients=False,
-        notes=[] if is_sparrings else [note],
+        has_gradients=isinstance(network, ServedNetwork),
+        notes=notes,
     )

@@ -40,7 +40,9 @@ def append_maximum(layers: list[Layer], maximum: Maximum) -> None:
     def larger(first: int, second: int) -> int:
         shape = layers[first].shape
         minus_one = -torch.ones((), device=maximum.device)
-        negated = appended(Affine(sources=(first,), shape=shape, apply=torch.mul, transpose=torch.neg, weight=minus_one))
+        negated = appended(
+            Affine(sources=(first,), shape=shape, apply=torch.mul, transpose=torch.neg, weight=minus_one)
+        )
         difference = appended(Sum(sources=(second, negated), shape=shape))
         excess = appended(ReLU(sources=(difference,), shape=shape))
         return appended(Larger(sources=(first, excess, second), shape=shape))
