@@ -1,4 +1,4 @@
-"""Each image's least perturbation, beside Foolbox's FMN at its defaults, on the CIFAR-10 images that the network gets right"""
+"""The least perturbation beside Foolbox's FMN at its defaults, on CIFAR-10 images that the network gets right"""
 
 import eagerpy
 import foolbox

@@ -10,6 +10,7 @@ from .core.settings import Settings as Settings
 from .evaluation.api import evaluate as evaluate
 from .evaluation.own_attack import Attack as Attack
 from .evaluation.own_attack import Target as Target
+from .evaluation.pairing import Pairing as Pairing
 from .evaluation.result import Evaluation as Evaluation
 from .evaluation.warnings import Caveat as Caveat
 from .files.layout import FileLayout as FileLayout
@@ -33,6 +34,7 @@ from .methods import Standard as Standard
 from .methods import TrainingStep as TrainingStep
 from .onnx_graphs.network import load_onnx as load_onnx
 from .reports.pages import write_report as write_report
+from .reports.paired_runs import compare as compare
 from .runs.audit import audit as audit
 from .runs.export import export as export
 from .runs.finished import load as load

@@ -87,6 +87,8 @@ class EvaluateFlags(Gate, FileLayout, RunFlags):
     """Folders of audits or runs, whose evasions are tried first. With --attack replay, nothing else runs."""
     max_queries: int | None = None
     """The most inputs that the attack may have a model without gradients score, for each example."""
+    cheapest: bool = False
+    """Also find how much attack each example needs, up to four times the budget, for examples.csv and the curve."""
     test_data: str | None = None
     """Path of other test data, which the flags for files describe. None means the run's."""
     threshold: float | None = None

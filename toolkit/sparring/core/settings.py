@@ -150,6 +150,9 @@ class Settings:
     """Folders of audits or runs, whose evasions are tried before the attack, where the threat allows them."""
     max_queries: int | None = None
     """The most inputs that the attack may have a model without gradients score, for each example. None is no limit."""
+    cheapest: bool = False
+    """Also find how much attack each example needs, up to four times the budget. examples.csv gains cheapest and
+    proved_below, the curve comes from those, and the evasions are the least ones."""
     test_eps: Amount | None = None
     """The budget of the final attack, in the unit of --eps. None means --eps."""
     threshold: float | None = None
@@ -191,7 +194,7 @@ class Settings:
     audit_flags: ClassVar[tuple[str, ...]] = (
         "data", "out", "model", "eps", "norm", "test_size", "attack", "threshold", "false_positive_rate", "curve",
         "seed", "data_seed", "batch_size", "device", "overwrite", "first", "resume", "attacked_size", "replay",
-        "max_queries",
+        "max_queries", "cheapest",
     )  # fmt: skip
     """The fields that an audit takes."""
     audit_defaults: ClassVar[dict[str, Any]] = {}
@@ -248,6 +251,10 @@ class Settings:
         choosing = [flag_of(name) for name in TEST_CHOICES if getattr(self, name)]
         require(len(choosing) < 2, f"{' and '.join(choosing[:2])} both choose the test examples: give one.")
         object.__setattr__(self, "replay", as_folders(self.replay))
+        require(
+            not (self.cheapest and self.attack == "replay"),
+            "--attack replay searches for nothing, so it cannot find the cheapest evasions. Drop one of the two.",
+        )
         check_attack(self.attack, replays=bool(self.replay), is_limited=self.max_queries is not None)
         require(
             not (self.validation_data and self.validation_size),

@@ -335,7 +335,7 @@ class Evaluator:
             confidence=best_two[..., 0] - best_two[..., 1],
             shares=torch.stack([tally.clean.right, tally.attacked.right], dim=1),
             unbroken=_columns(after_each, len(batch)),
-            curve=_columns(self._curve(state, tally), len(batch)),
+            curve=_columns(self._curve(state, tally, refined.curve), len(batch)),
             movable=state.movable.cpu(),
             flat=doubts.flat.cpu(),
             misled=doubts.misled.cpu(),
@@ -381,11 +381,13 @@ class Evaluator:
             self._deepen(state)
         return _Tally(state, self.seed).update()
 
-    def _curve(self, main: AttackState, tally: "_Tally") -> list[Tensor]:
+    def _curve(self, main: AttackState, tally: "_Tally", settled: dict[float, Tensor]) -> list[Tensor]:
         """An example that is unbroken at one budget is so at every smaller one, so only the others are attacked."""
         at = {main.eps: tally.attacked.right}
 
         def attacked_again(known: Tensor, doubtful: Tensor, eps: float) -> Tensor:
+            if eps in settled:
+                return settled[eps]
             counts = known.clone()
             rows = doubtful.nonzero()[:, 0]
             if len(rows):

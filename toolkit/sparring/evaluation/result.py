@@ -136,7 +136,7 @@ class Evaluation(Figures):
             its figures, an example counts by its share of right answers.
         evidence: a frame with each example's `row`, `label`, `prediction`, the label's probability as `score` and
             `attacked_score`, its `queries`, and its `verdict`: "wrong", "broken", "proved" or "unknown". With
-            `cheapest=True` it also has the cost of its `cheapest` evasion, and the cost `proved_below` which none exists.
+            `cheapest=True` it also has the cost of its `cheapest` evasion, and `proved_below`.
         certified: whether each example is proved robust, or None.
         adversarial: shaped like x: the breaking input where one was found, and otherwise a point within budget.
     """

@@ -10,8 +10,11 @@ from typing import Any
 import jinja2
 
 from sparring.core.errors import require
+from sparring.evaluation.result import amount_words, needs_sentence
 from sparring.reports import charts, comparison, hardening, headline, tables
 from sparring.reports.figures import svg_of
+from sparring.reports.next_steps import next_step
+from sparring.reports.paired_runs import PairedRuns, Unpaired, paired_runs
 from sparring.reports.paths import PathHider, words_of
 from sparring.storage.folder import Run
 from sparring.storage.ownership import check_page, is_run, sealed
@@ -58,7 +61,7 @@ def write_report(runs: Sequence[str | PathLike[str]], out: str | PathLike[str] |
         path.suffix.lower() in (".html", ".htm"), f"{path} should end in .html, or for a table in .md, .csv or .tex."
     )
     check_page(path)
-    hidden = [word for run in opened for word in words_of(run)]
+    hidden = [word for run in opened for word in (*words_of(run), *next_step(run).paths)]
     if len(opened) == 1:
         page = render("run.html", _one(opened[0]), hidden)
     else:
@@ -88,6 +91,8 @@ def render(template: str, values: Mapping[str, Any], hidden: Iterable[object] = 
         "detection": headline.detection_of,
         "headline": headline.headline,
         "of": headline.Share,
+        "needs": needs_sentence,
+        "amount": amount_words,
         "hardening_sentences": hardening.sentences,
         "side_by_side": hardening.side_by_side,
         "candidates": hardening.candidates,
@@ -134,6 +139,7 @@ def _one(run: Run) -> dict[str, Any]:
         "training_chart": history and _in_two_widths(charts.training_chart, history, metrics["epoch"]),
         "command": run.command,
         "advised_command": headline.advised_command(run),
+        "next_step": next_step(run),
     }
 
 
@@ -175,7 +181,17 @@ def _several(runs: list[Run]) -> dict[str, Any]:
     ]
     if detectors:
         rows.sort(key=_ComparedRun.recall_under_attack, reverse=True)
+    paired: PairedRuns | None = None
+    unpaired = ""
+    try:
+        paired = paired_runs(runs)
+    except Unpaired as reason:
+        unpaired = str(reason)
+    winner = None if paired is None else paired.winner
     return _charts({name: group[0] for name, group in groups.items()}) | {
+        "paired": paired,
+        "unpaired": unpaired,
+        "next_step": winner and next_step(runs[comparison.names_of(runs).index(winner)]),
         "runs": rows,
         "data": " and ".join(dict.fromkeys(run.metrics["test_set"]["source"] for run in runs)),
         "detectors": detectors,

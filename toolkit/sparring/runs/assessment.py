@@ -15,6 +15,7 @@ from torch import Tensor
 from sparring.core import console
 from sparring.core.examples import Examples, checksum, rows_at_most
 from sparring.core.exhibits import Exhibit
+from sparring.evaluation.cheapest.search import with_cheapest
 from sparring.evaluation.cost import WHOLE_SET_SECONDS, Cost
 from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.journal import Journal, OtherAnswers
@@ -206,6 +207,8 @@ class Assessment:
         settings = trial.settings
         whole = trial.tests.first
         rows = self._rows(trial, whole)
+        if settings.cheapest:
+            return self._measure(trial, with_cheapest(evaluator, own_curve=settings.curve), whole, rows, title)
         # Each further budget would need its own queries, and has no stored evasions.
         wanted = settings.curve and settings.attack not in (*TOO_SLOW_FOR_A_CURVE, REPLAY) and evaluator.limit is None
         curved = replace(evaluator, curve=trial.threat.curve(settings.eps) if wanted else ())

@@ -13,6 +13,7 @@ import torch
 
 from sparring.adversary.adapter import Adapter
 from sparring.core import console
+from sparring.evaluation.cheapest.search import check_cheapest
 from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.reference import check_autoattack
 from sparring.evaluation.replay import check_replay
@@ -67,6 +68,8 @@ class EpochTrainer(Trainer):
         subject = trial.subject()
         attacks = Evaluator(subject=subject, attacks=[settings.attack]).attacks
         subject.threat.check(attacks, trial.tested(settings.test_size))
+        if settings.cheapest:
+            check_cheapest(subject)
         if settings.replay:
             check_replay(trial.tests.originals, subject)
         if settings.attack == "autoattack":

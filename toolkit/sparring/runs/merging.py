@@ -41,6 +41,8 @@ def _joined(known: Record, new: Record) -> Record:
     figures = replace(figures, curve=_curve(known.figures, new.figures, figures))
     figures = replace(figures, warnings=_warnings(known.figures, new.figures, figures))
     figures = replace(figures, replay=new.figures.replay or known.figures.replay)
+    if new.figures.cheapest:  # Its examples.csv replaces the folder's, on a tie too.
+        figures = replace(figures, cheapest=new.figures.cheapest, curve=new.figures.curve or figures.curve)
     other_tests = {name: _tighter(known.other_tests.get(name, other), other) for name, other in new.other_tests.items()}
     behind_figures = new if _new_is_tighter(known.figures, new.figures) else known
     return replace(

@@ -9,15 +9,17 @@ from sparring.core import console
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import Figures, describe
 from sparring.reports.headline import advised_command, detection_sentence
+from sparring.reports.next_steps import next_step
 from sparring.reports.pages import write_report
 from sparring.runs.assessment import Assessed
 from sparring.runs.evidence import Evidence, earlier_folder
 from sparring.runs.figures import Brief, Record
 from sparring.runs.merging import Merged, merge
-from sparring.runs.verdict_book import VERDICTS, VerdictBook
+from sparring.runs.verdict_book import VerdictBook
 from sparring.runtime.processes import Processes
 from sparring.storage.evidence_files import EXAMPLES, clear_unfinished, move_evidence, remove_evidence
 from sparring.storage.folder import Run
+from sparring.storage.run_files import VERDICTS
 from sparring.storage.writing import FORMAT_VERSION, damaged, json_bytes, write_together
 
 SHOWN_METRICS = ("matthews", "balanced_accuracy", "recall", "f1", "average_precision")
@@ -68,6 +70,8 @@ def publish(
         console.say(f"{advice.title} {advice.text} {advised_command(run)}")
     console.say(f"Each example: {run.folder / EXAMPLES}")
     console.say(f"Report: {write_report([run])}")
+    step = next_step(run)
+    console.say(f"Next: {step.text}\n  {step.command}")
 
 
 def as_finished(run: Run, processes: Processes) -> Run:

@@ -43,6 +43,7 @@ SHARED_OPTIONS = (
     "attacked_size",
     "replay",
     "max_queries",
+    "cheapest",
 )
 
 
@@ -68,6 +69,7 @@ def evaluate_run(
     attacked_size: int | None = None,
     replay: Sequence[str | PathLike[str]] = (),
     max_queries: int | None = None,
+    cheapest: bool = False,
     patch: int | None = None,
     rotate: float | None = None,
     shift: float | None = None,
@@ -95,6 +97,7 @@ def evaluate_run(
         "attacked_size": attacked_size,
         "replay": as_folders(replay) or None,
         "max_queries": max_queries,
+        "cheapest": cheapest or None,
         "patch": patch,
         "rotate": rotate,
         "shift": shift,
@@ -127,7 +130,8 @@ def _evaluate(
         }
     if changes.keys() & {*TEST_CHOICES}:  # Any of them takes the place of the run's own choice.
         changes = dict.fromkeys(TEST_CHOICES) | changes
-    changes = {"replay": (), "max_queries": None} | changes  # These are part of one attack, and not of the question.
+    # These are part of one attack, and not of the question.
+    changes = {"replay": (), "max_queries": None, "cheapest": False} | changes
     settings = kind_of(run.settings).for_evaluation(run.settings, changes | {"false_positive_rate": None}, eps)
     with ExitStack() as stack:
         processes.from_main(lambda: stack.enter_context(locked(run.folder)))

@@ -15,8 +15,9 @@ from sparring.core.errors import require
 from sparring.core.settings import AttackName, Settings
 from sparring.evaluation.result import short_amount
 from sparring.methods.names import method_class
-from sparring.reports.comparison import mismatches, summary_table
+from sparring.reports.comparison import summary_table
 from sparring.reports.pages import write_report
+from sparring.reports.paired_runs import comparison_in_words
 from sparring.runs.reevaluation import evaluate_run
 from sparring.runs.train import check_plan, train
 from sparring.runtime.processes import Processes
@@ -58,8 +59,8 @@ def sweep(
 
     def conclude() -> None:
         console.show_table(*summary_table(runs))
-        for mismatch in mismatches(runs):
-            console.say(f"Warning: {mismatch}")
+        for line in comparison_in_words(runs):
+            console.say(line)
         console.say(f"Report: {write_report(runs, folder / 'report.html')}")
 
     Processes.launched(settings.device).from_main(conclude)

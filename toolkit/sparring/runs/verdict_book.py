@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from sparring.evaluation.verdicts import Verdicts, check_consistent
+from sparring.storage.run_files import VERDICTS
 from sparring.storage.tensors import load_state, save_state
-
-VERDICTS = "verdicts.safetensors"
 
 
 class PageKey(NamedTuple):

@@ -132,12 +132,12 @@ def stored(settings: Settings) -> dict[str, Any]:
     return json.loads(json.dumps(values))
 
 
-def command_of(config: dict[str, Any], settings: Settings) -> str:
-    """The command that gives this config.json."""
+def command_of(config: dict[str, Any], settings: Settings, more: Sequence[str] = ()) -> str:
+    """The command that gives this config.json, with these settings and `more` flags."""
     arguments = config.get("audit") or config.get("harden")
     if arguments is None:
-        return command_for(settings)
-    words = []
+        return command_for(settings, more=more)
+    words = list(more)
     if arguments["classes"]:
         words += ["--classes", *(f"{name}={target}" for name, target in arguments["classes"].items())]
     if arguments["reference"]:

@@ -11,10 +11,11 @@ from sparring.storage.evidence_files import EVASION_FOLDER, clear_unfinished, ev
 from sparring.storage.ownership import is_page
 from sparring.storage.writing import read_json
 
+VERDICTS = "verdicts.safetensors"
 MODEL_FOLDERS = ("model", "last")
 MODEL_FILES = ("model.safetensors", "model.json", "decision.json")
 # These go first and config.json last: a folder that is cleared halfway must look neither finished nor resumable.
-PROGRESS_FILES = ("metrics.json", "checkpoint/state.safetensors", "verdicts.safetensors")
+PROGRESS_FILES = ("metrics.json", "checkpoint/state.safetensors", VERDICTS)
 OTHER_FILES = ("seen.safetensors", "history.jsonl", "exhibits.json")
 LOG_FILES = ("logs/sparring/**/events.out.tfevents.*", "logs/sparring/*/hparams.yml")
 

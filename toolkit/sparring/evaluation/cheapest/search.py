@@ -16,15 +16,14 @@ from sparring.evaluation.cheapest.solving import solve
 from sparring.evaluation.evaluator import AnyAttack, Evaluator
 from sparring.evaluation.refinement import Refined
 from sparring.evaluation.state import AttackState
+from sparring.evaluation.subject import Subject
 from sparring.evaluation.verdicts import check_consistent
 
 ROUNDING = 1e-12  # Of a cost that is turned into ε.
 
 
-def check_cheapest(evaluator: Evaluator) -> None:
-    subject = evaluator.subject
+def check_cheapest(subject: Subject) -> None:
     require(not subject.why_no_cheapest, subject.why_no_cheapest)
-    require(not evaluator.only_replays, "The attack replay searches for nothing, so it finds no cheapest evasions.")
     require(
         subject.threat.budget.amount > 0,
         f"The cheapest evasions are sought up to {REACH} times the stated budget, which is 0. State a budget above 0.",
@@ -35,7 +34,7 @@ def with_cheapest(evaluator: Evaluator, *, own_curve: bool = True) -> Evaluator:
     """It also finds each example's cheapest evasion. With `own_curve`, an evaluator that has no curve gets one."""
     subject = evaluator.subject
     threat = subject.threat
-    check_cheapest(evaluator)
+    check_cheapest(subject)
     curve = evaluator.curve
     if own_curve and not curve:
         curve = [eps_at(threat, amount) for amount in curve_amounts(threat.budget)]

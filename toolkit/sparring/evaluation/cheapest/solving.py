@@ -16,7 +16,7 @@ SLOW_SECONDS = 2.0  # A row that stays undecided for so long has met a time limi
 def solve(ledger: Ledger, verifier: Verifier) -> None:
     """Ask just below each row's cheapest evasion, until that is proved impossible.
 
-    A solver's evasion may use its whole budget. So every other question is asked halfway down, which bounds their number.
+    A solver's evasion may use its whole budget. So every other question is asked halfway down, to keep them few.
     """
     ledger.withstood = ledger.proved.clone()
     timed_out: set[int] = set()
