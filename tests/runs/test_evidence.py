@@ -15,6 +15,8 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import sparring
+from sparring_nlp import TextThreat, evaluate_text
+from sparring_tabular import ThreatModel, evaluate_table
 
 AUDIT = "audit tabular --no-curve --attacked-class =bad --data rows.csv --model"
 
@@ -37,7 +39,10 @@ def rows(tmp_path, monkeypatch):
     frame = frame.assign(count=draw.integers(0, 30, 120), kind=draw.choice(["web", "shop"], 120), row=range(500, 620))
     frame["label"] = np.where(frame.a + (frame["count"] - 15) / 10 + (frame.kind == "web") > 1, "=bad", "good")
     frame.loc[[3, 50], "a"] = np.nan
-    joblib.dump(table_model(DecisionTreeClassifier(random_state=0)).fit(frame[["a", "count", "kind"]], frame.label), "tree.joblib")
+    joblib.dump(
+        table_model(DecisionTreeClassifier(random_state=0)).fit(frame[["a", "count", "kind"]], frame.label),
+        "tree.joblib",
+    )
     frame.loc[[0, 7], "label"] = np.nan
     frame.to_csv("rows.csv", index=False)
     return frame
@@ -98,6 +103,10 @@ def test_a_replay_gives_the_audits_figure_and_says_what_it_left_out(rows, comman
     assert again["certified_accuracy"] is None
     assert "replay-only" in warned("again")
     assert again["queries"] == len(evasions)
+    labelled = rows.dropna(subset="label")
+    stated = {"eps": 0.5, "threat": ThreatModel(attacked_class="=bad"), "attack": "replay", "replay": "audit"}
+    direct = evaluate_table(joblib.load("tree.joblib"), labelled.drop(columns="label"), labelled.label, **stated)
+    assert labelled.index[direct.evidence.verdict == "broken"].tolist() == evasions.sparring_row.tolist()
 
     first, second = evasions.sparring_row[:2]
     shutil.copytree("audit", "edited")
@@ -171,5 +180,6 @@ def test_a_text_filters_evasions_fool_it_and_replay(reviews, command, tmp_path, 
     assert evasions.stars.tolist() == evasions.row.tolist() == examples.row[examples.verdict == "broken"].tolist()
     assert (model.predict(evasions.text) != evasions.label).all()
     assert examples.queries.max() <= 40
-    command(f"{audit} --attack replay --replay audit --out again")
-    assert sparring.Run("again").examples.verdict.equals(examples.verdict)
+    texts = frame.dropna()
+    again = evaluate_text(model, None, texts.text, texts.label, threat=TextThreat(1), attack="replay", replay="audit")
+    assert again.evidence.verdict.tolist() == examples.verdict.tolist()

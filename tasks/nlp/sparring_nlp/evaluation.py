@@ -15,15 +15,18 @@ from sparring.adversary.calling import unwrapped
 from sparring.adversary.checks import check_budget, class_numbers
 from sparring.adversary.gradients import autograd_on
 from sparring.core.errors import UsageError, require, unknown
-from sparring.core.settings import check_decision
+from sparring.core.settings import Folders, check_decision
 from sparring.evaluation.api import as_found
 from sparring.evaluation.cheapest.search import with_cheapest
 from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.measuring import DataSet, measure
 from sparring.evaluation.multi_label import OneLabel
+from sparring.evaluation.replay import replay_of
 from sparring.evaluation.result import Evaluation
 from sparring.evaluation.warnings import Caveat
 from sparring.runtime.processes import Processes
+from sparring_nlp.data.files import Columns
+from sparring_nlp.data.originals import TextOriginals
 from sparring_nlp.data.texts import Texts
 from sparring_nlp.data.tokens import Tokenised
 from sparring_nlp.edits.threat import EditThreat
@@ -78,6 +81,8 @@ def evaluate_text(
     threshold: float | None = None,
     false_positive_rate: float | None = None,
     cheapest: bool = False,
+    replay: Folders = (),
+    max_queries: int | None = None,
 ) -> TextEvaluation:
     """`sparring.evaluate` for a text classifier. A `threat` attacks real text, and `eps` attacks word embeddings.
 
@@ -96,6 +101,9 @@ def evaluate_text(
             is the attacked one, or else the second. By default the model decides as its own `predict` does.
         false_positive_rate: sets the threshold, on the negatives among the texts.
         cheapest: also find the fewest edits, or the least ε, that break each text, up to four times the budget.
+        replay: folders of audits or runs, whose evasions of these texts are tried first. With attack="replay",
+            nothing else runs.
+        max_queries: the most inputs that the attack may have a model without gradients score, for each text.
     """
     require(
         (eps is None) != (threat is None),
@@ -115,12 +123,16 @@ def evaluate_text(
         attacker.check(examples)
         decision = classifier.decision.about(attacker.attacked).at(threshold)
         subject = replace(attacker.subject(eps or 0.0), ranking=False).decided_by(decision)
-        evaluator = Evaluator(subject=subject, attacks=listed(attack), seed=seed)
+        originals = TextOriginals(labelled, Columns([], "label", list(decision.classes)))
+        stored = replay_of(replay, originals, examples, subject, classifier.device)
+        evaluator = Evaluator(
+            subject=subject, attacks=listed(attack), seed=seed, replay=stored, max_queries=max_queries
+        )
         evaluator = with_cheapest(evaluator) if cheapest else evaluator
         source = DataSet(examples, Processes(classifier.device), batch_size)
         measured = measure(evaluator, source, title="Attacking", false_positive_rate=false_positive_rate)
         result = TextEvaluation(**vars(measured.figures))
-        if isinstance(attacker, MessageThreat):
+        if isinstance(attacker, MessageThreat) and not evaluator.only_replays:
             effects = attacker.effects(subject, examples, measured.verdicts)
             result = replace(
                 result,

@@ -6,7 +6,7 @@ from typing import Any
 
 from sparring.adversary.balls import Norm
 from sparring.adversary.checks import check_budget
-from sparring.core.settings import check_decision
+from sparring.core.settings import Folders, check_decision
 from sparring.evaluation.evaluator import AnyAttack
 from sparring.evaluation.result import Evaluation
 from sparring_tabular.data.labels import label_numbers
@@ -32,6 +32,8 @@ def evaluate_table(
     seconds_per_row: float = SECONDS,
     seed: int = 0,
     cheapest: bool = False,
+    replay: Folders = (),
+    max_queries: int | None = None,
 ) -> Evaluation:
     """Clean and robust figures of any fitted table model. `adversarial` is a frame like `X`, with each row's worst.
 
@@ -54,6 +56,9 @@ def evaluate_table(
         seconds_per_row: a tree ensemble's row that is not decided in this time is neither broken nor proved.
         cheapest: also find each row's cheapest evasion, up to four times the budget: its price, or with no prices the
             multiple of all budgets that it takes. `adversarial` then holds those.
+        replay: folders of audits or runs, whose evasions of these rows are tried first. With attack="replay",
+            nothing else runs.
+        max_queries: the most inputs that the attack may have a model without gradients score, for each row.
     """
     check_budget(eps, norm, None)
     check_decision(threshold, false_positive_rate)
@@ -61,4 +66,14 @@ def evaluate_table(
     labels = label_numbers(y, table.classes, table.frame)
     table.under(as_threat(threat), eps, categorical)
     subject = table.subject(labels, eps, norm, threshold, seconds_per_row, decided=false_positive_rate is not None)
-    return evaluate_rows(subject, table.writer, labels, attack, rate=false_positive_rate, seed=seed, cheapest=cheapest)
+    return evaluate_rows(
+        subject,
+        table.writer,
+        labels,
+        attack,
+        rate=false_positive_rate,
+        seed=seed,
+        cheapest=cheapest,
+        replay=replay,
+        max_queries=max_queries,
+    )

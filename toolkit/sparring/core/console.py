@@ -73,7 +73,7 @@ def progress(title: str, total: int | None, *, done: int = 0, quiet: bool = Fals
         yield advance
 
 
-class _Estimate:
+class Estimate:
     """The time that work in batches has left, at the pace of the batches so far."""
 
     def __init__(self, total: int, done: int) -> None:
@@ -113,7 +113,7 @@ def progress_in_batches(title: str | None, total: int, done: int, *, at_once: bo
     Args:
         at_once: the first line comes before any work.
     """
-    estimate = _Estimate(total, done)
+    estimate = Estimate(total, done)
     if title is None or not _speaks():
         yield lambda count: None
     elif sys.stdout.isatty():

@@ -44,6 +44,8 @@ Amount = Annotated[
     ),
 ]
 Schedule = Literal["constant", "step", "one-cycle", "linear", "warm-linear", "cosine", "piecewise-linear"]
+Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+"""One folder, or several."""
 TEST_CHOICES = ("first", "test_size", "attacked_size")
 AttackName = Literal["auto", "pgd", "fgsm", "autoattack", "exhaustive", "replay"]
 
@@ -355,15 +357,14 @@ class Settings:
         return resolve_name(str(self.harden_path)) if self.hardens else self.task_class()
 
 
-def as_folders(given: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
-    """From one folder or several."""
+def as_folders(given: Folders) -> tuple[str, ...]:
     return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(map(os.fspath, given))
 
 
 def check_attack(attack: object, *, replays: bool, is_limited: bool) -> None:
     require(
         attack != "replay" or replays,
-        "The attack replay tries stored evasions. Name the audits or runs that hold them, with --replay FOLDER.",
+        "The attack replay tries stored evasions. Name the audits or runs that hold them, with --replay FOLDER (replay=).",
     )
     require(
         attack != "exhaustive" or not is_limited,

@@ -13,6 +13,7 @@ from torch import Tensor
 from sparring.core.batches import Batch
 from sparring.core.errors import require
 from sparring.core.examples import Examples, checksum
+from sparring.core.settings import Folders, as_folders
 from sparring.evaluation.classifier import Inputs
 from sparring.evaluation.originals import Originals, OtherData, StoredEvasions
 from sparring.evaluation.result import ReplayCounts
@@ -134,6 +135,14 @@ class Replay:
         contents = [part if isinstance(part, Tensor) else ascii(part).encode() for part in inputs.values()]
         self.checksum = checksum([self.checksum.encode(), places.tobytes(), *contents])
         return self._threat.allows(before, replace(before, inputs=before.inputs | inputs)).cpu().numpy()
+
+
+def replay_of(
+    folders: Folders, originals: Originals, examples: Examples, subject: Subject, device: torch.device
+) -> Replay | None:
+    """For all the examples of `originals`; None if there are no folders."""
+    named = as_folders(folders)
+    return Replay(named, originals, examples, originals.rows, subject, device) if named else None
 
 
 def check_replay(originals: Originals | None, subject: Subject) -> None:

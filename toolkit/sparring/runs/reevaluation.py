@@ -13,7 +13,7 @@ from torch import nn
 from sparring.adversary.balls import Norm
 from sparring.core import console
 from sparring.core.errors import require
-from sparring.core.settings import TEST_CHOICES, AttackName, as_folders, flag_of, format_amount
+from sparring.core.settings import TEST_CHOICES, AttackName, Folders, as_folders, flag_of, format_amount
 from sparring.evaluation.reference import check_autoattack
 from sparring.files.layout import FileLayout
 from sparring.runs.assessment import Assessment, cost_of, planned_test_size
@@ -67,7 +67,7 @@ def evaluate_run(
     attacked_text: str | None = None,
     first: int | None = None,
     attacked_size: int | None = None,
-    replay: Sequence[str | PathLike[str]] = (),
+    replay: Folders = (),
     max_queries: int | None = None,
     cheapest: bool = False,
     patch: int | None = None,

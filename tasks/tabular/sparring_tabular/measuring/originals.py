@@ -46,6 +46,10 @@ class Surroundings:
         order.insert(len(order) if label_position is None else label_position, label)
         return cls(data_rows(labels), pd.DataFrame({label: labels}), order)
 
+    @classmethod
+    def without_labels(cls, frame: pd.DataFrame) -> Self:
+        return cls(np.arange(len(frame)), pd.DataFrame(), list(frame.columns))
+
     def beside(self, ignored: pd.DataFrame) -> Self:
         return replace(self, columns=pd.concat([self.columns, ignored], axis=1))
 
