@@ -1,6 +1,7 @@
 """Audits that take long, or whose model is paid by the call: progress, resuming, and the limit on queries."""
 
 import pickle
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -70,6 +71,11 @@ def test_a_stopped_audit_keeps_its_work_and_ends_in_the_same_files(rows, command
     assert "the data has changed" in command(AUDIT, "stopped", "--resume", status=2)
     rows.to_csv("rows.csv", index=False)
 
+    shutil.copytree("stopped", "unasked")
+    serve(shift=0.5)
+    command(AUDIT, "unasked")  # Without --resume, the work of another model is done again.
+    assert sparring.Run("unasked").examples.prediction.eq("1").equals(rows[["a", "b", "c"]].sum(axis=1) > 0.5)
+
     rest = serve()
     assert "Attacking: 32 of" in command(AUDIT, "stopped", "--resume")
     assert rest.asked < 0.85 * whole.asked
@@ -77,14 +83,6 @@ def test_a_stopped_audit_keeps_its_work_and_ends_in_the_same_files(rows, command
     assert "nothing to do" in command(AUDIT, "stopped", "--resume")
     serve(shift=0.1)
     assert "the model has changed" in command(AUDIT, "stopped", "--resume", status=2)
-
-
-def test_without_resume_the_work_of_a_model_that_has_changed_is_done_again(rows, command):
-    serve(6000, KeyboardInterrupt())
-    assert "--resume" in command(AUDIT, "audit", status=130)
-    serve(shift=0.5)
-    command(AUDIT, "audit")
-    assert sparring.Run("audit").examples.prediction.eq("1").equals(rows[["a", "b", "c"]].sum(axis=1) > 0.5)
 
 
 def test_the_limit_on_queries_holds_for_the_calls_that_the_model_gets_and_is_disclosed(rows):

@@ -8,9 +8,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import joblib
+import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import torch
+from sklearn.naive_bayes import GaussianNB
 
 import sparring
 from sparring.runtime.processes import Processes
@@ -113,11 +117,21 @@ def test_two_processes_train_the_glue_recipe(launch, real_data, tiny_text_model,
     assert sparring.evaluate_run(run, attack="pgd", device="cpu")["robust_metrics"] == together["robust_metrics"]
 
 
-def test_two_processes_train_on_edits(launch, reviews, tiny_text_model, tmp_path):
-    words = f"train nlp --data {reviews} --model {tiny_text_model()} --edits 1 --epochs 1 --attacked-class like"
-    (launcher,) = launch(COMMAND, f"{words} --no-curve --out {tmp_path / 'run'}")
+def test_two_processes_train_on_edits_and_audit_as_one_does(launch, reviews, tiny_text_model, tmp_path, command):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 2)).round(3), columns=["a", "b"])
+    labels = (rows.a > rows.b).astype(int)
+    rows.assign(label=labels).to_csv(tmp_path / "rows.csv", index=False)
+    joblib.dump(GaussianNB().fit(rows, labels), tmp_path / "m.joblib")
+    audit = f"audit tabular --model {tmp_path / 'm.joblib'} --data {tmp_path / 'rows.csv'} --no-curve --out"
+    train = f"train nlp --data {reviews} --model {tiny_text_model()} --edits 1 --epochs 1 --attacked-class like"
+    lines = [f"{train} --no-curve --out {tmp_path / 'run'}", f"{audit} {tmp_path / 'two'}"]
+    (tmp_path / "both.py").write_text(f"from sparring.cli.main import main\nfor line in {lines}: main(line.split())")
+    (launcher,) = launch(tmp_path / "both.py", "")
     assert launcher.wait(200) == 0 and agreed_state(tmp_path, with_radii=False)["step"] == 5
     assert sparring.Run(tmp_path / "run").metrics["examples"] == 40
+    command(audit, tmp_path / "one")
+    for name in ("metrics.json", "evidence.sha256"):
+        assert (tmp_path / "two" / name).read_text() == (tmp_path / "one" / name).read_text()
 
 
 def test_two_launchers_resume_aroid_after_one_is_killed(launch, tmp_path):

@@ -364,7 +364,7 @@ def as_folders(given: Folders) -> tuple[str, ...]:
 def check_attack(attack: object, *, replays: bool, is_limited: bool) -> None:
     require(
         attack != "replay" or replays,
-        "The attack replay tries stored evasions. Name the audits or runs that hold them, with --replay FOLDER (replay=).",
+        "The attack replay tries stored evasions. Name the folders that hold them: --replay FOLDER, or replay=.",
     )
     require(
         attack != "exhaustive" or not is_limited,

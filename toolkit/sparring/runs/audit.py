@@ -83,7 +83,7 @@ def audit(
         )
         config = _config(opening, arguments, trial, stated, processes)
         if processes.from_main(lambda: folder.is_finished(config)):
-            if not config["resolved"]["model"] and not _answers_as_before(run, trial, test, assessment):
+            if not trial.model.checksum() and not _answers_as_before(run, trial, test, assessment):
                 raise folder.changed("the model")
             return as_finished(run, processes)
 
@@ -132,13 +132,17 @@ def _announce(trial: AnyTrial, opening: AuditOpening[Any], count: int) -> None:
 
 
 def _answers_as_before(run: Run, trial: AnyTrial, test: Examples, assessment: Assessment) -> bool:
-    """For a finished audit of a model that is known by nothing but its answers, as a function is."""
+    """For a finished audit of a model whose code may change while its file does not. A random one cannot be judged."""
     examples = run.examples
-    if examples is None or any(warning["code"] == "stochastic" for warning in run.metrics["warnings"]):
-        return True
-    unattacked = Evaluator(subject=replace(trial.subject(), verifier=None, ranking=False), attacks=[])
-    verdicts = unattacked.examples(test, assessment.processes, assessment.cost.batch_size)
-    return np.allclose(verdicts.chances[:, 0].numpy(), examples["score"], rtol=0, atol=SAME_CHANCE)
+    assert examples is not None
+    subject = replace(trial.subject(), verifier=None, ranking=False)
+
+    def scores(seed: int) -> np.ndarray:
+        unattacked = Evaluator(subject=subject, attacks=[], seed=seed)
+        return unattacked.examples(test, assessment.processes, assessment.cost.batch_size).chances[:, 0].numpy()
+
+    now = scores(seed=0)
+    return np.allclose(now, examples["score"], rtol=0, atol=SAME_CHANCE) or not np.allclose(now, scores(seed=1))
 
 
 def saved_model(name: str, task: str) -> Path | None:

@@ -88,11 +88,12 @@ def check_same_settings(run: Run, settings: Settings) -> None:
     begun_with = "harden" if run.settings.hardens else "train"
     require(run.settings.hardens == settings.hardens, f"{run.folder} holds a run of sparring {begun_with}.")
     before, now = stored(run.settings), stored(settings)
+    pinned = run.config.get("pinned", {})  # An audit has none.
 
     def differs(name: str) -> bool:
         if name in settings.stored_paths and before[name] and now[name] and Path(before[name]).is_absolute():
             return Path(before[name]).name != Path(now[name]).name  # Files may move; their content is checked apart.
-        if name in run.config["pinned"] and now[name] == getattr(type(settings), name):
+        if name in pinned and now[name] == getattr(type(settings), name):
             return False  # The default has changed, and the run keeps its own.
         return before[name] != now[name]
 

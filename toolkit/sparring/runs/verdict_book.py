@@ -45,7 +45,7 @@ class VerdictBook:
         return cls(load_state(folder / VERDICTS) if (folder / VERDICTS).exists() else None)
 
     def save(self, folder: Path) -> None:
-        save_state(folder / VERDICTS, self.pages)
+        save_state(folder / VERDICTS, self.pages, repeatable=True)
 
     def merged(self, verdicts: Verdicts, key: PageKey, rows: Tensor, size: int) -> Verdicts:
         """The verdicts with what earlier attacks found, and the book with what these did.

@@ -16,8 +16,12 @@ from sparring.storage.writing import FORMAT_VERSION, check_version, damaged, wri
 MARK = "$tensor"
 
 
-def save_state(path: Path, state: dict[str, Any]) -> None:
-    """A flat dict of tensors keeps its own names, so any safetensors reader takes a saved model."""
+def save_state(path: Path, state: dict[str, Any], *, repeatable: bool = False) -> None:
+    """A flat dict of tensors keeps its own names, so any safetensors reader takes a saved model.
+
+    Args:
+        repeatable: equal states give equal bytes, at the cost of a copy in memory.
+    """
     tensors: dict[str, Tensor] = {}
 
     def outline(value: Any, name: str) -> Any:
@@ -32,7 +36,16 @@ def save_state(path: Path, state: dict[str, Any]) -> None:
 
     text = json.dumps(outline(state, ""))
     metadata = {"format": "pt", "format_version": str(FORMAT_VERSION), "state": text, "crc32": _crc(text, tensors)}
-    write_bytes(path, safetensors.torch.save(tensors, metadata))
+    content = safetensors.torch.save(tensors, metadata)
+    write_bytes(path, _with_sorted_header(content) if repeatable else content)
+
+
+def _with_sorted_header(content: bytes) -> bytes:
+    """safetensors writes its metadata in a random order."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(content[8:end]), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + content[end:]
 
 
 def load_state(path: Path) -> dict[str, Any]:
