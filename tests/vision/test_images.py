@@ -15,7 +15,7 @@ import sparring
 from sparring import UsageError
 from sparring.runs.parts.kinds import RunOpening
 from sparring.runs.task import start_job
-from sparring_vision import VisionSettings, build_model, decoding, folders, networks
+from sparring_vision import VisionSettings, build_model, decoding, folders, image_files, networks
 from sparring_vision.data import open_data
 
 QUICK = "--model small-cnn --epochs 1 --steps 1 --attack fgsm --no-curve"
@@ -160,7 +160,7 @@ def test_split_folders_and_bad_files(photos, tmp_path, monkeypatch):
     (tmp_path / "split/Train/train/3.png").write_bytes((photos / "train/3.png").read_bytes()[:200])
     with pytest.raises(UsageError, match=r"3\.png cannot be read"):
         start_job(RunOpening(settings))
-    monkeypatch.setattr(decoding, "MAX_PIXELS", 100)
+    monkeypatch.setattr(image_files, "MAX_PIXELS", 100)
     with pytest.raises(UsageError, match="limit"):
         start_job(RunOpening(settings))
 

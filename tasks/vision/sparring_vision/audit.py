@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from sparring.evaluation.attacks import without_gradients
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import Caveat
 from sparring.runs.figures import ThreatStatement
@@ -13,19 +12,30 @@ from sparring.runs.parts.trial import Trial
 from sparring.runtime.processes import Processes
 from sparring_vision.audited_model import AuditedImageModel, open_audited_model
 from sparring_vision.settings import VisionSettings
-from sparring_vision.threat import PixelThreat, images_to_prove
+from sparring_vision.threat import PixelThreat, with_threat_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AuditedPixelThreat(PixelThreat):
-    """To a model whose outputs may be in doubt, that may have no gradients, and of which one class may be attacked."""
+    """To a model whose outputs may be in doubt, and of which one class may be attacked."""
 
     model: AuditedImageModel
 
+    @classmethod
+    def of(cls, model: AuditedImageModel, settings: VisionSettings) -> "AuditedPixelThreat":
+        return cls(
+            adapter=model.adapter,
+            settings=settings,
+            classes=model.decision.classes,
+            test=model.test,
+            has_gradients=model.has_gradients,
+            model=model,
+        )
+
     def subject(self, eps: float) -> Subject:
         doubts = [Caveat("unclear-output", doubt) for doubt in self.model.adapter.doubts]
-        subject = replace(super().subject(eps), caveats=doubts)
-        return subject if self.model.has_gradients else without_gradients(subject)
+        subject = super().subject(eps)
+        return replace(subject, caveats=[*doubts, *subject.caveats])
 
     def statement(self, eps: float) -> ThreatStatement:
         statement = super().statement(eps)
@@ -35,7 +45,8 @@ class AuditedPixelThreat(PixelThreat):
         return replace(
             statement,
             description=[*statement.description, f"Only images of the class {name!r} are attacked."],
-            identity={"attacked_class": name},
+            identity=statement.identity | {"attacked_class": name},
+            resolved=None,
             attacked_class=name,
         )
 
@@ -43,14 +54,13 @@ class AuditedPixelThreat(PixelThreat):
 def _open(opening: AuditOpening[VisionSettings]) -> Trial[HeldModel]:
     settings = opening.settings
     model = open_audited_model(settings, opening.classes, Processes.launched(settings.device).device, opening.note)
-    to_prove = images_to_prove(settings, model.test)
     return Trial(
         settings=settings,
         tests=TestSplits({"test": model.test}),
         model=HeldNetwork(model.adapter),
-        threat=AuditedPixelThreat(model.adapter, settings.norm, model.decision.classes, to_prove, model),
+        threat=AuditedPixelThreat.of(model, settings),
         decision=model.decision,
     )
 
 
-IMAGE_AUDIT = AuditKind(open=_open)
+IMAGE_AUDIT = AuditKind(open=_open, with_threat_of=with_threat_of)

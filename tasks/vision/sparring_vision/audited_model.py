@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from sparring.adversary.adapter import TensorAdapter
-from sparring.adversary.checks import check_budget
 from sparring.adversary.domain import Domain
 from sparring.adversary.outputs import scores_in
 from sparring.core.batches import Batch
@@ -27,6 +26,7 @@ from sparring_vision.foreign import ImageModel, open_image_model
 from sparring_vision.originals import ImageOriginals
 from sparring_vision.processors import ADVICE, Enlargement
 from sparring_vision.settings import VisionSettings
+from sparring_vision.threat import check_threat_fits
 
 COMPARED_IMAGES = 4
 ORDER_IMAGES = 256  # Or four for each class, if that is more.
@@ -108,13 +108,13 @@ def open_audited_model(
         model = replace(model, network=_OneLabelHead(model.network, label))
 
     pixels = images.attacked_pixels(model, note)
-    if settings.certify and pixels.enlargement is not None:
+    if (settings.certify or settings.smooth) and pixels.enlargement is not None:
         raise UsageError(
             f"Nothing can be proved about these images: the processor of {settings.model} enlarges them, and rounds "
             f"the result. With --image-size {len(pixels.enlargement.rows)} they are scaled first, and ε and the proof "
-            "apply to those pixels. Or go without --certify."
+            f"apply to those pixels. Or go without {'--certify' if settings.certify else '--smooth'}."
         )
-    check_budget(settings.eps, settings.norm, (0, 1), torch.Size(pixels.shape).numel())
+    check_threat_fits(settings, pixels.shape)
     network = model.network
     if model.processor is not None:
         network = nn.Sequential(model.processor.normalisation(), network)

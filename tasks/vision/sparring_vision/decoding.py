@@ -1,68 +1,38 @@
-"""From image files of mixed sizes, formats and colour modes to pixels, held in memory or streamed from disk."""
+"""Many image files as tensors, held in memory or streamed from disk."""
 
-import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from sparring.core import console
-from sparring.core.errors import UsageError, first_line, require
 from sparring.core.examples import Examples, TensorExamples, checksum, digests_of
 from sparring.files.reading import Note
 from sparring_vision.folders import readable_name
+from sparring_vision.image_files import check_decodable, fitted_levels, levels_of, opened, own_limits, turn_for, whole
 
-MAX_PIXELS = 150_000_000
-MAX_DECODED_PIXELS = 50_000_000  # For formats that, unlike JPEG, cannot be decoded at a fraction of their size.
-LARGE_PIXELS = 12_000_000  # Larger images are decoded one at a time, which bounds the memory.
 MEMORY_BYTES = 1 << 30  # Decoded images beyond this stream from disk.
 CHUNK = 256
 THREADS = 8
 DARK_PEAK = 64  # Of 255. A 16-bit image that stays below this uses few of its bits.
-_one_at_a_time = threading.Lock()
 
 Decode = Callable[[Path], Tensor]
 """Gives one file's pixels, [channels, height, width]: uint8, or floats from 0 to 1."""
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = UsageError(f"{path} has more than {MAX_PIXELS:,} pixels, which is the limit. Scale it down.")
-    try:
-        with closing(Image.open(path)) as image:  # Its own `with` fails in Pillow 11.0 if the image was closed early.
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            yield image
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError) as error:
-        raise UsageError(f"{path} cannot be read as an image ({first_line(error)}). Replace or remove it.") from error
-
-
-def _own_limits() -> AbstractContextManager[object]:
-    """Silences Pillow's warning about large images. It is not safe in threads, so it goes around them."""
-    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-
-
 def check_images(paths: Sequence[Path], note: Note, *, lenient: bool = False) -> None:
     """From the files' headers, refuse what would be slow to decode. Note 16-bit images that will come out dark."""
     deep = []
-    with _own_limits():
+    with own_limits():
         for path in paths:
-            with _opened(path) as image:
-                pixels = image.width * image.height
-                require(
-                    pixels <= MAX_DECODED_PIXELS or image.format in ("JPEG", "MPO") or lenient,
-                    f"{path} has {pixels:,} pixels; the limit is {MAX_DECODED_PIXELS:,}, or {MAX_PIXELS:,} for JPEG. "
-                    "Scale it down.",
-                )
+            with opened(path) as image:
+                if not lenient:
+                    check_decodable(image, path)
                 if _has_16_bits(image):
                     deep.append(path)
     if not deep:
@@ -85,9 +55,9 @@ def _has_16_bits(image: Image.Image) -> bool:
 def common_size(paths: Sequence[Path]) -> tuple[int, int] | None:
     """The (height, width) that all the images have when upright, if there is one."""
     sizes = set()
-    with _own_limits():
+    with own_limits():
         for path in paths:
-            with _opened(path) as image:
+            with opened(path) as image:
                 # Asking for a PNG's tags would decode it.
                 on_its_side = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
                 sizes.add((image.width, image.height) if on_its_side else (image.height, image.width))
@@ -97,55 +67,22 @@ def common_size(paths: Sequence[Path]) -> tuple[int, int] | None:
 
 
 def fitted(path: Path, shape: Sequence[int]) -> Tensor:
-    """uint8 pixels of that (channels, height, width): upright, on white if transparent, scaled to cover, centred."""
-    channels, height, width = shape
-    with _opened(path) as opened:
-        opened.draft(None, (2 * max(height, width),) * 2)  # A JPEG can be decoded at a fraction of its size.
-        with _turn_for(opened):
-            image = _upright_in_8_bits(opened)
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            image = _in_mode(image, channels)
-            if image.size != (width, height):
-                image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
-            pixels = pixels_of(image)
-            opened.close()
-        return pixels
+    """uint8 pixels of that (channels, height, width)."""
+    with opened(path) as source:
+        return torch.from_numpy(fitted_levels(source, shape))
 
 
 def as_served(path: Path, channels: int, process: Callable[[Image.Image], Tensor]) -> Tensor:
-    """What `process` makes of an image that is opened as transformers' pipeline opens it: whole, with no alpha."""
-    with _opened(path) as opened, _turn_for(opened):
-        pixels = process(_in_mode(_upright_in_8_bits(opened), channels))
-        opened.close()
+    """What `process` makes of the whole image."""
+    with opened(path) as source, turn_for(source):
+        pixels = process(whole(source, channels))
+        source.close()
         return pixels
 
 
 def pixels_of(image: Image.Image) -> Tensor:
     """uint8, [channels, height, width]."""
-    return torch.from_numpy(np.array(image).reshape(image.height, image.width, -1)).permute(2, 0, 1)
-
-
-def _turn_for(image: Image.Image) -> AbstractContextManager[object]:
-    return _one_at_a_time if image.width * image.height > LARGE_PIXELS else nullcontext()
-
-
-def _upright_in_8_bits(image: Image.Image) -> Image.Image:
-    """Converting 16 bits or floats would clip them, and not scale them."""
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):
-        levels = np.asarray(image) / 257
-    elif image.mode == "F":
-        values = np.asarray(image)
-        levels = values * (255 if values.max() <= 1 else 1)
-    else:
-        return image
-    return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-
-
-def _in_mode(image: Image.Image, channels: int) -> Image.Image:
-    mode = "L" if channels == 1 else "RGB"
-    return image if image.mode == mode else image.convert(mode)
+    return torch.from_numpy(levels_of(image))
 
 
 def read_images(paths: Sequence[Path], shape: Sequence[int]) -> Tensor:
@@ -154,7 +91,7 @@ def read_images(paths: Sequence[Path], shape: Sequence[int]) -> Tensor:
 
 
 def decode_all(paths: Sequence[Path], decode: Decode) -> Tensor:
-    with _own_limits(), ThreadPoolExecutor(THREADS) as pool:
+    with own_limits(), ThreadPoolExecutor(THREADS) as pool:
         images = [pixels.numpy() for pixels in pool.map(decode, paths)]
     return torch.from_numpy(np.stack(images))
 

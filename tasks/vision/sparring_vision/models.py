@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from sparring.adversary.adapter import TensorAdapter
 from sparring.core.errors import UsageError, first_line, require, unknown
+from sparring.proofs.smoothing import Smoothing
 from sparring.storage.tensors import load_weights, save_state
 from sparring.storage.writing import FORMAT_VERSION, read_json, write_json
 from sparring_vision import networks
@@ -136,22 +139,67 @@ def load_given(model: ImageClassifier, weights: StateDict) -> None:
     weights.load_into(model if is_whole else model.network)
 
 
-def save_model(model: ImageClassifier, folder: Path) -> None:
-    card = {"architecture": model.architecture, "classes": model.classes, "shape": model.shape}
-    write_json(folder / "model.json", {"format_version": FORMAT_VERSION} | card)
+def image_adapter(classifier: ImageClassifier) -> TensorAdapter:
+    """Tries the network once, so that one that does not fit the data is refused before any work."""
+    adapter = TensorAdapter(classifier, (0, 1))
+    try:
+        outputs = adapter.inspect(torch.full((2, *classifier.shape), 0.5, device=adapter.device))
+    except UsageError as error:
+        cause = first_line(error.__cause__ or error)
+        raise UsageError(f"The model does not take images of shape {classifier.shape}: {cause}.") from error
+    count = len(classifier.classes)
+    require(
+        outputs == count, f"The model gives {outputs} logits, and the data has {count} classes. Change its last layer."
+    )
+    if adapter.channels_last:
+        classifier.to(memory_format=torch.channels_last)
+    return adapter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """model.json, which says how the weights beside it become a classifier.
+
+    Attributes:
+        smoothing: if the classifier is the network's vote under noise.
+    """
+
+    architecture: str
+    classes: list[str]
+    shape: tuple[int, ...]
+    smoothing: Smoothing | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        stored = read_json(folder / "model.json", "architecture", "classes", "shape")
+        smoothing = stored.get("smoothing")
+        return cls(
+            architecture=stored["architecture"],
+            classes=stored["classes"],
+            shape=tuple(stored["shape"]),
+            smoothing=smoothing and Smoothing(**smoothing),
+        )
+
+    def write(self, folder: Path) -> None:
+        stated = {name: value for name, value in asdict(self).items() if value}
+        write_json(folder / "model.json", {"format_version": FORMAT_VERSION} | stated)
+
+
+def save_model(model: ImageClassifier, folder: Path, smoothing: Smoothing | None = None) -> None:
+    Card(architecture=model.architecture, classes=model.classes, shape=model.shape, smoothing=smoothing).write(folder)
     save_state(folder / "model.safetensors", model.state_dict())
 
 
 def load_model(folder: Path, own: nn.Module | None = None) -> ImageClassifier:
-    card = read_json(folder / "model.json", "architecture", "classes", "shape")
-    if card["architecture"] != OWN:
-        model = build_model(card["architecture"], classes=card["classes"], shape=card["shape"], pretrained=False)
+    card = Card.read(folder)
+    if card.architecture != OWN:
+        model = build_model(card.architecture, classes=card.classes, shape=card.shape, pretrained=False)
     elif own is None:
         raise UsageError(
             f"{folder} holds the weights of your own network, but not its code. Pass an instance as model=, or "
             "--model module:function on the command line."
         )
     else:
-        model = ImageClassifier(own, OWN, card["classes"], card["shape"])
+        model = ImageClassifier(own, OWN, card.classes, card.shape)
     load_weights(model, folder / "model.safetensors")
     return model.eval()

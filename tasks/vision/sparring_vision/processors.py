@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from sparring.core.errors import UsageError, first_line, require
 from sparring.core.examples import Examples
+from sparring_vision.image_files import image_of
 
 LEVELS = 255
 PROBE_SIDE = 224
@@ -87,9 +88,7 @@ class Processor:
 
     def image_of(self, levels: np.ndarray) -> Image.Image:
         """From 8-bit values, [1 or 3, height, width], to the mode that the model takes."""
-        values = levels.astype(np.uint8)
-        image = Image.fromarray(values[0] if len(values) == 1 else values.transpose(1, 2, 0))
-        return image.convert("L" if self.channels == 1 else "RGB")
+        return image_of(levels, self.channels)
 
     def _colour_of(self, colour: Sequence[int]) -> Tensor:
         """What becomes of an image of one colour, at its centre, which no padding reaches."""

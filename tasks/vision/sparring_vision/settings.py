@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from sparring.core.defaults import DefaultAmount, is_stated
+from sparring.core.combinations import check_combination
+from sparring.core.defaults import DefaultAmount, DefaultName, is_stated
 from sparring.core.errors import require
+from sparring.core.moves import Moves
 from sparring.core.settings import Amount, Schedule, Settings
 
 Augmentation = Literal[
@@ -21,7 +23,12 @@ Augmentation = Literal[
     "aroid",
 ]
 MAX_IMAGE_SIZE = 1024
-USUAL_EPS = {"linf": 8 / 255, "l2": 0.5}  # Those of the CIFAR-10 literature.
+USUAL_EPS = {"linf": 8 / 255, "l2": 0.5, "l1": 12.0}  # Those of the CIFAR-10 literature.
+
+
+class PresetAmount(float):
+    """A preset's ε, which gives way to a threat that has none."""
+
 
 _AROID: dict[str, Any] = {
     "method": "at",
@@ -43,7 +50,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "swa_statistics": "averaged",
     },
     "digits": {
-        "data": "digits", "model": "small-cnn", "eps": 0.15, "steps": 5, "epochs": 12, "lr": 0.05, "batch_size": 64,
+        "data": "digits", "model": "small-cnn", "eps": PresetAmount(0.15), "steps": 5, "epochs": 12, "lr": 0.05,
+        "batch_size": 64,
     },
     "a3t-cifar10": {
         "data": "cifar10", "model": "wrn-34-10", "epochs": 100, "schedule": "step", "milestones": (0.75, 0.9),
@@ -73,7 +81,20 @@ class VisionSettings(Settings):
     """small-cnn, fast-resnet, fast-resnet-WIDTH, preact-resnet18, preact-resnet18-silu, wrn-DEPTH-WIDTH, a timm name,
     or your own module:function."""
     eps: Amount = USUAL_EPS["linf"]
-    """The attacker's budget, in pixel values from 0 to 1. With --norm l2 its default is 0.5."""
+    """The attacker's budget, in pixel values from 0 to 1. With --norm l2 its default is 0.5, and with l1, 12."""
+    norm: Literal["linf", "l2", "l1"] = DefaultName("linf")  # type: ignore[assignment]
+    """The norm in which the budget is measured. With --smooth its default is l2."""
+    patch: int | None = None
+    """In place of --eps: the attacker puts any content into a square with a side of so many pixels, anywhere."""
+    rotate: float | None = None
+    """In place of --eps: the attacker takes the worst of a grid of rotations, up to so many degrees either way."""
+    shift: float | None = None
+    """Alone or with --rotate: the worst of a grid of shifts, up to so many pixels along each axis."""
+    smooth: float | None = None
+    """Randomised smoothing: the classifier is the network's vote under Gaussian noise of this standard deviation, such
+    as 0.25, which proves an L2 radius for each image. Training adds that noise. 0 measures a smoothed run's network."""
+    smooth_draws: int = 1000
+    """The votes that --smooth counts for each image. More of them can prove a larger radius."""
     epochs: int = 30
     schedule: Schedule = "one-cycle"
     weight_decay: float = 5e-4
@@ -125,7 +146,10 @@ class VisionSettings(Settings):
     task_name: ClassVar = "vision"
     task_path: ClassVar = "sparring_vision.task:IMAGE_TASK"
     audit_path: ClassVar = "sparring_vision.audit:IMAGE_AUDIT"
-    audit_flags: ClassVar = (*Settings.audit_flags, "weights", "image_size", "certify", "attacked_class")
+    audit_flags: ClassVar = (
+        *Settings.audit_flags, "weights", "image_size", "certify", "attacked_class", "patch", "rotate", "shift",
+        "smooth", "smooth_draws",
+    )  # fmt: skip
     audited_models: ClassVar = "A timm name, a transformers name or folder, module:function, an ONNX file, or a run."
     run_files: ClassVar = (
         "checkpoint/affinity.safetensors", "affinity/model.safetensors", "affinity/model.json",
@@ -146,11 +170,14 @@ class VisionSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not is_stated(self.eps):
+        if not is_stated(self.norm):
+            object.__setattr__(self, "norm", self.usual_norm)
+        self._check_threat()
+        if self.moves is not None or not is_stated(self.eps):
             object.__setattr__(self, "eps", self.usual_eps)
         for flag, eps in ("--eps", self.eps), ("--test-eps", self.test_eps or 0):
             require(
-                self.norm != "linf" or eps < 1,
+                self.norm != "linf" or eps < 1 or self.moves is not None,
                 f"{flag} {eps:g} can turn any image into any other, as pixels run from 0 to 1. For {eps:g} grey "
                 f"levels, write {flag} {eps:g}/255.",
             )
@@ -182,12 +209,61 @@ class VisionSettings(Settings):
         )
         require(self.unaugmented_epochs < self.epochs, "--aroid-warmup-epochs leaves no epoch in which to augment.")
 
+    def _check_threat(self) -> None:
+        moves = self.moves
+        # A run stores the size of its moves as its ε.
+        is_other_eps = moves is not None and self.eps != moves.eps and not isinstance(self.eps, PresetAmount)
+        check_combination(
+            moves=moves,
+            norm="linf" if self.smooth and not is_stated(self.norm) else self.norm,
+            has_eps=(is_stated(self.eps) and is_other_eps) or self.test_eps is not None,
+            is_smoothed=bool(self.smooth),
+            certify=self.certify,
+            attacks=[self.attack],
+        )
+        require(self.smooth_draws >= 1000, f"--smooth-draws must be 1000 or more, not {self.smooth_draws}.")
+        require(
+            (self.smooth or 0) <= 2,
+            f"--smooth is in pixel values from 0 to 1, such as 0.25. {self.smooth or 0:g} would drown every image.",
+        )
+        if self.smooth:
+            require(
+                self.threshold is None and self.false_positive_rate is None,
+                "A smoothed classifier decides by majority, so --smooth takes no --threshold or --false-positive-rate.",
+            )
+        if moves is not None:
+            require(
+                self.step_size is None and self.sigma is None,
+                f"--step-size and --sigma belong to a norm, and cannot be combined with {moves.flags}. Drop them.",
+            )
+        require(
+            self.augment != "aroid" or not (moves or self.smooth),
+            "AROID measures vulnerability within a norm's ball, so it cannot be combined with --patch, --rotate, "
+            "--shift or --smooth. Choose another --augment.",
+        )
+
     def check_method(self, method: object) -> None:
+        require(
+            self.method != "ibp" or not (self.smooth or self.norm == "l1"),
+            "The method ibp proves a plain network in L∞ or L2, so it cannot be combined with --smooth or --norm l1.",
+        )
         require(self.attacked_class is None, "For images, --attacked-class belongs to an audit, not training. Drop it.")
 
     @property
+    def moves(self) -> Moves | None:
+        return Moves.given(self.patch, self.rotate, self.shift)
+
+    @property
+    def budget_name(self) -> str | None:
+        return None if self.moves is None else self.moves.name
+
+    @property
+    def usual_norm(self) -> str:
+        return DefaultName("l2" if self.smooth else "linf")
+
+    @property
     def usual_eps(self) -> float:
-        return DefaultAmount(USUAL_EPS[self.norm])
+        return DefaultAmount(USUAL_EPS[self.norm] if self.moves is None else self.moves.eps)
 
     @property
     def shows_digits(self) -> bool:

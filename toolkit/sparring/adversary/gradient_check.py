@@ -38,7 +38,8 @@ def _flat(values: Tensor) -> Tensor:
 
 def check_gradients(logits_at: Logits, domain: Domain, *, eps: Tensor | float, norm: Norm) -> GradientCheck:
     """Compare the gradient of the lead of the likeliest class with central differences along a random direction."""
-    ball = domain.ball(eps, norm)
+    # A sparse direction, as L1 has, often ends on a kink, which contradicts a true gradient.
+    ball = domain.ball(eps / 4, "l2") if norm == "l1" else domain.ball(eps, norm)
     # Between two allowed points, every point is allowed, and none lies on a bound, where a model may have a kink.
     start, end = (ball.project(ball.uniform()) for _ in range(2))
     centre = ((start + end) / 2).requires_grad_()

@@ -5,9 +5,15 @@ from typing import Self
 
 from torch import Tensor
 
+from sparring.adversary.domain import Domain
 from sparring.adversary.pgd import PGD
 from sparring.core.errors import require
 from sparring.core.moves import Moves
+
+
+def masked(delta: Tensor, domain: Domain) -> Tensor:
+    """An image that is not attacked stays as it is."""
+    return delta if domain.mask is None else delta * (domain.mask != 0)
 
 
 @dataclass(frozen=True)

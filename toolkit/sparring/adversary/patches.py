@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from sparring.adversary.domain import Domain
 from sparring.adversary.gradients import autograd_on, input_gradient
-from sparring.adversary.mover import Mover
+from sparring.adversary.mover import Mover, masked
 from sparring.adversary.pgd import LossOfDelta, Worst
 
 HALF = 0.5  # The radius of a square's content, as a share of the span of the bounds.
@@ -104,7 +104,7 @@ class PatchAdversary(Mover):
                 content = ball.project(ball.ascend(content, input_gradient(losses, point), 1 / (step + 2)))
             with torch.no_grad():
                 delta = squares.delta(content)
-                return worst.offer(delta, loss_of_delta(delta))
+                return masked(worst.offer(delta, loss_of_delta(delta)), domain)
 
     @torch.no_grad()
     def _worst_squares(self, loss_of_delta: LossOfDelta, domain: Domain, gradient: Tensor, side: int) -> Squares:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparring.adversary.domain import Domain
-from sparring.adversary.mover import Mover
+from sparring.adversary.mover import Mover, masked
 from sparring.adversary.pgd import LossOfDelta, Worst
 from sparring.core.moves import Moves
 
@@ -96,4 +96,4 @@ class PoseAdversary(Mover):
             drawn = poses[torch.randint(len(poses), (len(images), 1), device=images.device)]
             delta = (posed(domain, drawn)[:, 0] - images).float()
             chosen = worst.offer(delta, loss_of_delta(delta))
-        return chosen
+        return masked(chosen, domain)

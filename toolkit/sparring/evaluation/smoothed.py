@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -21,12 +22,13 @@ from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Subject, Verifier
 from sparring.evaluation.warnings import Caveat
 from sparring.methods.losses import at_label, margin, without_label
-from sparring.proofs.smoothing import ABSTAINS, Smoothing, Vote
+from sparring.proofs.smoothing import ABSTAINS, CHOOSING_DRAWS, Smoothing, Vote
 
 STEPS = 20
 DRAWS_PER_STEP = 16
 BLIND_DRAWS_PER_STEP = 256  # Without gradients.
 LEAST_ROWS = 4
+CLEAR_MAJORITY = 0.6
 VALIDATION_DRAWS = 4
 REMEMBERED = 20_000  # Votes. The clean figure, the proof and each budget of the curve ask for the same ones.
 NO_CHEAPEST = (
@@ -42,10 +44,12 @@ class SmoothedNetwork(TensorNetwork):
         super().__init__(adapter)
         self.smoothing = smoothing
         self._votes: dict[int, Vote] = {}
+        self._voted_by = self.decision
 
     def votes(self, batch: Batch) -> list[Vote]:
-        if len(self._votes) > REMEMBERED:
+        if len(self._votes) > REMEMBERED or self._voted_by != self.decision:
             self._votes.clear()
+            self._voted_by = self.decision
         x = batch.inputs["x"]
         digests = digests_of({"x": x.detach()}).tolist()
         for row, digest in enumerate(digests):
@@ -73,6 +77,15 @@ class SmoothedNetwork(TensorNetwork):
         x = batch.inputs["x"]
         drawn = [self.of_network(self.smoothing.noisy(x)) for _ in range(DRAWS_PER_STEP)]
         return torch.stack(drawn).log_softmax(2).logsumexp(0) - math.log(DRAWS_PER_STEP)
+
+    def probabilities(self, batch: Batch) -> np.ndarray:
+        """For setting a threshold: the network's, in the draw whose positive class a clear majority stays below."""
+        rows = []
+        for x in batch.inputs["x"]:
+            noisy = Batch({"x": self.smoothing.noisy(x.expand(CHOOSING_DRAWS, *x.shape))}, x.new_empty(CHOOSING_DRAWS))
+            chances = super().scores(noisy).double().softmax(1)
+            rows.append(chances[chances[:, self.decision.positive].argsort()[int(CLEAR_MAJORITY * CHOOSING_DRAWS)]])
+        return torch.stack(rows).cpu().numpy()
 
     def chances(self, logits: Tensor, labels: Tensor) -> Tensor:
         return at_label(logits, labels).detach().cpu().double().exp()

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from sparring.adversary.balls import normal_like
-from sparring.adversary.outputs import plain_logits
+from sparring.adversary.gradients import autograd_on
+from sparring.adversary.outputs import logits_reader
 from sparring.core.errors import require
 from sparring.core.examples import digests_of
 from sparring.runtime.models import eval_mode
@@ -113,7 +114,7 @@ class Smoothed(nn.Module):
     votes do not show a majority at 99.9% confidence.
 
     Args:
-        network: from inputs to logits, in eval mode.
+        network: from inputs to logits or probabilities. It votes in eval mode.
         draws: the votes to count for each input.
     """
 
@@ -123,8 +124,11 @@ class Smoothed(nn.Module):
         self.smoothing = Smoothing(sigma, draws)
 
     def votes(self, x: Tensor) -> list[Vote]:
+        require(len(x) > 0, "There is no input to classify.")
         with eval_mode(self.network), full_precision(x.device):
-            return [self.smoothing.vote(partial(plain_logits, self.network), each[None]) for each in x]
+            with autograd_on():
+                read = logits_reader(self.network, x.detach().clone()).read
+            return [self.smoothing.vote(partial(read, self.network), each[None]) for each in x]
 
     def forward(self, x: Tensor) -> Tensor:
         return self.smoothing.log_shares(self.votes(x)).to(x.device)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from sparring.core.batches import Batch
+from sparring.proofs.smoothing import Smoothing
 from sparring.training.augmenter import Augmenter
 from sparring_vision.augment import geometry
 from sparring_vision.augment.geometry import between, coin, pixel_unit, up_to
@@ -107,7 +108,24 @@ class CutMix(Fixed):
         return Batch({"x": images}, labels, batch.index, torch.lerp(own, own[partners], share))
 
 
+class WithNoise(Augmenter):
+    """A fixed augmentation, and then the noise under which a smoothed classifier's network votes."""
+
+    def __init__(self, first: Augmenter, smoothing: Smoothing) -> None:
+        self.first = first
+        self.smoothing = smoothing
+
+    def __call__(self, batch: Batch) -> Batch:
+        batch = self.first(batch)
+        return replace(batch, inputs=batch.inputs | {"x": self.smoothing.noisy(batch.inputs["x"])})
+
+
 def fixed_augmenter(settings: VisionSettings, classes: int) -> Augmenter:
+    named = _named_augmenter(settings, classes)
+    return WithNoise(named, Smoothing(settings.smooth)) if settings.smooth else named
+
+
+def _named_augmenter(settings: VisionSettings, classes: int) -> Augmenter:
     digits = settings.shows_digits
     flip = settings.mirrors
 

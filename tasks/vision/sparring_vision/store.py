@@ -1,0 +1,165 @@
+"""What can be done with a saved image model: load it, predict with it, and export it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sparring.adversary.adapter import TensorAdapter
+from sparring.core import console
+from sparring.core.batches import Batch
+from sparring.core.decision import Decision
+from sparring.core.errors import require
+from sparring.files.layout import FileLayout
+from sparring.proofs.smoothing import ABSTAINS, Smoothed, Vote
+from sparring.runs.onnx_models import Export, converted
+from sparring.runs.parts.models import ModelStore
+from sparring.runs.parts.serving import Draft, Probe, Serving
+from sparring.storage.decision import read_decision
+from sparring_vision import decoding, folders
+from sparring_vision.models import OWN, Card, ImageClassifier, image_adapter, load_model
+from sparring_vision.probes import probe_files
+from sparring_vision.settings import VisionSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+BATCH = 64
+
+
+@dataclass(frozen=True)
+class _Saved:
+    """A saved model, with the way from files to the pixels that it takes."""
+
+    card: Card
+    classifier: ImageClassifier
+
+    @classmethod
+    def open(cls, folder: Path, network: nn.Module | None) -> "_Saved":
+        return cls(Card.read(folder), load_model(folder, network))
+
+    def pixels(self, paths: list[Path]) -> Tensor:
+        return decoding.read_images(paths, self.classifier.shape) / 255
+
+    def served(self) -> nn.Module:
+        smoothing = self.card.smoothing
+        if smoothing is None:
+            return self.classifier
+        smoothed = Smoothed(self.classifier, smoothing.sigma, smoothing.draws).eval()
+        vars(smoothed).update(classes=self.classifier.classes, shape=self.classifier.shape)
+        return smoothed
+
+
+class ImageStore(ModelStore):
+    def without_downloads(self, settings: VisionSettings, folder: Path) -> VisionSettings:
+        return replace(
+            settings, pretrained=False, weights=None, augment="none", aroid_affinity_model=None, aroid_policies=None
+        )
+
+    def check(self, folder: Path) -> None:
+        Card.read(folder)
+        super().check(folder)
+
+    def load(self, folder: Path, network: nn.Module | None) -> nn.Module:
+        return _Saved.open(folder, network).served()
+
+    def predict(self, folder: Path, source: Path, layout: FileLayout, network: nn.Module | None) -> "pd.DataFrame":
+        saved = _Saved.open(folder, network)
+        paths = _images_in(source)
+        decision = read_decision(folder, saved.card.classes)
+        table = (_predicted if saved.card.smoothing is None else _voted)(saved, paths, decision)
+        names = [path.relative_to(source).as_posix() if source.is_dir() else path.name for path in paths]
+        table.insert(0, "file", list(map(folders.readable_name, names)))
+        return table
+
+    def export(self, folder: Path, network: nn.Module | None) -> Export:
+        return _exported(_Saved.open(folder, network))
+
+    def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
+        saved = _Saved.open(folder, network)
+        channels, *size = saved.classifier.shape
+        details = {"channels": channels, "fitted_to": size, "scaling": None}
+        paths = probe_files(draft.scratch)
+        probe = Probe([str(path) for path in paths], _probabilities(saved, paths))
+        (draft.files / "model.onnx").write_bytes(_exported(saved).content())
+        return Serving(
+            script="sparring_vision.served",
+            decision=read_decision(folder, saved.card.classes),
+            probes=[probe],
+            details=details,
+        )
+
+
+def _images_in(source: Path) -> list[Path]:
+    def note(text: str) -> None:
+        console.say(f"Note: {text}")
+
+    strays: list[Path] = []
+    paths = folders.image_files(source, strays) if source.is_dir() else [source]
+    folders.note_strays(strays, note)
+    require(paths, f"{source} holds no images.")
+    decoding.check_images(paths, note)
+    return paths
+
+
+def _in_batches(saved: _Saved, paths: list[Path], *, quiet: bool = False) -> Iterator[Tensor]:
+    with console.progress("Predicting", len(paths), quiet=quiet) as advance:
+        for start in range(0, len(paths), BATCH):
+            images = saved.pixels(paths[start : start + BATCH])
+            yield images
+            advance(len(images))
+
+
+@torch.no_grad()
+def _probabilities(saved: _Saved, paths: list[Path], *, quiet: bool = True) -> np.ndarray:
+    adapter = image_adapter(saved.classifier)
+    logits = [adapter(Batch({"x": x}, torch.empty(len(x)))) for x in _in_batches(saved, paths, quiet=quiet)]
+    return torch.cat(logits).double().softmax(1).numpy()
+
+
+def _predicted(saved: _Saved, paths: list[Path], decision: Decision) -> "pd.DataFrame":
+    from sparring.files.predictions import prediction_table
+
+    return prediction_table(_probabilities(saved, paths, quiet=False), decision)
+
+
+def _voted(saved: _Saved, paths: list[Path], decision: Decision) -> "pd.DataFrame":
+    """The probabilities are shares of the votes. An abstention has no prediction."""
+    from sparring.files.predictions import prediction_table
+
+    smoothed = saved.served()
+    assert isinstance(smoothed, Smoothed)
+    votes: list[Vote] = [vote for images in _in_batches(saved, paths) for vote in smoothed.votes(images)]
+    table = prediction_table(torch.stack([vote.shares for vote in votes]).numpy(), decision)
+    table["prediction"] = [None if vote.answer == ABSTAINS else decision.classes[vote.answer] for vote in votes]
+    table["radius"] = np.floor([vote.radius * 1e6 for vote in votes]) / 1e6
+    return table
+
+
+class _Probabilities(nn.Module):
+    def __init__(self, adapter: TensorAdapter) -> None:
+        super().__init__()
+        self.adapter = adapter.to(memory_format=torch.contiguous_format)
+
+    def forward(self, images: Tensor) -> Tensor:
+        model = self.adapter.model
+        return (self.adapter.read(model, images) if model.architecture == OWN else model(images)).softmax(1)
+
+
+def _exported(saved: _Saved) -> Export:
+    require(
+        saved.card.smoothing is None,
+        "This run's classifier is smoothed (--smooth): it is a vote of its network under noise, and an export would "
+        "hold the network alone, of which nothing is proved. Serve it with sparring.load or sparring predict.",
+    )
+    classifier = saved.classifier
+    generator = torch.Generator().manual_seed(0)
+    adapter = image_adapter(classifier)
+    adapter.channels_last = False
+    batches = [{"images": torch.rand(size, *classifier.shape, generator=generator)} for size in (3, 1, 5)]
+    batches[-1]["images"] = nn.functional.avg_pool2d(batches[-1]["images"], 3, 1, 1) ** 2  # More like pictures.
+    return converted(_Probabilities(adapter), batches, {0: "batch"}, classifier.classes)
