@@ -56,7 +56,7 @@ def _open(opening: AuditOpening[VisionSettings]) -> Trial[HeldModel]:
     model = open_audited_model(settings, opening.classes, Processes.launched(settings.device).device, opening.note)
     return Trial(
         settings=settings,
-        tests=TestSplits({"test": model.test}),
+        tests=TestSplits({"test": model.test}, originals=model.originals),
         model=HeldNetwork(model.adapter),
         threat=AuditedPixelThreat.of(model, settings),
         decision=model.decision,

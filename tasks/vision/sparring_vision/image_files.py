@@ -48,7 +48,8 @@ def check_decodable(image: Image.Image, file: ImageFile) -> None:
     pixels = image.width * image.height
     require(
         pixels <= MAX_DECODED_PIXELS or image.format in ("JPEG", "MPO"),
-        f"{file} has {pixels:,} pixels; the limit is {MAX_DECODED_PIXELS:,}, or {MAX_PIXELS:,} for JPEG. Scale it down.",
+        f"{file} has {pixels:,} pixels; the limit is {MAX_DECODED_PIXELS:,}, or {MAX_PIXELS:,} for JPEG. "
+        "Scale it down.",
     )
 
 
@@ -57,7 +58,10 @@ def turn_for(image: Image.Image) -> AbstractContextManager[object]:
 
 
 def fitted_levels(source: Image.Image, shape: Sequence[int]) -> np.ndarray:
-    """Of that (channels, height, width): upright, on white if transparent, scaled to cover, centred. Closes `source`."""
+    """Of that (channels, height, width): upright, on white if transparent, scaled to cover, and centred.
+
+    It closes `source`, which frees the decoded image before the next large one is read.
+    """
     channels, height, width = shape
     source.draft(None, (2 * max(height, width),) * 2)  # A JPEG can be decoded at a fraction of its size.
     with turn_for(source):

@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 from sparring.core.decision import Decision
-from sparring.core.examples import Examples
 from sparring.runs.epochs import EpochTrainer
 from sparring.runs.networks import own_network
 from sparring.runs.parts.kinds import RunOpening, TaskKind
@@ -17,6 +16,7 @@ from sparring.training.checkpointer import Checkpointer
 from sparring_vision.aroid.augmenter import AroidPlan
 from sparring_vision.augment.baselines import fixed_augmenter
 from sparring_vision.data import for_own_network, open_data, open_test
+from sparring_vision.folders import Listing
 from sparring_vision.models import (
     OWN,
     ImageClassifier,
@@ -27,6 +27,7 @@ from sparring_vision.models import (
     load_model,
     save_model,
 )
+from sparring_vision.originals import ImageOriginals
 from sparring_vision.settings import VisionSettings
 from sparring_vision.store import ImageStore
 from sparring_vision.threat import PixelThreat, check_threat_fits, for_evaluation, smoothing_of
@@ -63,7 +64,7 @@ def _start(opening: RunOpening[VisionSettings]) -> Job:
     keeps_published_head = is_timm(settings.model) and len(data.classes) >= 1000
     may_be_trained = network is not None or weights is not None or keeps_published_head
     trainer = EpochTrainer(adapter, threat.for_validation, augmenter=augmenter, may_be_trained=may_be_trained)
-    return Job(_trial(settings, classifier, threat, test), TrainingSplits(train, validation), trainer)
+    return Job(_trial(classifier, threat, data.test.listing), TrainingSplits(train, validation), trainer)
 
 
 def _reopen(opening: RunOpening[VisionSettings], saved: Path) -> RunTrial:
@@ -77,13 +78,14 @@ def _reopen(opening: RunOpening[VisionSettings], saved: Path) -> RunTrial:
     test = source.whole()
     check_threat_fits(settings, classifier.shape)
     threat = PixelThreat(adapter=image_adapter(classifier), settings=settings, classes=classes, test=test)
-    return _trial(settings, classifier, threat, test)
+    return _trial(classifier, threat, source.listing)
 
 
-def _trial(settings: VisionSettings, classifier: ImageClassifier, threat: PixelThreat, test: Examples) -> RunTrial:
+def _trial(classifier: ImageClassifier, threat: PixelThreat, listing: Listing) -> RunTrial:
+    settings = threat.settings
     return Trial(
         settings=settings,
-        tests=TestSplits({"test": test}),
+        tests=TestSplits({"test": threat.test}, originals=ImageOriginals(threat.test, listing)),
         model=TrainedNetwork(threat.adapter, partial(save_model, classifier, smoothing=smoothing_of(settings))),
         threat=threat,
         decision=Decision(threat.classes).at(settings.threshold),

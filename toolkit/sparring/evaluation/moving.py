@@ -11,6 +11,14 @@ from sparring.core.moves import Moves
 from sparring.evaluation.result import UNITS
 from sparring.evaluation.threat import Budget, Threat
 
+MOST_AT_ONCE = 256
+VALUES_AT_ONCE = 800_000
+
+
+def at_once(batch: Batch) -> int:
+    """The candidates to score in one call: a batch's worth, or more if the batch is small and so are its images."""
+    return max(len(batch), min(MOST_AT_ONCE, VALUES_AT_ONCE // batch.inputs["x"][0].numel()))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MoveThreat(Threat):

@@ -22,7 +22,7 @@ from sparring.core.batches import Batch
 from sparring.core.moves import Moves
 from sparring.evaluation.classifier import Classifier
 from sparring.evaluation.gradient_state import GradientState
-from sparring.evaluation.moving import MoveThreat
+from sparring.evaluation.moving import MoveThreat, at_once
 from sparring.evaluation.networks import TensorNetwork, TensorThreat, within_bounds
 from sparring.evaluation.state import AttackState, Doubts
 from sparring.evaluation.subject import Subject
@@ -235,7 +235,7 @@ class _Tournament:
         rows = entries.rows.flatten()
         contents = entries.contents.flatten(0, 1).clone()
         scores = entries.scores.flatten().clone()
-        for part in torch.arange(len(rows), device=rows.device).split(len(state.batch)):
+        for part in torch.arange(len(rows), device=rows.device).split(at_once(state.batch)):
             part = part[torch.isin(rows[part], state.rows_short_of_goal())]
             if len(part) == 0:
                 continue

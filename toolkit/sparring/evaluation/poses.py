@@ -12,7 +12,7 @@ from sparring.adversary.poses import grid, lattice, posed, posed_pixels
 from sparring.core.batches import Batch
 from sparring.core.moves import Moves
 from sparring.evaluation.cost import FORWARD_PASSES
-from sparring.evaluation.moving import MoveThreat
+from sparring.evaluation.moving import MoveThreat, at_once
 from sparring.evaluation.networks import TensorNetwork
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Subject
@@ -69,7 +69,7 @@ def every_pose(state: AttackState, most: int | None = None) -> None:
 
     rows = attacked
     while len(rows) and len(poses):
-        count = min(len(poses), max(1, len(state.batch) // len(rows)))
+        count = min(len(poses), max(1, at_once(state.batch) // len(rows)))
         images = posed(domain.select(rows), poses[None, :count]).flatten(0, 1)
         owners = rows.repeat_interleave(count)
         scores = state.ask(owners, state.candidates(owners, {"x": images}))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sparring.core.exhibits import Exhibit
-from sparring.evaluation.result import NORM_NAMES, short_amount
+from sparring.evaluation.result import NORM_NAMES, UNITS, short_amount
 from sparring.reports.figures import CLEAN, MUTED, ROBUST, figure, png_of, svg_of
 
 NARROW = 6  # Inches. A chart up to this wide is laid out for a phone.
@@ -61,7 +61,7 @@ def curve_chart(figures: dict[str, dict[str, Any]], recall: bool, width: float =
         if relative:
             unit = "as a multiple of the threat model's"
         else:
-            unit = "ε" if first["norm"] in NORM_NAMES else f"in {first['norm']}"
+            unit = "ε" if first["norm"] in NORM_NAMES else f"in {UNITS.get(first['norm'], first['norm'])}"
         axes.set(
             xlabel=f"the attacker's budget, {unit}", ylabel="recall under attack" if recall else "accuracy", ylim=(0, 1)
         )
