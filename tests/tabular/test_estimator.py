@@ -18,7 +18,12 @@ from sparring_tabular import AdversarialClassifier
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@parametrize_with_checks([AdversarialClassifier(hidden=(16,), lr=0.02, steps=2)])
+@parametrize_with_checks(
+    [AdversarialClassifier(hidden=(16,), lr=0.02, steps=2)],
+    expected_failed_checks=lambda estimator: {
+        "check_sample_weight_equivalence_on_dense_data": "Repeated rows change the batches, and each column's spread."
+    },
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

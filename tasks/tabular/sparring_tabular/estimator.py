@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
@@ -18,7 +19,7 @@ from sparring.adversary.balls import Norm
 from sparring.adversary.checks import check_budget
 from sparring.adversary.gradients import autograd_on
 from sparring.core.decision import Decision, positive_class
-from sparring.core.errors import require
+from sparring.core.errors import UsageError, require
 from sparring.core.examples import Examples, stratified_split
 from sparring.evaluation.evaluator import AnyAttack
 from sparring.evaluation.result import Evaluation
@@ -34,6 +35,7 @@ from sparring_tabular.attacks.networks import network_subject
 from sparring_tabular.budget_forms import StatedBudget
 from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained
 from sparring_tabular.data.labels import class_labels, label_numbers, names_of
+from sparring_tabular.data.row_amounts import sample_weights
 from sparring_tabular.data.training_schema import fitted_schema
 from sparring_tabular.measuring.figures import ROWS_AT_ONCE, evaluate_rows, warn
 from sparring_tabular.measuring.networks import network_on_frame, row_adapter
@@ -204,10 +206,18 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on rows `X` with labels `y`."""
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on rows `X` with labels `y`. Only the ratios of `sample_weight` count, and 0 leaves a row out."""
         frame = as_frame(X)
         classes, numbers = class_labels(y, frame, "AdversarialClassifier")
+        row_weights = sample_weights(sample_weight, frame)
+        if row_weights is not None:
+            counted = row_weights > 0
+            frame = frame[counted]
+            numbers = numbers[counted]
+            row_weights = row_weights[counted]
+            if len(lacking := np.delete(classes, numbers)):
+                raise UsageError(f"sample_weight is zero in every row of the class {lacking[0]}. Give it some weight.")
         labels = torch.from_numpy(numbers).long()
         names = names_of(classes)
         settings = self._settings()
@@ -218,7 +228,7 @@ class AdversarialClassifier(ClassifierMixin, BaseEstimator):
 
         categorical = [self.categorical] if isinstance(self.categorical, str) else self.categorical or ()
         schema, threat = fitted_schema(frame, self._threat(), names, self.eps, warn, rows=kept, categorical=categorical)
-        rows = Rows(schema, schema.read(frame, warn), labels)
+        rows = Rows(schema, schema.read(frame, warn), labels, weights=row_weights)
         weights = torch.tensor(compute_class_weight(self.class_weight, classes=classes, y=classes[numbers]))
         processes = Processes(pick_device(self.device))
         with seeded(processes.device, settings.seed, "initial weights"), autograd_on():

@@ -23,6 +23,8 @@ from sparring_tabular.schema import Numeric, Schema
 
 COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_only")
 TABLES = ("budgets", "ranges", "derived", "values", "decimals", "prices")
+OF_VALUES = ("ranges", "integers", "decimals", "values")
+"""These keys describe the data and not the attacker, and so may name columns that a model does not read."""
 SWITCHES = ("move_one_hot", "new_categories", "fill_blanks")
 SEEN: Literal["seen"] = "seen"
 MOST_DECIMALS = 9
@@ -337,6 +339,8 @@ class ThreatModel:
         expand("ranges", numeric)
         for key in ("integers", "values", "decimals"):
             expand(key, numeric - derived)
+        for key in OF_VALUES:
+            named[key] = {name: entry for name, entry in named[key].items() if name in numeric}
         return named
 
     def _check_derived(self, schema: Schema) -> None:
@@ -408,7 +412,8 @@ def _column_named(name: ColumnName, key: str, schema: Schema) -> str:
         require(found in schema.used, f"{key} names {found!r}, which is not a column that the model uses.")
     elif key not in ("immutable", "mutable"):
         is_numeric = any(column.name == found for column in schema.numeric)
-        require(is_numeric, f"{key} names {found!r}, which is not a numeric column that the model uses.")
+        is_harmless = key in OF_VALUES and found not in schema.used
+        require(is_numeric or is_harmless, f"{key} names {found!r}, which is not a numeric column that the model uses.")
     return found
 
 

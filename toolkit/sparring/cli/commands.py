@@ -12,7 +12,7 @@ from sparring.cli.demo import run_demo
 from sparring.cli.gate import Gate
 from sparring.cli.parsing import Parsed, Purpose, parse_settings, subcommand
 from sparring.core.errors import require
-from sparring.core.registry import settings_class, task_names
+from sparring.core.registry import settings_class, task_commands, task_names
 from sparring.core.settings import Settings
 from sparring.files.layout import FileLayout
 
@@ -100,21 +100,23 @@ def export(arguments: list[str]) -> None:
     sparring.export(given.run, given.out, checkpoint=given.checkpoint, model=given.network())
 
 
-COMMANDS = {
+COMMANDS: dict[str, Command] = {
     command.__name__: command for command in (demo, audit, harden, train, sweep, evaluate, predict, report, export)
 }
 
 
 def run_command(arguments: list[str]) -> None:
     """Carry out `sparring ARGUMENTS`."""
+    is_shared = bool(arguments) and arguments[0] in COMMANDS
+    commands = COMMANDS if is_shared else COMMANDS | {command.__name__: command for command in task_commands()}
     name = subcommand(
-        {name: command.__doc__ for name, command in COMMANDS.items()},
+        {name: command.__doc__ for name, command in commands.items()},
         arguments,
         program="sparring",
         description="Adversarial training, and honest figures for its result. sparring COMMAND --help lists a "
         "command's options, and sparring --version gives the version.",
     )
-    COMMANDS[name](arguments[1:])
+    commands[name](arguments[1:])
 
 
 def _parsed(command: Command, kind: type[T], arguments: list[str]) -> T:

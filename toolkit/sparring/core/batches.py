@@ -17,12 +17,14 @@ class Batch:
         labels: class numbers, [examples].
         index: each example's position in its data set, for methods that keep a radius per example.
         mixture: class probabilities, [examples, classes], where an augmenter has mixed labels.
+        weights: each example's weight in training, if they differ.
     """
 
     inputs: dict[str, Any]
     labels: Tensor
     index: Tensor | None = None
     mixture: Tensor | None = None
+    weights: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -39,6 +41,7 @@ class Batch:
             labels=change(self.labels),
             index=None if self.index is None else change(self.index),
             mixture=None if self.mixture is None else change(self.mixture),
+            weights=None if self.weights is None else change(self.weights),
         )
 
 

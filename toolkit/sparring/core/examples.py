@@ -18,10 +18,18 @@ DIGESTED_BYTES = 1 << 24  # At once.
 
 
 class Examples(ABC):
-    """A data set. `labels` is on the CPU; `lengths`, if given, makes batches of examples of like length."""
+    """A data set. Its attributes are on the CPU, and have an entry for each example.
+
+    Attributes:
+        lengths: if given, makes batches of examples of like length.
+        weights: in training, where 1 is the usual weight.
+        amounts: the money at stake, for the figures.
+    """
 
     labels: Tensor
     lengths: Tensor | None = None
+    weights: Tensor | None = None
+    amounts: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,7 +52,8 @@ class Examples(ABC):
         """Move the data to the device, if that pays."""
 
     def batch(self, rows: Tensor) -> Batch:
-        return Batch(self.inputs(rows), self.labels[rows], rows)
+        weights = None if self.weights is None else self.weights[rows]
+        return Batch(self.inputs(rows), self.labels[rows], rows, weights=weights)
 
     def subset(self, rows: Tensor) -> "Examples":
         return _Subset(self, rows)
@@ -78,6 +87,8 @@ class _Subset(Examples):
         self.rows = rows
         self.labels = whole.labels[rows]
         self.lengths = None if whole.lengths is None else whole.lengths[rows]
+        self.weights = None if whole.weights is None else whole.weights[rows]
+        self.amounts = None if whole.amounts is None else whole.amounts[rows]
 
     def inputs(self, rows: Tensor) -> dict[str, Tensor]:
         return self.whole.inputs(self.rows[rows])

@@ -1,6 +1,6 @@
 """Counts for a model that flags one of two classes: what it catches, at how many false alarms."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from torch import Tensor
@@ -13,7 +13,10 @@ FURTHER_COUNTS = 80  # as are so many more, evenly spread on a logarithmic scale
 
 
 class Detection(TypedDict):
-    """At the model's own threshold. `proved` is None where no verifier applies."""
+    """At the model's own threshold. `proved` is None where no verifier applies.
+
+    Where the examples have amounts, the values are the sums of those of the positives, the caught and the still caught.
+    """
 
     threshold: float
     positives: int
@@ -22,6 +25,9 @@ class Detection(TypedDict):
     proved: int | None
     negatives: int
     false_positives: int
+    value: NotRequired[float]
+    value_caught: NotRequired[float]
+    value_still_caught: NotRequired[float]
 
 
 class OperatingPoints(TypedDict):
@@ -32,9 +38,9 @@ class OperatingPoints(TypedDict):
     still_caught: list[int]
 
 
-def detection(verdicts: Verdicts, decision: Decision, verified: bool) -> Detection:
+def detection(verdicts: Verdicts, decision: Decision, verified: bool, amounts: Tensor | None = None) -> Detection:
     positives = verdicts.labels == decision.positive
-    return Detection(
+    counts = Detection(
         threshold=decision.positive_threshold,
         positives=_count(positives),
         caught=_count(verdicts.clean_shares[positives]),
@@ -43,6 +49,11 @@ def detection(verdicts: Verdicts, decision: Decision, verified: bool) -> Detecti
         negatives=_count(~positives),
         false_positives=_count(1 - verdicts.clean_shares[~positives]),
     )
+    if amounts is not None:
+        counts["value"] = amounts[positives].sum().item()
+        counts["value_caught"] = (amounts * verdicts.clean_shares)[positives].sum().item()
+        counts["value_still_caught"] = (amounts * verdicts.robust_shares)[positives].sum().item()
+    return counts
 
 
 def _count(shares: Tensor) -> int:

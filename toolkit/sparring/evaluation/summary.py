@@ -28,6 +28,7 @@ def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | Non
     verified = has_proofs and not verdicts.unsteady.any()
     verdicts = replace(verdicts, columns=final_columns(verdicts, threat.budget, verified=verified))
     clean_lead, attacked_lead = verdicts.lead.T if evaluator.ranks else (None, None)
+    amounts = None if examples is None else examples.amounts
     left_after = verdicts.unbroken.sum(0).tolist()
     return Evaluation(
         clean_accuracy=verdicts.clean_accuracy,
@@ -59,7 +60,7 @@ def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | Non
         evidence=evidence_table(verdicts, names, verified=verified),
         certified=verdicts.proved if verified else None,
         certified_accuracy=int(verdicts.proved.sum()) / count if verified else None,
-        detection=detection(verdicts, decision, verified) if two_classes else None,
+        detection=detection(verdicts, decision, verified, amounts) if two_classes else None,
         operating_points=operating_points(verdicts, positive) if two_classes and evaluator.ranks else None,
     )
 

@@ -71,8 +71,10 @@ def _collapse(verdicts: Verdicts, names: Sequence[str]) -> Caveat:
 
 
 def _no_attack(verdicts: Verdicts, eps: float) -> Caveat | None:
-    if eps == 0 or verdicts.movable.any():
+    if verdicts.movable.any():
         return None
+    if eps == 0:
+        return Caveat("no-attack", "An eps of 0 switches the attacker off, so the robust figure is only the clean one.")
     message = (
         "The threat model lets nothing in these examples change, so the robust figure is only the clean one. "
         "Allow some change: a larger budget, or more that may move. A whole number needs a budget of 1 or more."

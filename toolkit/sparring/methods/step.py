@@ -171,6 +171,8 @@ class TrainingStep:
         """The batch's loss, with class weights if there are any."""
         if losses.ndim == 0:
             return losses
+        if self._batch.weights is not None:
+            losses = losses * self._batch.weights.to(losses.dtype)
         return losses.mean() if self._class_weights is None else (losses * self._class_weights[self.labels]).mean()
 
     def radii(self, initial: float) -> Tensor:

@@ -29,12 +29,13 @@ def attacked_class(metrics: dict[str, Any]) -> str | None:
 
 
 def detection_of(metrics: dict[str, Any]) -> dict[str, Any] | None:
-    """The counts of a model that is there to catch one class: an attacked or a rare one, or one with a threshold."""
+    """The counts of a model that is there to catch one class: attacked or rare, or with a threshold or values."""
     counts = metrics["detection"]
     if counts is None or counts["positives"] == 0:
         return None
     rare = counts["positives"] < RARE * metrics["examples"]
-    return counts if rare or attacked_class(metrics) is not None or counts["threshold"] != 0.5 else None
+    is_stated = attacked_class(metrics) is not None or counts["threshold"] != 0.5 or "value" in counts
+    return counts if rare or is_stated else None
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ def percent(share: float) -> str:
     return f"{share:.1%}"
 
 
+def money(amount: float) -> str:
+    return f"{amount:,.2f}".removesuffix(".00")
+
+
 def short_threshold(value: float) -> str:
     """With four digits of its distance from 0 or from 1, so that 0.99999 is not shown as 1."""
     if 0.9 < value < 1:
@@ -95,7 +100,16 @@ def detection_sentence(metrics: dict[str, Any]) -> str | None:
     alarms = ""
     if counts["negatives"]:
         alarms = f", at {short_percent(counts['false_positives'] / counts['negatives'])} false alarms"
-    return f"Of {counts['positives']:,} {examples}, the model catches {counts['caught']:,}, and {some}{alarms}."
+    sentence = f"Of {counts['positives']:,} {examples}, the model catches {counts['caught']:,}, and {some}{alarms}."
+    return f"{sentence} {_money_sentence(counts)}" if "value" in counts else sentence
+
+
+def _money_sentence(counts: dict[str, Any]) -> str:
+    at_least = "" if counts["proved"] == counts["still_caught"] else "at least "
+    return (
+        f"Of their value of {money(counts['value'])}, {money(counts['value'] - counts['value_caught'])} gets through "
+        f"as it is, and {at_least}{money(counts['value'] - counts['value_still_caught'])} under attack."
+    )
 
 
 def headline(metrics: dict[str, Any]) -> str:

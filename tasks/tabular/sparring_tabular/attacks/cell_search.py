@@ -5,7 +5,6 @@ the first sweep finds the worst row. Random corners, and what worked on other ro
 sweep tries the values at which each column's profile peaks, which finds the worst row of any additive model.
 """
 
-
 import numpy as np
 import torch
 from torch import Tensor

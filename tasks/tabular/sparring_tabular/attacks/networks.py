@@ -1,7 +1,8 @@
 """The network that Sparring trains, for the evaluator: attacked by its gradients, and then by the search over cells."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,6 +27,11 @@ class EncodedRowThreat(RowThreat, BallThreat):
     """The same, for a network whose encoded input moves by δ."""
 
     adapter: RowAdapter
+
+    def without(self, names: Collection[str]) -> Self:
+        rules = self.rules.without(names)
+        adapter = RowAdapter(self.adapter.model, rules, self.adapter.classes).to(self.adapter.device)
+        return replace(self, rules=rules, adapter=adapter)
 
     def applied(self, batch: Batch, delta: Tensor) -> Inputs:
         cells = self.rules.repaired(self.reach(batch), *self.adapter.decoded(batch, delta, self.eps))

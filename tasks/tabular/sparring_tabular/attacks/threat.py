@@ -1,6 +1,8 @@
 """The threat to concrete rows, as the evaluator asks it."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -35,6 +37,10 @@ class RowThreat(Threat):
         labels = batch.labels.cpu().numpy()
         chosen = np.ones(len(labels), bool) if self.attacked is None else labels == self.attacked
         return self.rules.reach(*cells_of(batch), chosen, self.eps, self.norm)
+
+    def without(self, names: Collection[str]) -> Self:
+        """The same attacker, who cannot change these columns."""
+        return replace(self, rules=self.rules.without(names))
 
     def touches(self, batch: Batch) -> Tensor:
         return torch.from_numpy(self.reach(batch).movable).to(batch.labels.device)

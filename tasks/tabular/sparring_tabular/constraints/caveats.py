@@ -73,7 +73,7 @@ def _untied_columns(rules: RowRules, eps: float, cells: Cells) -> list[Caveat]:
     changes = np.append(limits.moves & ~limits.held_still(eps), limits.changeable)
     pairs: dict[frozenset[int], str] = {}
     for at in np.flatnonzero(changes[:MAX_COMPARED]).tolist():
-        for other in _settled_by(at, ranks, usual, is_number=at < len(limits.moves)):
+        for other in settled_by(at, ranks, usual, is_number=at < len(limits.moves)):
             pair = frozenset((at, other))
             if other != at and not any(pair <= group for group in joined):
                 pairs.setdefault(pair, f"{names[at]} determines {names[other]}")
@@ -84,7 +84,7 @@ def _untied_columns(rules: RowRules, eps: float, cells: Cells) -> list[Caveat]:
     return [Caveat("untied-columns", message)] if pairs else []
 
 
-def _settled_by(at: int, ranks: np.ndarray, usual: np.ndarray, *, is_number: bool) -> list[int]:
+def settled_by(at: int, ranks: np.ndarray, usual: np.ndarray, *, is_number: bool) -> list[int]:
     """Either this column's values repeat, and another always follows; or the two are in the very same order."""
     ordered = ranks[np.argsort(ranks[:, at], kind="stable")]
     change = np.diff(ordered, axis=0)

@@ -30,10 +30,24 @@ def build_network(width: int, hidden: Sequence[int], classes: int) -> nn.Sequent
 
 
 class Rows(TensorExamples):
-    """Batches hold the cells, `numbers` and `codes`; and for a network, their encoding, `x`."""
+    """Batches hold the cells, `numbers` and `codes`; and for a network, their encoding, `x`.
 
-    def __init__(self, schema: Schema, cells: dict[str, Tensor], labels: Tensor, *, encoded: bool = True) -> None:
+    Weights are scaled to a mean of 1, so that their unit changes no learning rate and no regularisation.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        cells: dict[str, Tensor],
+        labels: Tensor,
+        *,
+        encoded: bool = True,
+        weights: np.ndarray | None = None,
+        amounts: np.ndarray | None = None,
+    ) -> None:
         super().__init__(dict(cells), labels)
+        self.weights = None if weights is None else torch.tensor(weights / weights[weights > 0].mean())
+        self.amounts = None if amounts is None else torch.tensor(amounts)
         self.encode = Encoder(schema)
         self.encoded = encoded
         self._digests: np.ndarray | None = None
@@ -52,7 +66,8 @@ class Rows(TensorExamples):
             super().hold_on(device)
 
     def fingerprint(self) -> str:
-        return checksum([*self._cells().values(), self.labels])
+        weights = [] if self.weights is None else [self.weights]
+        return checksum([*self._cells().values(), self.labels, *weights])
 
     def digests(self) -> np.ndarray:
         if self._digests is None:  # The training and the validation split both ask.
@@ -75,6 +90,7 @@ class RowAdapter(Adapter):
         self.rules = rules
         self.tensors = TensorRules(rules)
         self.threat = rules.threat
+        self.classes = classes
         self.attacked = rules.threat.attacked_among(classes)
 
     def attacked_rows(self, batch: Batch) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from sparring.core.examples import Examples
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.classifier import Classifier
+from sparring.evaluation.networks import Network
 from sparring.evaluation.verdicts import Verdicts
 from sparring.methods.losses import margin
 from sparring_tabular.attacks.threat import cells_of
@@ -60,6 +61,10 @@ def attacked_rows(classifier: Classifier, schema: Schema, examples: Examples, ve
     ]
 
 
+def device_of(classifier: Classifier) -> torch.device:
+    return classifier.adapter.device if isinstance(classifier, Network) else torch.device("cpu")
+
+
 def _cell(schema: Schema, at: int, value: float) -> str:
     if at < len(schema.numeric):
         return "(blank)" if np.isnan(value) else f"{value:.7g}"
@@ -86,7 +91,7 @@ def _columns_used(schema: Schema, changes: _Changes) -> Exhibit:
 def _undone(classifier: Classifier, examples: Examples, verdicts: Verdicts, rows: Tensor) -> _Changes:
     """An attack may move every column that it can, so only undoing a change tells the columns apart."""
     assert verdicts.worst is not None
-    device = getattr(getattr(classifier, "adapter", None), "device", torch.device("cpu"))
+    device = device_of(classifier)
     before = examples.batch(rows).to(torch.device("cpu"))
     after = replace(before, inputs=before.inputs | {name: part[rows] for name, part in verdicts.worst.items()})
     count = before.inputs["numbers"].shape[1]
