@@ -15,9 +15,9 @@ from pandas.api import types
 from torch import Tensor
 
 from sparring.core.errors import UsageError, require
-from sparring.files.labels import label_names
 from sparring.files.names import find_column, folded, simplified
 from sparring.files.reading import Note
+from sparring.files.spelling import label_names, spellings
 
 MAX_COMBINATIONS = 10_000
 IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|index|row ?(no|number)?)$|[a-z]I[dD]$|^Unnamed: 0$")
@@ -206,14 +206,6 @@ class Schema:
         numeric = [Numeric(**column) for column in saved["numeric"]]
         categorical = [Categorical(**column) for column in saved["categorical"]]
         return cls(numeric, categorical, saved["columns"], saved["combinations"])
-
-
-def spellings(cells: pd.Series) -> pd.Series:
-    """Cells as text, with nothing tidied: text stays as it is, a number 1.0 is "1", and a blank is empty."""
-    codes, values = pd.factorize(cells)
-    others = label_names(pd.Series(list(values), dtype=object))
-    names = [value if isinstance(value, str) else name for value, name in zip(values, others, strict=True)]
-    return pd.Series(np.array([*names, ""], dtype=object)[codes], index=cells.index, name=cells.name, dtype=object)
 
 
 def holds_numbers(cells: pd.Series) -> bool:

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Literal
 
+from sparring.core.defaults import DefaultAmount, DefaultCount
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings
 from sparring.files.layout import FileLayout
-from sparring_tabular.tree_libraries import TREE_LIBRARIES
+from sparring_tabular.tree_libraries import READ_LIBRARIES, TREE_LIBRARIES
 
 NETWORKS = ("mlp", "linear")
 TREES = tuple(TREE_LIBRARIES)
+UBJSON_FILE = "xgboost.ubj"
+CORES_FILE = "cores.skops"  # The new last step of a model that has code of its own.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +34,15 @@ class TableSettings(FileLayout, Settings):
 
     hidden: tuple[int, ...] = (256, 128)
     """Units in each hidden layer of the MLP."""
-    trees: int = 200
-    """A tree ensemble's rounds of boosting."""
-    depth: int = 6
+    trees: int = DefaultCount(200)
+    """A tree ensemble's rounds of boosting. Unless this flag or the next two are given, harden keeps the model's."""
+    depth: int = DefaultCount(6)
     """The greatest depth of its trees."""
-    shrinkage: float = 0.1
+    shrinkage: float = DefaultAmount(0.1)
     """Its learning rate."""
+    hyperparameters: tuple[str, ...] = ()
+    """Those of the model's last step that differ from its own, or that its file does not keep, by the library's names,
+    as NAME=VALUE: subsample=0.8."""
     class_weight: Literal["none", "balanced"] = "none"
     """balanced weights each class's loss by the inverse of its frequency."""
     label: str | None = None
@@ -97,6 +103,14 @@ class TableSettings(FileLayout, Settings):
     task_name: ClassVar = "tabular"
     task_path: ClassVar = "sparring_tabular.runs.network:NETWORK_TASK"
     audit_path: ClassVar = "sparring_tabular.runs.audit:TABLE_AUDIT"
+    harden_path: ClassVar = "sparring_tabular.runs.harden:HARDENING_TASK"
+    harden_defaults: ClassVar = {"method": "at"}
+    harden_only: ClassVar = (*Settings.harden_only, "hyperparameters")
+    hardened_models: ClassVar = (
+        "The file of XGBoost, LightGBM or CatBoost; or a joblib, pickle or skops file of one of those, of "
+        "scikit-learn's trees or linear models, or of a pipeline or a calibration around one. Opening a joblib or "
+        "pickle file runs the code in it, so give only one that you trust."
+    )
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "label", "ignore", "categorical", "threat", "immutable", "mutable",
         "budgets", "ranges", "integers", "increase_only", "decrease_only", "category_changes", "new_categories",
@@ -122,9 +136,10 @@ class TableSettings(FileLayout, Settings):
 
     @classmethod
     def model_files(cls) -> tuple[str, ...]:
-        return tuple(resolve_name(library).file_name for library in TREE_LIBRARIES.values())
+        libraries = (TREE_LIBRARIES | READ_LIBRARIES).values()
+        return (*(resolve_name(library).file_name for library in libraries), UBJSON_FILE, CORES_FILE)
 
     def task_kind(self) -> Any:
-        return (
-            resolve_name("sparring_tabular.runs.trees:TREE_TASK") if self.model in TREE_LIBRARIES else self.task_class()
-        )
+        if self.model in TREE_LIBRARIES and not self.hardens:
+            return resolve_name("sparring_tabular.runs.trees:TREE_TASK")
+        return super().task_kind()

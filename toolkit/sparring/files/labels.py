@@ -1,6 +1,5 @@
 """A column of labels as class names and numbers."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor
 from sparring.core.errors import UsageError, require
 from sparring.files.names import find_column, folded, simplified
 from sparring.files.reading import Note
+from sparring.files.spelling import label_names
 
 MAX_CLASSES = 1000
 NO_LABEL = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null")  # As R, pandas, spreadsheets and databases write it.
@@ -27,13 +27,6 @@ def label_column(frame: pd.DataFrame, name: str | None, note: Note) -> str:
     chosen = usual[0] if usual else frame.columns[-1]
     note(f"The label is the column {chosen!r}; --label picks another.")
     return chosen
-
-
-def label_names(cells: pd.Series) -> pd.Series:
-    """Labels as text, with 1.0 the same as 1 (but not 1,000), and the empty text where there is none."""
-    codes, values = pd.factorize(cells)
-    names = [re.sub(r"^([-+]?\d+)[.,](?!000$)0+$", r"\1", str(value).strip()) for value in values]
-    return pd.Series(np.array([*names, ""], dtype=object)[codes], index=cells.index, name=cells.name, dtype=object)
 
 
 def labelled_rows(

@@ -7,7 +7,7 @@ from typing import Any
 from sparring.core.errors import UsageError, first_line, require
 from sparring.core.optional import optional
 
-KNOWN_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.", "numpy.", "scipy.sparse.", "collections.")
+KNOWN_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.", "catboost.", "numpy.", "scipy.sparse.", "collections.")
 # What scikit-learn's own models hold, beside classes that are named as classes are. Other functions could do anything.
 KNOWN_HELPERS = (
     "builtins.bytearray",

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparring.core.errors import UsageError
-from sparring.files.cells import TEXT
 from sparring.files.names import simplified
 from sparring.files.reading import Note, Reading
 
@@ -95,7 +94,7 @@ def _numeric_columns(
         is_written = cells.dtype == object or isinstance(cells.dtype, pd.StringDtype)
         if not is_written or simplified(name) in text or reading.columns.get(name) == "text":
             continue
-        array = pa.array(cells.astype(TEXT)) if len(cells) else pa.array([], pa.string())
+        array = pa.array(cells.astype("string[pyarrow]")) if len(cells) else pa.array([], pa.string())
         empty = pc.equal(array, "")
         if pc.any(empty).as_py():  # Only then is the column copied.
             array = pc.if_else(empty, None, array)

@@ -12,6 +12,7 @@ from sparring.core.decision import Decision
 from sparring.evaluation.subject import Subject
 from sparring.files.classes import check_guessed_order, matched_classes
 from sparring.files.labels import label_names
+from sparring.files.names import simplified
 from sparring.files.reading import Note
 from sparring.runs.parts.models import HeldModel
 from sparring.runs.parts.trial import Trial
@@ -52,7 +53,9 @@ class AuditedTable:
         self.table = PreparedTable(model, rows.frame, rows.reference, note)
         self._own_names = self.table.classes
         codes, found = pd.factorize(rows.labels)
-        outputs = matched_classes(list(found), self._own_names, mapping)
+        if names:  # These rows may lack a class that the mapping is about.
+            mapping = {name: to for name, to in mapping.items() if simplified(name) in map(simplified, found)}
+        outputs = matched_classes(list(found), self._own_names, mapping, [[name] for name in names])
         self._in_data = [
             [name for name, at in zip(found, outputs, strict=True) if at == output]
             for output in range(len(self._own_names))

@@ -118,12 +118,19 @@ def exported(estimator: AdversarialClassifier) -> Export:
             values = graph("Max", values, graph.constant(0))
     graph.cast(graph("Softmax", values, axis=1), "FLOAT", OUTPUT)
     model = _model(graph, schema, len(estimator.classes_))
-    batches = [
-        _trial_rows(schema, count)
-        for count in (1, max([200, *(len(block.categories) * 3 + 2 for block in schema.categorical)]))
-    ]
+    batches = _trial_batches(schema)
     checks = [(rows, estimator._probabilities(schema.read(pd.DataFrame(rows), lambda text: None))) for rows in batches]
     return Export(model, estimator.class_names_, checks)
+
+
+def trial_frames(schema: Schema) -> list[pd.DataFrame]:
+    """Made-up rows, on which an export is checked."""
+    return [pd.DataFrame(rows) for rows in _trial_batches(schema)]
+
+
+def _trial_batches(schema: Schema) -> list[dict[str, np.ndarray]]:
+    most = max([200, *(len(block.categories) * 3 + 2 for block in schema.categorical)])
+    return [_trial_rows(schema, 1), _trial_rows(schema, most)]
 
 
 def _trial_rows(schema: Schema, count: int) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from sparring.runs.epochs import EpochTrainer
 from sparring.runs.onnx_models import Export
 from sparring.runs.parts.kinds import TaskKind
 from sparring.runs.parts.models import ModelStore, TrainedNetwork
+from sparring.runs.parts.serving import Draft, Serving
 from sparring.runs.parts.splits import TestSplits
 from sparring.runs.parts.trainers import Job, RunTrial
 from sparring.runs.parts.trial import Trial
@@ -27,6 +28,7 @@ from sparring_tabular.measuring.networks import row_adapter
 from sparring_tabular.network.adapter import build_network
 from sparring_tabular.runs import export
 from sparring_tabular.runs.cards import CARD, Card, read_entries
+from sparring_tabular.runs.serving import NETWORK_SCRIPT, probes_of, trained_columns
 from sparring_tabular.runs.splits import TableOpening, read_table, read_tests
 from sparring_tabular.runs.threat import TableThreat
 from sparring_tabular.settings import NETWORKS, TREES, TableSettings
@@ -107,6 +109,21 @@ class NetworkStore(ModelStore):
 
     def export(self, folder: Path, network: nn.Module | None) -> Export:
         return export.exported(self.load(folder, None))
+
+    def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
+        card = Card.read(folder)
+        estimator = self.load(folder, None)
+        (draft.files / "model.onnx").write_bytes(export.exported(estimator).content())
+        schema = card.schema
+        return Serving(
+            script=NETWORK_SCRIPT,
+            decision=card.saved_decision(folder),
+            probes=probes_of(
+                export.trial_frames(schema),
+                lambda frame: estimator._probabilities(schema.read(frame, lambda text: None)),
+            ),
+            details={"columns": trained_columns(schema, schema.used).to_dict()},
+        )
 
 
 NETWORK_TASK = TaskKind(start=_start, reopen=_reopen, store=NetworkStore())

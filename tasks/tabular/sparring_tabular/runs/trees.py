@@ -21,6 +21,7 @@ from sparring.files.reading import Note
 from sparring.methods.base import Method
 from sparring.runs.parts.kinds import TaskKind
 from sparring.runs.parts.models import ModelStore, TrainedModel
+from sparring.runs.parts.serving import Draft, Serving
 from sparring.runs.parts.splits import TestSplits
 from sparring.runs.parts.trainers import Job, Plan, RunTrial, Snapshot, Trained, Trainer
 from sparring.runs.parts.trial import Trial
@@ -33,6 +34,8 @@ from sparring_tabular.models.base import Boosting, TreeModel
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.libraries import tree_library
 from sparring_tabular.runs.cards import CARD, Card, read_entries
+from sparring_tabular.runs.export import trial_frames
+from sparring_tabular.runs.serving import library_serving, probes_of, trained_columns
 from sparring_tabular.runs.splits import TableOpening, read_table, read_tests
 from sparring_tabular.runs.threat import TableThreat
 from sparring_tabular.settings import TableSettings
@@ -130,6 +133,14 @@ class TreeStore(ModelStore):
         return HardenedTrees(trees, threat=card.threat, **parameters).as_run(
             card.schema, card.classes_as_written(), card.saved_decision(folder), card.budget_eps
         )
+
+    def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
+        card = Card.read(folder)
+        frames = trial_frames(card.schema)
+        names = NativeColumns(card.schema).transform(frames[0]).columns
+        probes = probes_of(frames, self.load(folder, None).predict_proba)
+        file = folder / _opened(folder).file_name
+        return library_serving(file, trained_columns(card.schema, names), card.saved_decision(folder), probes, draft)
 
     def predict(self, folder: Path, source: Path, layout: FileLayout, network: nn.Module | None) -> pd.DataFrame:
         card = Card.read(folder)
