@@ -37,12 +37,16 @@ class ResNet(nn.Module):
 NETWORKS = {"cifar10_resnet2b": (8, [16]), "cifar10_resnet4b": (16, [32, 32])}
 
 
-def published(name):
-    path = local_copy("checkpoints", f"{name}.safetensors")
+def needed(folder, name):
+    path = local_copy(folder, name)
     if path is None:
-        raise SystemExit(f"This needs checkpoints/{name}.safetensors under SPARRING_DATA; see docs/data.md.")
+        raise SystemExit(f"This needs {folder}/{name} under SPARRING_DATA; see docs/data.md.")
+    return path
+
+
+def published(name):
     model = ResNet(*NETWORKS[name])
-    model.load_state_dict(load_file(path))
+    model.load_state_dict(load_file(needed("checkpoints", f"{name}.safetensors")))
     return model.eval()
 
 

@@ -9,9 +9,14 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from torch import nn
 
 from sparring import IBP, PGD, AdversarialLoss, UsageError, evaluate
+from sparring.proofs.condensed_bounds import CondensedBounds, Tuning
+from sparring.proofs.condensing import condensed
 from sparring.proofs.crown import relaxed
 from sparring.proofs.intervals import least_leads
+from sparring.proofs.one_example import proved_within
+from sparring.proofs.planes import Planes
 from sparring.proofs.regions import Region
+from sparring.proofs.splitting import Cases
 from sparring.proofs.tracing import traced
 from sparring_vision import build_model
 
@@ -63,6 +68,51 @@ def test_proofs_agree_with_an_integer_programme(seed):
     assert not (result.certified & (leads <= 0)).any()
     assert result.certified[leads > 0.005].all()
     assert 0 < result.certified.sum() < len(x)
+
+
+def sparse_network(seed, zeros):
+    """With most weights 0, as a convolution's are."""
+    torch.manual_seed(seed)
+    model = mlp(30, 12, 8, 2)
+    with torch.no_grad():
+        for layer in model[:-1:2]:
+            layer.weight *= 3 * (torch.rand_like(layer.weight) >= zeros)
+    return model
+
+
+@pytest.mark.parametrize("zeros", [0.0, 0.85])
+@pytest.mark.parametrize("seed", range(4))
+@torch.no_grad()
+def test_one_example_is_proved_just_below_its_exact_lead_and_never_above(seed, zeros):
+    model = sparse_network(seed, zeros)
+    x = torch.randn(1, 30)
+    eps = 0.3 if zeros else 0.1
+    least = exact_lead(model, x[0].double().numpy(), eps, 0, 1)
+    network = layers_of(model, x)
+    region = Region(origin=x, down=torch.full_like(x, eps), up=torch.full_like(x, eps))
+    leads = network.leads(torch.tensor([0]))
+    assert proved_within(20, network, region, leads, torch.tensor([[0.01 - least]]).float())
+    assert not proved_within(0.3, network, region, leads, torch.tensor([[-1e-4 - least]]).float())
+
+
+@torch.no_grad()
+def test_a_plane_closes_the_gap_that_a_chord_leaves():
+    """x₁ − x₂ − ReLU(x₁ + x₂) is least at (−1, 1), where it is −2. There the chord is 1 above the ReLU."""
+    model = mlp(2, 2, 1)
+    model[0].weight.copy_(torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
+    model[0].bias.copy_(torch.tensor([0.0, 5.0]))
+    model[2].weight.copy_(torch.tensor([[-1.0, 1.0]]))
+    model[2].bias.fill_(-5.0)
+    x = torch.zeros(1, 2)
+    small = condensed(relaxed(layers_of(model, x), Region(origin=x, down=x + 1, up=x + 1)))
+
+    def bound_with(planes):
+        bound = CondensedBounds(small, planes, Tuning(steps=100, rate=0.3, plane_rate=0.1))
+        claim = Cases.whole(torch.tensor([0]), torch.ones(1, 1), torch.zeros(1), bound.first_choices(1))
+        return float(bound(claim, are_whole=True).bounds)
+
+    assert bound_with([]) == pytest.approx(-3, abs=1e-3)
+    assert -2.03 < bound_with([Planes(small, small.stages[0])]) <= -2
 
 
 @pytest.mark.parametrize(("norm", "dual"), [("linf", 1), ("l2", 2)])

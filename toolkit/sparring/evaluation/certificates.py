@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +18,10 @@ from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Subject, Verifier
 from sparring.proofs.checking import SLACK, check_copy, slack_of
 from sparring.proofs.crown import relaxed
+from sparring.proofs.layer_bounds import proved_through_layers
 from sparring.proofs.layers import ReluNetwork
+from sparring.proofs.one_example import proved_within
 from sparring.proofs.regions import Region, region_of
-from sparring.proofs.splitting import proved_by_splitting
 from sparring.proofs.tracing import NotProvable, traced
 from sparring.runtime.models import eval_mode
 from sparring.runtime.precision import full_precision
@@ -30,7 +30,6 @@ from sparring.runtime.seeds import seeded
 SECONDS = 8.0
 MOST_UNITS = 250_000
 VALUES_AT_ONCE = 4_000_000
-SLOPE_STEPS = 6
 CASES_PER_BATCH = 600
 TRACED_EXAMPLES = 5  # More than one, so that a step across the examples of a batch shows.
 PROBABILITY_ERROR = 4 * 2**-23  # Of a softmax or a sigmoid in float32.
@@ -85,16 +84,12 @@ class NetworkVerifier(Verifier):
         network = self._read(state)
         for claims in _open_claims(state, network, one_by_one=self.seconds is not None):
             if self.seconds is None:
-                most_cases: float = CASES_PER_BATCH
-                deadline = math.inf
                 relaxation = relaxed(network, claims.region, steps=0)
+                holds = proved_through_layers(
+                    relaxation, claims.leads, claims.constants, most_cases=CASES_PER_BATCH, deadline=math.inf
+                )
             else:
-                most_cases = math.inf
-                deadline = time.monotonic() + self.seconds
-                relaxation = relaxed(network, claims.region, steps=SLOPE_STEPS)
-            holds = proved_by_splitting(
-                relaxation, claims.leads, claims.constants, most_cases=most_cases, deadline=deadline
-            )
+                holds = proved_within(self.seconds, network, claims.region, claims.leads, claims.constants)
             self._record(state, network, claims, holds)
 
     def _record(self, state: GradientState, network: ReluNetwork, claims: _Claims, holds: Tensor) -> None:

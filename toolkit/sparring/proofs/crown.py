@@ -7,6 +7,7 @@ function of the input that is never too high, and the region gives its minimum.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,6 +21,14 @@ from sparring.proofs.regions import Region, dot
 ROUNDING = 4 * 2**-24  # Of a float32 sum, as a share of its terms' sizes, for each root of their number.
 VALUES_AT_ONCE = 1_500_000
 TIGHTENED = 12_000_000  # For one example and layer: the units whose bounds are tightened, times the network's size.
+
+
+class Linear(NamedTuple):
+    """Functions of a layer: `coefficients`, [examples, functions, size], plus `constant`, give or take `error`."""
+
+    coefficients: Tensor
+    constant: Tensor | float = 0.0
+    error: Tensor | float = 0.0
 
 
 class _Substituted(NamedTuple):
@@ -75,12 +84,30 @@ class Relaxation:
             pulls: what the splits' multipliers add to the coefficient of each ReLU's input.
             chord_costs: is filled with what the chord of each ReLU costs the bound.
         """
-        allows_for_rounding = not torch.is_grad_enabled()
         slopes_of = self._by_layer(self.usual_slopes() if slopes is None else slopes)
         pulls_of = None if pulls is None else self._by_layer(pulls)
 
-        # At each point of the walk, a function is at least `constant` plus these coefficients times those layers.
+        def through_relu(number: int, of_output: Tensor) -> Linear:
+            units = self.network.units[number]
+            substituted = self._substitute(units, of_output, slopes_of[number])
+            if chord_costs is not None:
+                chord_costs[:, :, units] = -substituted.on_chords * substituted.intercepts[:, None]
+            of_input = substituted.coefficients if pulls_of is None else substituted.coefficients + pulls_of[number]
+            return Linear(of_input, dot(substituted.on_chords, substituted.intercepts))
+
+        below = self.pulled_back(top, coefficients, through_relu)
+        return below.constant - below.error + self.region.minimum(below.coefficients)
+
+    def pulled_back(self, top: int, coefficients: Tensor, through_relu: Callable[[int, Tensor], Linear]) -> Linear:
+        """Functions of layer `top` as functions of the input. Their `error` is 0 where gradients are on.
+
+        Args:
+            through_relu: takes a ReLU layer's number and functions of its output, and gives functions of its input.
+        """
+        allows_for_rounding = not torch.is_grad_enabled()
+        # At each point of the walk, a function is `constant` plus these coefficients times those layers.
         constant = coefficients.new_zeros(coefficients.shape[:2])
+        error = torch.zeros_like(constant)
         pending = {top: coefficients}
         for number in range(top, INPUT, -1):
             if number not in pending:
@@ -88,16 +115,11 @@ class Relaxation:
             coefficients = pending.pop(number)
             layer = self.network.layers[number]
             if isinstance(layer, ReLU):
-                units = self.network.units[number]
-                substituted = self._substitute(units, coefficients, slopes_of[number])
-                constant = constant + dot(substituted.on_chords, substituted.intercepts)
-                coefficients = substituted.coefficients
-                if pulls_of is not None:
-                    coefficients = coefficients + pulls_of[number]
-                if chord_costs is not None:
-                    chord_costs[:, :, units] = -substituted.on_chords * substituted.intercepts[:, None]
+                of_input = through_relu(number, coefficients)
+                constant = constant + of_input.constant
+                coefficients = of_input.coefficients
             elif allows_for_rounding:
-                constant = constant - self._rounding_cost(number, coefficients)
+                error = error + self._rounding_cost(number, coefficients)
             if isinstance(layer, Affine):
                 constant = constant + layer.constant_of(coefficients)
                 coefficients = layer.pulled_back(coefficients)
@@ -105,8 +127,8 @@ class Relaxation:
                 pending[source] = pending[source] + coefficients if source in pending else coefficients
 
         if allows_for_rounding:
-            constant = constant - self._rounding_cost(INPUT, pending[INPUT])
-        return constant + self.region.minimum(pending[INPUT])
+            error = error + self._rounding_cost(INPUT, pending[INPUT])
+        return Linear(pending[INPUT], constant, error)
 
     def _substitute(self, units: slice, coefficients: Tensor, slopes: Tensor) -> _Substituted:
         low = self.low[:, units]

@@ -6,28 +6,24 @@ its cases has a bound above 0.
 """
 
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from sparring.proofs.crown import VALUES_AT_ONCE, Relaxation, instability
-
-FIRST_STEPS = 20  # Of Adam, for a whole claim.
-FIRST_RATE = 0.5
-STEPS = 8  # For a case, which starts from its parent's slopes and multipliers.
-RATE = 0.2
-MOST_VALUES = 30_000_000  # In the cases that wait.
+MOST_VALUES = 60_000_000  # In the cases that wait.
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Cases:
+class Cases:
     """Every tensor has a row for each case.
 
     Attributes:
         examples: the example that each is about.
-        leads: with `constants`, the claim.
-        signs: [cases, 1, units], as are `slopes` and `multipliers`. 1 or -1 where a ReLU was split, and else 0.
+        leads: [cases, classes]. With `constants`, the claim.
+        signs: [cases, units]. 1 or -1 where a ReLU was split, and else 0.
+        choices: [cases, 2, units]. What its bound tunes, such as slopes. A unit's are 0 when it has just been split.
         bounds: the best lower bound so far.
         next_splits: the unit to split if that bound is not enough.
     """
@@ -36,106 +32,104 @@ class _Cases:
     leads: Tensor
     constants: Tensor
     signs: Tensor
-    slopes: Tensor
-    multipliers: Tensor
+    choices: Tensor
     bounds: Tensor
     next_splits: Tensor
+
+    @classmethod
+    def whole(cls, examples: Tensor, leads: Tensor, constants: Tensor, choices: Tensor) -> "Cases":
+        """In which nothing is split yet."""
+        return cls(
+            examples=examples,
+            leads=leads,
+            constants=constants,
+            signs=torch.zeros_like(choices[:, 0], dtype=torch.int8),
+            choices=choices,
+            bounds=torch.full_like(constants, -torch.inf),
+            next_splits=torch.zeros_like(examples),
+        )
 
     def __len__(self) -> int:
         return len(self.examples)
 
-    def __getitem__(self, rows: Tensor | slice) -> "_Cases":
-        return _Cases(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+    def __getitem__(self, rows: Tensor | slice) -> "Cases":
+        return Cases(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
 
-    def __add__(self, other: "_Cases") -> "_Cases":
+    def __add__(self, other: "Cases") -> "Cases":
         names = [field.name for field in fields(self)]
-        return _Cases(**{name: torch.cat([getattr(self, name), getattr(other, name)]) for name in names})
+        return Cases(**{name: torch.cat([getattr(self, name), getattr(other, name)]) for name in names})
 
-    def children(self) -> "_Cases":
+    def children(self) -> "Cases":
         """Two cases for each, which between them cover it: the next unit's input is positive, or it is negative."""
         device = self.signs.device
         children = self + self
+        rows = torch.arange(len(children), device=device)
         sides = torch.tensor([1, -1], dtype=torch.int8, device=device).repeat_interleave(len(self))
-        children.signs[torch.arange(len(children)), 0, children.next_splits] = sides
+        children.signs[rows, children.next_splits] = sides
+        children.choices[rows, :, children.next_splits] = 0
         return children
 
 
+class Bounded(NamedTuple):
+    """For each case.
+
+    Attributes:
+        bounds: on its claim, with the constant.
+        choices: as they were tuned.
+        gains: [cases, units]. What splitting each unit promises: above 0 if it is unstable, and else 0.
+    """
+
+    bounds: Tensor
+    choices: Tensor
+    gains: Tensor
+
+
+class CaseBounds(Protocol):
+    """A way to bound cases, so many `at_once`."""
+
+    @property
+    def at_once(self) -> int: ...
+
+    def __call__(self, cases: Cases, *, are_whole: bool) -> Bounded:
+        """Whole claims get more tuning, as all other cases start from their parent's choices."""
+
+
 @torch.no_grad()
-def proved_by_splitting(
-    relaxation: Relaxation, leads: Tensor, constants: Tensor, *, most_cases: float, deadline: float
-) -> Tensor:
-    """Whether all of each example's claims hold: `leads`, [examples, claims, classes], plus `constants` are above 0.
+def unproved_by_splitting(bound: CaseBounds, claims: Cases, *, most_cases: float, deadline: float) -> Tensor:
+    """The examples for which some claim could not be proved.
 
     Args:
         most_cases: how many may be bounded after the whole claims, in all.
         deadline: the `time.monotonic()` at which to stop.
     """
-    network = relaxation.network
-    holds = relaxation.minimum(network.top, leads) + constants > 0  # Not where a bound is NaN.
-    if network.width == 0 or holds.all():
-        return holds.all(1)
+    given_up = claims.examples.new_zeros(int(claims.examples.max()) + 1, dtype=torch.bool)
 
-    at_once = max(2, min(512, VALUES_AT_ONCE // (2 * (network.width + network.inputs))))
-    given_up = torch.zeros(len(leads), dtype=torch.bool, device=leads.device)
-
-    def still_open(cases: _Cases, steps: int, rate: float) -> _Cases:
-        can_be_split = _bound(relaxation, cases, steps, rate)
-        is_open = ~(cases.bounds > 0)
+    def still_open(cases: Cases, *, are_whole: bool) -> Cases:
+        found = bound(cases, are_whole=are_whole)
+        best = found.gains.max(1)
+        bounds = cases.bounds.fmax(found.bounds)  # The parent's bound holds too.
+        is_open = ~(bounds > 0)
+        can_be_split = best.values > 0
         given_up[cases.examples[is_open & ~can_be_split]] = True
-        return cases[is_open]
+        return replace(cases, choices=found.choices, bounds=bounds, next_splits=best.indices)[is_open]
 
     first, *later = (
-        still_open(_whole_claims(relaxation, leads, constants, positions), FIRST_STEPS, FIRST_RATE)
-        for positions in (~holds).nonzero().split(at_once)
+        still_open(claims[start : start + bound.at_once], are_whole=True)
+        for start in range(0, len(claims), bound.at_once)
     )
     waiting = sum(later, first)
     while True:
         waiting = waiting[~given_up[waiting.examples]]
         if len(waiting) == 0 or most_cases <= 0 or time.monotonic() >= deadline:
             break
-        if waiting.slopes.numel() > MOST_VALUES:
+        if waiting.choices.numel() > MOST_VALUES:
             break
         # The examples that are nearest to a proof come first.
-        shortfalls = constants.new_zeros(len(leads)).index_add_(0, waiting.examples, -waiting.bounds)
+        shortfalls = torch.zeros_like(given_up, dtype=torch.float32).index_add_(0, waiting.examples, -waiting.bounds)
         order = shortfalls[waiting.examples].argsort(stable=True)
-        parents = min(at_once // 2, max(16, len(order) // 2))
+        parents = min(bound.at_once // 2, max(16, len(order) // 2))
         children = waiting[order[:parents]].children()
-        waiting = waiting[order[parents:]] + still_open(children, STEPS, RATE)
+        waiting = waiting[order[parents:]] + still_open(children, are_whole=False)
         most_cases -= len(children)
 
-    unproved = given_up.index_fill(0, waiting.examples, True)
-    return ~unproved
-
-
-def _whole_claims(relaxation: Relaxation, leads: Tensor, constants: Tensor, positions: Tensor) -> _Cases:
-    """Cases in which nothing is split yet. Each row of `positions` is an example and the number of its claim."""
-    examples, claims = positions.T
-    slopes = relaxation[examples].usual_slopes()
-    return _Cases(
-        examples=examples,
-        leads=leads[examples, claims, None],
-        constants=constants[examples, claims],
-        signs=torch.zeros_like(slopes, dtype=torch.int8),
-        slopes=slopes,
-        multipliers=torch.zeros_like(slopes),
-        bounds=slopes.new_full(examples.shape, -torch.inf),
-        next_splits=torch.zeros_like(examples),
-    )
-
-
-def _bound(relaxation: Relaxation, cases: _Cases, steps: int, rate: float) -> Tensor:
-    """Raise the cases' bounds and choose their next splits, in place. Returns which have an unstable unit left."""
-    top = relaxation.network.top
-    part = relaxation[cases.examples].split(cases.signs[:, 0])
-    signs = cases.signs.float()
-    part.optimise(top, cases.leads, steps, cases.slopes, cases.multipliers, signs, rate)
-
-    # Within a case, sign × input ≥ 0. So taking any multiple of it away can only lower the function there.
-    pulls = -cases.multipliers * signs
-    chord_costs = torch.zeros_like(cases.slopes)
-    bounds = part.minimum(top, cases.leads, cases.slopes, pulls, chord_costs)[:, 0] + cases.constants
-    cases.bounds.copy_(cases.bounds.fmax(bounds))  # The parent's bound holds too.
-
-    unstable = instability(part.low, part.high)
-    cases.next_splits.copy_((chord_costs[:, 0] + 1e-6 * unstable).argmax(1))
-    return (unstable > 0).any(1)
+    return given_up.index_fill(0, waiting.examples, True).nonzero()[:, 0]
