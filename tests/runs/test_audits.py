@@ -173,7 +173,8 @@ def test_a_text_classifier_keeps_its_head_and_is_reported_before_hardening(comma
 def test_the_demo_does_the_whole_job(command, tmp_path):
     command("demo --out", tmp_path)
     plain, hardened = (metrics(tmp_path / name)["detection"] for name in ("audit", "hardened"))
-    assert plain["proved"] == plain["still_caught"] < hardened["proved"] <= hardened["still_caught"]
-    assert metrics(tmp_path / "a3t")["robust_accuracy"] > metrics(tmp_path / "standard")["robust_accuracy"] + 0.2
-    assert "At equal false positives" in (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert (tmp_path / "model.onnx").exists() and command("demo --out", tmp_path).count("nothing to do") == 3
+    assert plain["proved"] == plain["still_caught"]
+    assert hardened["proved"] == hardened["still_caught"] > 1.5 * plain["still_caught"]
+    assert "Before and after" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert len((tmp_path / "threat.toml").read_text().splitlines()) == 5
+    assert (tmp_path / "served" / "serve.py").exists()

@@ -143,6 +143,13 @@ def test_training_refuses_what_is_for_hardening():
         sparring.train(ReadingSettings(data="readings", validation_data="held.csv"))
 
 
+def test_the_test_examples_cannot_choose_the_result(harden, tmp_path):
+    for name in ("test.csv", "copy.csv"):
+        (tmp_path / name).write_text("x,label\n1,low\n")
+    with pytest.raises(sparring.UsageError, match="same as --test-data"):
+        harden(test_data=tmp_path / "test.csv", validation_data=tmp_path / "copy.csv")
+
+
 def test_a_stated_method_survives_hardenings_default():
     assert ReadingSettings(data="readings").for_hardening().method == "at"
     assert ReadingSettings(data="readings", method="a3t").for_hardening().method == "a3t"

@@ -1,56 +1,60 @@
-"""`sparring demo`: the whole job on made-up payments, and then images, in the commands that a user would type."""
+"""`sparring demo`: the whole job on made-up payments, in the commands that a user would type."""
 
 import io
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
 
-THREAT = (
-    "--attacked-class fraud --mutable amount items --budgets amount=60 items=2 --ranges amount=1: items=1: "
-    "--false-positive-rate 0.02"
-)
+THREAT = """\
+attacked_class = "fraud"                         # Nobody disguises a genuine payment.
+mutable = ["amount", "items"]                    # All that a fraudster can change,
+budgets = { amount = 100, items = 4 }            # by so much,
+ranges = { amount = [1, inf], items = [1, inf] } # within these limits,
+decimals = { amount = 2 }                        # in whole cents.
+"""
+ATTACKER = "--threat @threat.toml --false-positive-rate 0.02"
 
 
 def run_demo(out: Path, run: Callable[[list[str]], None]) -> None:
     """`run` carries out a command, given the words after `sparring`."""
     from sparring.core import console
-    from sparring.storage.folder import Run, shell_line
+    from sparring.reports.pages import write_report
+    from sparring.storage.folder import shell_line
     from sparring.storage.ownership import check_page
 
     def step(title: str, line: str) -> None:
+        """A word that begins with @ is a path in `out`."""
         words = [str(out / word[1:]) if word.startswith("@") else word for word in line.split()]
         console.say(f"\n{title}\n$ {shell_line(['sparring', *words])}")
         run(words)
 
     check_page(out / "report.html")
-    check_page(out / "digits.html")
     _write_inputs(out)
+    console.say(f"{out} now has what a fraud team would have: model.joblib, train.csv, test.csv and threat.toml.")
     step(
-        "1. Audit a tree ensemble that was trained elsewhere, on made-up payments.",
-        f"audit tabular --model @plain.joblib --data @test.csv --reference @train.csv {THREAT} "
-        "--out @audit --overwrite",
+        "1. Audit the model: how much of the fraud that it catches can be disguised?",
+        f"audit tabular --model @model.joblib --data @test.csv --reference @train.csv {ATTACKER} --out @audit"
+        + _again(out, "audit"),
     )
     step(
-        "2. Harden a network against the same attacker, and prove what it withstands.",
-        f"train tabular --data @train.csv --test-data @test.csv {THREAT} --method at --hidden 32 32 --lr 0.01 "
-        "--epochs 8 --out @hardened --resume",
+        "2. Harden it against the same attacker, and prove what the result withstands.",
+        f"harden tabular --model @model.joblib --data @train.csv --test-data @test.csv {ATTACKER} --out @hardened"
+        + _again(out, "hardened"),
     )
-    step("3. Compare the two at equal false alarms.", "report @audit @hardened --out @report.html")
-    if find_spec("onnx") and find_spec("onnxruntime"):
-        step("4. Ship it.", "export @hardened --out @model.onnx")
-    else:
-        console.say("\n4. To ship it as ONNX, install onnx and onnxruntime, and run the demo again.")
-    for method in ("standard", "a3t"):
-        begun = Run(out / method)  # One that is there keeps its own settings.
-        brief = "" if begun.started and begun.settings.curve else "--no-curve --test-size 100 --epochs 6"
-        line = f"train vision --preset digits --method {method} {brief} --out @{method} --resume"
-        step(f"Images work alike: {method}.", line)
-    step("Compare those.", "report @standard @a3t --out @digits.html")
-    console.say(f"\nOpen {out / 'report.html'} for the payments, and {out / 'digits.html'} for the images.")
+    step("3. Export it, with a serve.py that needs no Sparring.", "export @hardened --out @served")
+    console.say(f"\nOpen {write_report([out / 'hardened'], out / 'report.html')} for before beside after.")
+
+
+def _again(out: Path, name: str) -> str:
+    """The flag that replaces an earlier demo's folder. Any other is refused, as it would be for a user."""
+    from sparring.storage.folder import Run
+    from sparring.storage.ownership import is_run
+
+    is_demos = is_run(out / name) and Path(Run(out / name).config["settings"]["data"]).parent == out.resolve()
+    return " --overwrite" if is_demos else ""
 
 
 def _payments(count: int) -> "pd.DataFrame":
@@ -86,6 +90,7 @@ def _write_inputs(out: Path) -> None:
         {
             out / "train.csv": train.to_csv(index=False).encode(),
             out / "test.csv": test.to_csv(index=False).encode(),
-            out / "plain.joblib": model.getvalue(),
+            out / "model.joblib": model.getvalue(),
+            out / "threat.toml": THREAT.encode(),
         }
     )

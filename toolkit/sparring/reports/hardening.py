@@ -49,7 +49,7 @@ def _pairing(paired: Pairing) -> str:
 def _more_false_alarms(metrics: Metrics) -> list[str]:
     own = metrics["hardening"]["original_false_positives"]
     after = detection_of(metrics)
-    if after is None or own >= after["false_positives"]:
+    if after is None or own is None or own >= after["false_positives"]:
         return []
     return [
         f"At its own threshold, the original has {own:,} false positives, to the result's "

@@ -31,7 +31,8 @@ class BeforeAndAfter:
         figures = after.record.figures
         verdicts = after.verdicts
         original = trained.before.put_into(self.trial)
-        as_served = self._false_positives(original)
+        has_own_threshold = original.settings.false_positive_rate is None
+        as_served = self._false_positives(original) if has_own_threshold else None
         if winner is not None:
             count = false_positives_in(after.verdicts, original)
             level = at_false_positives(original, count, self._tested(original), self.assessment.processes)

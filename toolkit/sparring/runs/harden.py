@@ -1,11 +1,13 @@
 """Hardening a model that the user brought: a run that starts from it, and must beat it."""
 
+import filecmp
 from collections.abc import Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from sparring.core.errors import require
-from sparring.core.settings import Settings
+from sparring.core.settings import Settings, flag_of
 from sparring.methods.base import Method
 from sparring.runs.parts.kinds import ModelTerms
 from sparring.runs.train import carry_out
@@ -37,4 +39,19 @@ def harden(
     require(
         reference is None or settings.takes_reference, f"The task {settings.task_name} takes no reference. Drop it."
     )
+    _check_validation_data(settings)
     return carry_out(settings.for_hardening(), method, model, ModelTerms.of(classes, reference))
+
+
+def _check_validation_data(settings: Settings) -> None:
+    """A choice must rest neither on the examples that a candidate fitted, nor on those that judge it."""
+    if settings.validation_data is None:
+        return
+    held = Path(settings.validation_data)
+    for name in ("data", "test_data"):
+        other = getattr(settings, name)
+        if other is not None and held.exists() and Path(other).exists():
+            require(
+                not (held.samefile(other) or filecmp.cmp(held, other, shallow=False)),
+                f"--validation-data holds the same as {flag_of(name)}. Name other examples, or drop the flag.",
+            )
