@@ -23,6 +23,7 @@ bench-gpu: .venv/installed .venv-peers/installed
 
 bench-evaluation: .venv/installed
 	$(BENCH)/evaluation.py
+	$(BENCH)/evidence.py --device cpu
 
 bench-trees: .venv/installed .venv-peers/installed
 	$(BENCH)/trees.py

@@ -15,17 +15,17 @@ import joblib
 import numpy as np
 import pandas as pd
 import torch
-from published import published
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from timing import options
 from xgboost import XGBClassifier
 
 import sparring
+from published import published
 from sparring.cli.main import main
 from sparring.files.sources import local_copy
 from sparring.runs.assessment import Assessment
+from timing import options
 
 # Each prints how many evasions fool the model, and how many there are, in a process that cannot import Sparring.
 WITHOUT_SPARRING = "import sys, joblib, numpy as np, pandas as pd; sys.modules['sparring'] = None\n"
@@ -44,14 +44,15 @@ import torch
 network = torch.export.load('network.pt2').module()
 broken = pd.read_csv('audit/examples.csv').query('verdict == "broken"')
 classes = ['airplane', 'automobile', 'bird', 'cat', 'deer', 'dog', 'frog', 'horse', 'ship', 'truck']
-answers = [classes[network(torch.from_numpy(np.load(f'audit/evasions/{row}.npy'))[None]).argmax()] for row in broken.row]
+images = (torch.from_numpy(np.load(f'audit/evasions/{row}.npy')) for row in broken.row)
+answers = [classes[network(image[None]).argmax()] for image in images]
 print((broken.label != answers).sum(), len(broken))
 """
 
 
 @dataclass(frozen=True)
 class Case:
-    """`usual` and `tenfold` are the flags that choose the data; `quick` those of the audits whose memory is measured."""
+    """`usual` and `tenfold` are the flags that choose the data. `quick` is for the audits that measure memory."""
 
     name: str
     audit: str
@@ -68,7 +69,7 @@ def card_fraud(share):
     test.to_csv("fraud.csv", index=False)
     pd.concat([test] * 10).to_csv("fraud10.csv", index=False)
     audit = "audit tabular --model trees.json --attacked-class 1 --eps 0.5"
-    return Case("XGBoost, card fraud", audit, "--data fraud.csv", "--data fraud10.csv", CHECK_TABLE)
+    return Case("XGBoost, card fraud", audit, "--data fraud.csv", "--data fraud10.csv", CHECK_TABLE, "--no-curve")
 
 
 def sms_spam(share):
@@ -79,13 +80,13 @@ def sms_spam(share):
     joblib.dump(model, "filter.joblib")
     test.to_csv("sms.csv", index=False)
     pd.concat([test] * 10).to_csv("sms10.csv", index=False)
-    audit = "audit nlp --model filter.joblib --label label --attacked-class spam --edits 2"
+    audit = "audit nlp --model filter.joblib --label label --attacked-class spam --edits 2 --no-curve"
     return Case("TF-IDF, SMS spam", audit, "--data sms.csv", "--data sms10.csv", CHECK_TEXT, "--max-queries 200")
 
 
 def cifar10(share):
     torch.export.save(torch.export.export(resnet2b(10), (torch.rand(1, 3, 32, 32),)), "network.pt2")
-    audit = "audit vision --model evidence:resnet2b --data cifar10 --eps 2/255"
+    audit = "audit vision --model evidence:resnet2b --data cifar10 --eps 2/255 --no-curve"
     size = round(1000 * share)
     return Case("`cifar10_resnet2b`", audit, f"--first {size}", f"--first {10 * size}", CHECK_IMAGES, "--attack pgd")
 
@@ -96,19 +97,19 @@ def resnet2b(classes):
 
 def seconds_of_attack(line):
     """Without reading the data and writing the files."""
-    in_full = Assessment.in_full
+    attack = Assessment._with_curve
     taken = []
 
     def timed(*arguments):
         start = time.perf_counter()
-        assessed = in_full(*arguments)
+        measured = attack(*arguments)
         taken.append(time.perf_counter() - start)
-        return assessed
+        return measured
 
-    Assessment.in_full = timed
+    Assessment._with_curve = timed
     with contextlib.redirect_stdout(io.StringIO()):
         main(line.split())
-    Assessment.in_full = in_full
+    Assessment._with_curve = attack
     return taken[0]
 
 
@@ -146,7 +147,7 @@ def peak_megabytes(line):
 
 
 def checked_row(case):
-    line = f"{case.audit} {case.usual} --no-curve"
+    line = f"{case.audit} {case.usual}"
     attack = seconds_of_attack(f"{line} --out audit")
     replay = seconds_of_attack(f"{line} --attack replay --replay audit --out replay")
     full, again = (json.loads(Path(name, "metrics.json").read_text()) for name in ("audit", "replay"))
@@ -161,7 +162,7 @@ def checked_row(case):
 def memory_row(case):
     cells = []
     for name, data in {"usual": case.usual, "tenfold": case.tenfold}.items():
-        peak = peak_megabytes(f"{case.audit} {data} {case.quick} --no-curve --out {name}")
+        peak = peak_megabytes(f"{case.audit} {data} {case.quick} --out {name}")
         examples = sparring.Run(name).examples
         cells.append(f"{len(examples):,} | {np.sum(examples.verdict == 'broken'):,} | {peak:,.0f}")
     return f"| {case.name} | {' | '.join(cells)} |"

@@ -1,11 +1,14 @@
 """examples.csv and the evasions, checked against the model itself; and their replay."""
 
 import shutil
+import sys
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from PIL import Image
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
@@ -183,3 +186,30 @@ def test_a_text_filters_evasions_fool_it_and_replay(reviews, command, tmp_path, 
     texts = frame.dropna()
     again = evaluate_text(model, None, texts.text, texts.label, threat=TextThreat(1), attack="replay", replay="audit")
     assert again.evidence.verdict.tolist() == examples.verdict.tolist()
+
+
+class Brightness(torch.nn.Module):
+    def forward(self, x):
+        return (x.mean((1, 2, 3))[:, None] - 0.5) * torch.tensor([-20.0, 20.0])
+
+
+def test_images_evasions_keep_what_8_bits_would_lose(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for level in range(122, 134):
+        (folder := tmp_path / "images" / str(int(level > 127))).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (level,) * 3).save(folder / f"{level}.png")
+    monkeypatch.setitem(sys.modules, "brightness", type(sys)("brightness"))
+    sys.modules["brightness"].build = lambda classes: Brightness()
+    audit = "audit vision --model brightness:build --data images --no-curve"
+    command(f"{audit} --eps 1.6/255 --out audit")
+    broken = sparring.Run("audit").examples.query("verdict == 'broken'")
+    assert broken.file.tolist() == ["0/126.png", "0/127.png", "1/128.png", "1/129.png"]
+    images = torch.from_numpy(np.stack([np.load(f"audit/evasions/{row}.npy") for row in broken.row]))
+    assert Brightness()(images).argmax(1).tolist() == [1, 1, 0, 0]
+
+    (tmp_path / "images/0/126.png").unlink()
+    (tmp_path / "audit/evasions/7.npy").write_bytes(b"cut short")
+    command(f"{audit} --eps 1.6/255 --attack replay --replay audit --out again")
+    (counts,) = sparring.Run("again").metrics["replay"]
+    assert (counts["other_data_rows"], counts["forbidden_rows"]) == ([4], [7])
+    assert sparring.Run("again").examples.query("verdict == 'broken'").file.tolist() == ["0/127.png", "1/128.png"]

@@ -14,6 +14,8 @@ from sparring.evaluation.result import ClassFigures, CurvePoint, Evaluation, wil
 from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import caveats
 
+ABOUT_SEARCHES = ("no-gradients", "not-exact")
+
 
 def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | None = None) -> Evaluation:
     """`examples` are those of the verdicts, if they are at hand, for the threat's own warnings."""
@@ -41,7 +43,7 @@ def summarise(verdicts: Verdicts, evaluator: Evaluator, examples: Examples | Non
         attacks={name: left / count for name, left in zip(verdicts.attacks, left_after, strict=True)},
         warnings=[
             *caveats(verdicts, names, threat.eps),
-            *subject.caveats,
+            *(each for each in subject.caveats if not evaluator.only_replays or each.code not in ABOUT_SEARCHES),
             *([] if evaluator.replay is None else evaluator.replay.caveats(alone=evaluator.only_replays)),
             *([] if examples is None else threat.caveats(examples, verdicts.robust)),
         ],

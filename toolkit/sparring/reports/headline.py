@@ -14,6 +14,7 @@ ATTACK_MEANINGS = {
     "pgd": "is the plain gradient attack that papers quote",
     "auto": "is Sparring's thorough search",
     "autoattack": "is the thorough reference attack of Croce and Hein",
+    "replay": "tries the evasions that other audits or runs found",
     "exact": "leaves nothing untried where it finishes",
     "exhaustive": "leaves nothing untried where it finishes",
 }
@@ -91,7 +92,9 @@ def detection_sentence(metrics: dict[str, Any]) -> str | None:
     is_code = name.lstrip("-").isdecimal() or name in ("True", "False")
     examples = f"examples of class {name}" if is_code else f"“{name}” examples"
     disguised = counts["caught"] - counts["still_caught"]
-    if counts["proved"] == counts["still_caught"]:
+    if _only_replayed(metrics):
+        some = f"stored evasions, which are all that was tried, disguise {disguised:,} of those"
+    elif counts["proved"] == counts["still_caught"]:
         some = f"{disguised:,} of those can be disguised"
     elif disguised:
         some = f"at least {disguised:,} of those can be disguised"
@@ -102,6 +105,10 @@ def detection_sentence(metrics: dict[str, Any]) -> str | None:
         alarms = f", at {short_percent(counts['false_positives'] / counts['negatives'])} false alarms"
     sentence = f"Of {counts['positives']:,} {examples}, the model catches {counts['caught']:,}, and {some}{alarms}."
     return f"{sentence} {_money_sentence(counts)}" if "value" in counts else sentence
+
+
+def _only_replayed(metrics: dict[str, Any]) -> bool:
+    return list(metrics["attacks"]) == ["replay"]
 
 
 def _money_sentence(counts: dict[str, Any]) -> str:
@@ -122,6 +129,9 @@ def _accuracy_sentence(metrics: dict[str, Any]) -> str:
     count = metrics["examples"]
     right = round(count * metrics["clean_accuracy"])
     robust = round(count * metrics["robust_accuracy"])
+    if _only_replayed(metrics):
+        tried = f"stored evasions, which are all that was tried, break {right - robust:,} of those"
+        return f"Of {count:,} test examples, the model gets {right:,} right, and {tried}."
     if metrics["certified_accuracy"] is None:
         left = f"at most {robust:,}"
     else:
