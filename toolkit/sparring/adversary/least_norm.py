@@ -6,12 +6,12 @@ finds the answer. Rivals that are about equally near are all tried for a few ste
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from sparring.adversary.balls import Ball, Norm, per_example, total
+from sparring.adversary.balls import Ball, Norm, per_example, total, where_example
 from sparring.adversary.domain import Domain
 from sparring.adversary.gradients import input_gradient
 
@@ -19,11 +19,12 @@ RIVALS = 9  # The likeliest other classes, whose distance is estimated.
 WORTH_TRYING = 1.3  # Times the nearest rival's estimate, from the clean input's gradients;
 WORTH_FINISHING = 1.05  # and times its radius, after `TRIAL_STEPS`.
 TRIAL_STEPS = 3
-STEPS = 16
+STEPS = {"linf": 16, "l2": 12, "l1": 60}  # L1 must also find which few elements to move.
 LANDING_STEPS = 10  # At most, along δ itself, to end just past the boundary.
 JUST_PAST = 5e-5  # As a share of the distance.
 OUT_OF_REACH = 1.25  # Times the limit, after `TRIAL_STEPS`.
 MOMENTUM = 0.5
+DUALS: dict[Norm, Norm] = {"linf": "l1", "l2": "l2", "l1": "linf"}
 
 Leads = Callable[[Tensor, Tensor], Tensor]
 """Maps (δ, rows of the domain) to each class's lead over the label, [rows, classes]. The label's own is -inf."""
@@ -98,7 +99,8 @@ class LeastNorm:
             leads = self.leads(start, everyone)
             likeliest = leads.topk(min(RIVALS, leads.shape[1] - 1))
             gradients = _gradients(likeliest.values.unbind(1), start)
-            slopes = torch.stack([_dot(each, ball.ascend(ball.zeros(), each, 1.0)) for each in gradients], dim=1)
+            reach = 1.0 if ball.reach is None else ball.reach
+            slopes = torch.stack([size_of(each * reach, DUALS[self.norm], None) for each in gradients], dim=1)
         self.sloped = (slopes > 0).any(1)
         distances = (-likeliest.values.detach() / slopes).clamp(min=1e-6 * self.limit)
         is_near = (slopes > 0) & (distances <= WORTH_TRYING * distances.nan_to_num(torch.inf).amin(1, keepdim=True))
@@ -109,7 +111,7 @@ class LeastNorm:
 
     def _finish(self, descents: _Descents) -> None:
         for part in self._in_batches(descents):
-            self._land(self._descended(part, range(TRIAL_STEPS, STEPS)))
+            self._land(self._descended(part, range(TRIAL_STEPS, STEPS[self.norm])))
 
     def _in_batches(self, descents: _Descents) -> list[_Descents]:
         """No pass holds more examples than the domain does."""
@@ -118,27 +120,32 @@ class LeastNorm:
 
     def _descended(self, descents: _Descents, steps: range) -> _Descents:
         domain = self.domain.select(descents.rows)
+        bounds = domain.ball(self.limit, self.norm)
+        if self.norm == "l2":  # To project and then cut to the bounds comes to the same point, in half the time.
+            domain = replace(domain, lower=None, upper=None)
         for step in steps:
             lead, gradient = self._probed(descents)
             descents.direction = gradient.add(descents.direction, alpha=MOMENTUM)
-            share = 2 * (1 - step / STEPS) ** 2  # The first step can cross the whole ball.
+            share = 2 * (1 - step / STEPS[self.norm]) ** 2  # The first step can cross the whole ball.
             ball = domain.ball(descents.radius, self.norm)
             moved = ball.project(ball.ascend(descents.delta, descents.direction, share * descents.radius))
-            self._scale(descents, ball, moved, _to_boundary(lead, gradient, descents.delta, moved))
+            moved = moved.clamp_(min=bounds.least).clamp_(max=bounds.most)
+            self._scale(descents, bounds, moved, _to_boundary(lead, gradient, descents.delta, moved))
         return descents
 
     def _land(self, descents: _Descents) -> None:
         """Newton's method along δ, which aims a little further past the boundary each time that it falls short."""
         for step in range(LANDING_STEPS):
             lead, gradient = self._probed(descents)
-            factor = _to_boundary(lead, gradient, descents.delta, descents.delta)
+            bounds = self.domain.select(descents.rows).ball(self.limit, self.norm)
+            delta = descents.delta
+            is_stuck = (delta <= bounds.least) | (delta >= bounds.most)
+            free = where_example(lead > 0, delta, delta.masked_fill(is_stuck, 0))
             beyond = JUST_PAST * 2**step
-            going = (factor * descents.radius < (1 - 2 * beyond) * self.size[descents.rows]).nonzero()[:, 0]
-            if len(going) == 0:
+            self._scale(descents, bounds, delta, _to_boundary(lead, gradient, free, free) + beyond)
+            descents = descents.select(descents.radius < (1 - beyond) * self.size[descents.rows])
+            if len(descents.rows) == 0:
                 return
-            descents = descents.select(going)
-            ball = self.domain.select(descents.rows).ball(descents.radius, self.norm)
-            self._scale(descents, ball, descents.delta, factor[going] + beyond)
 
     def _scale(self, descents: _Descents, ball: Ball, delta: Tensor, factor: Tensor) -> None:
         """Of the ball, only the domain's bounds and scale count."""
