@@ -83,14 +83,15 @@ def report(arguments: list[str]) -> None:
     """Write the report of one run or audit, or a comparison of several."""
     given = _parsed(report, flags.ReportFlags, arguments)
     from sparring.core import console
-    from sparring.reports.comparison import mismatches, summary_table
+    from sparring.reports.comparison import summary_table
     from sparring.reports.pages import runs_in
+    from sparring.reports.paired_runs import comparison_in_words
 
     path = sparring.write_report(given.runs, given.out)
     runs = runs_in(given.runs)
     console.show_table(*summary_table(runs))
-    for mismatch in mismatches(runs):
-        console.say(f"Warning: {mismatch}")
+    for line in comparison_in_words(runs):
+        console.say(line)
     console.say(f"Report: {path}")
 
 
