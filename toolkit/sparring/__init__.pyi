@@ -33,6 +33,7 @@ from .methods import Method as Method
 from .methods import Standard as Standard
 from .methods import TrainingStep as TrainingStep
 from .onnx_graphs.network import load_onnx as load_onnx
+from .proofs.smoothing import Smoothed as Smoothed
 from .reports.pages import write_report as write_report
 from .reports.paired_runs import compare as compare
 from .runs.audit import audit as audit

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sparring.core.errors import require
 from sparring.core.examples import Examples, TensorExamples, checksum
 from sparring.files.reading import Note
-from sparring_vision.data import SMALL_SIDE, checked_files, is_built_in, kept_shape, open_data, root_of
+from sparring_vision.data import SMALL_SIDE, Source, checked_files, is_built_in, kept_shape, open_data, root_of
 from sparring_vision.decoding import as_served, common_size, file_examples, fitted, pixels_of
 from sparring_vision.folders import ClassFiles, Listing, readable_name, split_folders
 from sparring_vision.foreign import ImageModel
@@ -37,6 +37,13 @@ class AttackedPixels:
     examples: Callable[[Tensor], Examples]
     enlargement: Enlargement | None = None
 
+    @property
+    def given_shape(self) -> tuple[int, ...]:
+        """Of the images that the network is given."""
+        if self.enlargement is None:
+            return tuple(self.shape)
+        return self.shape[0], len(self.enlargement.rows), len(self.enlargement.columns)
+
 
 class AuditImages(ABC):
     """Each label is a position in `classes`, which are the data's own names. `shape` is the one they would train at."""
@@ -57,25 +64,38 @@ class AuditImages(ABC):
 
 def open_images(settings: VisionSettings, note: Note) -> AuditImages:
     if is_built_in(settings.data):
-        return _BuiltIn(settings, note)
+        data = open_data(settings, note)
+        return _BuiltIn(data.test, data.classes)
     root = root_of(settings.data)
     splits = split_folders(root, lambda text: None)
     folder = splits.test or splits.train
     if folder != root:
         note(f"The audit is of {folder.name}, of the folders in {root}.")
-    return _Folder(checked_files(folder, note, fewest=1), settings.image_size, root)
+    return folder_images(folder, root, settings.image_size, note)
+
+
+def folder_images(folder: Path, root: Path, side: int | None, note: Note) -> AuditImages:
+    """`root` is the folder that the user named, and `side` their --image-size."""
+    files = checked_files(folder, note, fewest=1)
+    return _Folder(files, Listing.of_files(files.paths, root), side)
+
+
+def images_of(source: Source, classes: list[str], side: int | None) -> AuditImages:
+    """One split of a data set."""
+    if source.paths is None:
+        return _BuiltIn(source, classes)
+    return _Folder(ClassFiles(source.paths, source.labels, classes), source.listing, side)
 
 
 class _BuiltIn(AuditImages):
-    def __init__(self, settings: VisionSettings, note: Note) -> None:
-        data = open_data(settings, note)
-        images = data.test.whole()
+    def __init__(self, source: Source, classes: list[str]) -> None:
+        images = source.whole()
         assert isinstance(images, TensorExamples)
         self.pixels = images.tensors["x"]
-        self.classes = data.classes
+        self.classes = classes
         self.labels = images.labels
-        self.listing = data.test.listing
-        self.shape = data.shape
+        self.listing = source.listing
+        self.shape = tuple(self.pixels.shape[1:])
 
     def attacked_pixels(self, model: ImageModel, note: Note) -> AttackedPixels:
         pixels = self.pixels
@@ -92,11 +112,11 @@ class _BuiltIn(AuditImages):
 class _Folder(AuditImages):
     """`side` is the user's --image-size. It applies first, and then any processor of the model's."""
 
-    def __init__(self, files: ClassFiles, side: int | None, root: Path) -> None:
+    def __init__(self, files: ClassFiles, listing: Listing, side: int | None) -> None:
         self.paths = files.paths
         self.classes = files.classes
         self.labels = files.labels
-        self.listing = Listing.of_files(files.paths, root)
+        self.listing = listing
         self.side = side
         self.size = common_size(files.paths)
         self.shape = (3, side, side) if side else kept_shape(self.size, USUAL_SIDE) or (3, SMALL_SIDE, SMALL_SIDE)

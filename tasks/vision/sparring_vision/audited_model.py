@@ -80,6 +80,7 @@ class AuditedImageModel:
     Attributes:
         test: labelled with the model's outputs.
         decision: the model's own, or at the user's threshold.
+        outputs: the model's output for each of the data's classes.
     """
 
     adapter: AuditAdapter
@@ -87,6 +88,8 @@ class AuditedImageModel:
     originals: ImageOriginals
     decision: Decision
     has_gradients: bool
+    pixels: AttackedPixels
+    outputs: list[int]
 
 
 def open_audited_model(
@@ -95,6 +98,18 @@ def open_audited_model(
     """`mapping` is the user's --classes."""
     images = open_images(settings, note)
     model = open_image_model(settings.model, settings.weights, len(images.classes), images.shape)
+    return joined(settings, images, model, mapping, device, note)
+
+
+def joined(
+    settings: VisionSettings,
+    images: AuditImages,
+    model: ImageModel,
+    mapping: Mapping[str, str],
+    device: torch.device,
+    note: Note,
+) -> AuditedImageModel:
+    """That model, on those images."""
     for text in model.notes:
         note(text)
     if settings.certify:
@@ -141,6 +156,8 @@ def open_audited_model(
         originals=ImageOriginals(test, images.listing, pixels.enlargement),
         decision=decision,
         has_gradients=model.has_gradients,
+        pixels=pixels,
+        outputs=matched.outputs,
     )
 
 

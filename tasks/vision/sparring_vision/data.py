@@ -52,14 +52,16 @@ IMAGENETTE = {
 
 @dataclass(frozen=True)
 class Source:
-    """Labels, and the function that reads the images of some rows."""
+    """Labels, and the function that reads the images of some rows. `paths` are their files, if they have any."""
 
     labels: Tensor
     read: Callable[[Tensor], Examples]
     listing: Listing
+    paths: list[Path] | None = None
 
     def only(self, rows: Tensor) -> "Source":
-        return Source(self.labels[rows], lambda inner: self.read(rows[inner]), self.listing.only(rows))
+        paths = None if self.paths is None else [self.paths[row] for row in rows.tolist()]
+        return Source(self.labels[rows], lambda inner: self.read(rows[inner]), self.listing.only(rows), paths)
 
     def whole(self) -> Examples:
         return self.read(torch.arange(len(self.labels)))
@@ -200,7 +202,7 @@ def _from_files(files: ClassFiles, shape: Sequence[int], root: Path) -> Source:
         paths = [files.paths[row] for row in rows.tolist()]
         return file_examples(paths, files.labels[rows], partial(fitted, shape=shape))
 
-    return Source(files.labels, read, Listing.of_files(files.paths, root))
+    return Source(files.labels, read, Listing.of_files(files.paths, root), files.paths)
 
 
 def _digits() -> _Found:

@@ -1,7 +1,7 @@
 """Image classifiers that were trained elsewhere, by whatever `--model` names."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from PIL import Image
@@ -18,10 +18,15 @@ from sparring.runs.audit import saved_model
 from sparring.runs.networks import own_network
 from sparring.runtime.onnx import OnnxModel
 from sparring.storage.decision import read_decision
-from sparring_vision.models import OWN, ImageClassifier, build_model, is_timm, load_given, load_model
+from sparring.storage.tensors import save_state
+from sparring_vision.decoding import as_served, fitted
+from sparring_vision.models import OWN, Card, ImageClassifier, build_model, is_timm, load_given, load_model
 from sparring_vision.onnx_inputs import image_input
 from sparring_vision.processors import ADVICE, Processor
 from sparring_vision.weights import StateDict
+
+TRANSFORMERS = "transformers"
+WEIGHTS = "model.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +39,8 @@ class ImageModel:
         classes: the names of its outputs.
         decision: without those names.
         independent_labels: for a multi-label model, the names of its outputs, each of which has its own sigmoid.
+        architecture: what a run's model.json calls it.
+        save_as_its_library: for a model with a processor.
     """
 
     network: nn.Module
@@ -44,6 +51,38 @@ class ImageModel:
     independent_labels: list[str] | None = None
     has_gradients: bool = True
     notes: Sequence[str] = ()
+    architecture: str = OWN
+    save_as_its_library: Callable[[Path], object] | None = None
+
+    def processed(self, path: Path, side: int | None) -> Tensor:
+        """The pixels that its processor makes of a file, which is first scaled to `side` if there is one."""
+        processor = self.processor
+        assert processor is not None
+        if side is None:
+            return as_served(path, processor.channels, processor.pixels)
+        return processor.pixels(processor.image_of(fitted(path, (processor.channels, side, side)).numpy()))
+
+    def save(self, folder: Path, channels: int) -> None:
+        """Its weights, as `open_saved` reads them."""
+        if self.save_as_its_library is not None:
+            self.save_as_its_library(folder)
+            return
+        whole = ImageClassifier(self.network, OWN, (), (channels,)) if self.architecture == OWN else self.network
+        save_state(folder / WEIGHTS, whole.state_dict())
+
+
+def open_saved(folder: Path, own: nn.Module | None = None) -> ImageModel:
+    """A run's model. `own` is an instance of the user's network, if the run holds only its weights."""
+    card = Card.read(folder)
+    if not card.has_processor:
+        whole = load_model(folder, own)
+        network = whole.network if card.architecture == OWN else whole
+        model = ImageModel(network=network, shape=card.shape, architecture=card.architecture)
+    elif card.architecture == TRANSFORMERS:
+        model = _from_transformers(str(folder), None)
+    else:
+        model = _from_timm(card.architecture, StateDict.read(folder / WEIGHTS))
+    return replace(model, classes=card.classes, decision=read_decision(folder))
 
 
 def open_image_model(name: str, weights_file: str | None, classes: int, shape: Sequence[int]) -> ImageModel:
@@ -54,11 +93,8 @@ def open_image_model(name: str, weights_file: str | None, classes: int, shape: S
         weights_file is None or not (saved or path.suffix.lower() == ".onnx"),
         f"{name} has weights of its own. Drop --weights, or name the architecture with --model.",
     )
-    weights = None if weights_file is None else StateDict.read(Path(weights_file))
     if saved:
-        model = load_model(saved)
-        decision = read_decision(saved)
-        return ImageModel(network=model, shape=model.shape, classes=model.classes, decision=decision)
+        return open_saved(saved)
     if path.suffix.lower() == ".onnx":
         return _from_onnx(path)
     require(
@@ -66,10 +102,11 @@ def open_image_model(name: str, weights_file: str | None, classes: int, shape: S
         f"{name} holds weights with no code. Give it as --weights, and name the network with --model: a timm name, or "
         "a module:function that builds it.",
     )
+    if ":" in name and not path.is_dir():
+        return own_model(own_network(name, classes), weights_file, shape)
+    weights = None if weights_file is None else StateDict.read(Path(weights_file))
     if path.is_dir():
         return _from_transformers(name, weights)
-    if ":" in name:
-        return _from_function(name, weights, classes, shape)
     if not is_timm(name):
         return _from_built_in(name, weights, classes, shape)
     require(not name.startswith((".", "/")), f"There is no model folder {name}. Check the path.")
@@ -82,13 +119,13 @@ def _from_built_in(name: str, weights: StateDict | None, classes: int, shape: Se
         raise UsageError(f"{name} is an architecture, with nothing learned. Give --weights, or a run as --model.")
     model = build_model(name, classes=classes, shape=shape)
     load_given(model, weights)
-    return ImageModel(network=model, shape=shape)
+    return ImageModel(network=model, shape=shape, architecture=name)
 
 
-def _from_function(name: str, weights: StateDict | None, classes: int, shape: Sequence[int]) -> ImageModel:
-    network = own_network(name, classes)
-    if weights is not None:
-        load_given(ImageClassifier(network, OWN, (), shape), weights)
+def own_model(network: nn.Module, weights_file: str | None, shape: Sequence[int]) -> ImageModel:
+    """A network of the user's. `shape` is the data's."""
+    if weights_file is not None:
+        load_given(ImageClassifier(network, OWN, (), shape), StateDict.read(Path(weights_file)))
     config = getattr(network, "config", None)  # It may be a transformers model that takes plain pixels.
     names = getattr(network, "classes", None)
     if not isinstance(names, list | tuple):
@@ -124,6 +161,8 @@ def _from_timm(name: str, weights: StateDict | None) -> ImageModel:
         network=network,
         processor=Processor(name, transform, channels=data_config["input_size"][0]),
         classes=list(names) if names else None,
+        architecture=bare,
+        save_as_its_library=lambda folder: save_state(folder / WEIGHTS, network.state_dict()),
     )
 
 
@@ -163,11 +202,19 @@ def _from_transformers(name: str, weights: StateDict | None) -> ImageModel:
         require({*inputs} == {"pixel_values"}, f"The image processor of {name} gives {', '.join(inputs)}. {ADVICE}")
         return inputs["pixel_values"][0]
 
+    def save(folder: Path) -> None:
+        network.save_pretrained(
+            folder, state_dict={key: part.contiguous() for key, part in network.state_dict().items()}
+        )
+        processor.save_pretrained(folder)
+
     config = network.config
     timm_size = getattr(processor, "data_config", {}).get("input_size")
     channels = timm_size[0] if timm_size else getattr(config, "num_channels", 3)
     return ImageModel(
         network=_Logits(network),
+        architecture=TRANSFORMERS,
+        save_as_its_library=save,
         processor=Processor(name, process, channels),
         classes=_labels_in(config),
         independent_labels=_labels_in(config) if is_multi_label(config) else None,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -136,7 +136,8 @@ def load_given(model: ImageClassifier, weights: StateDict) -> None:
     is_whole = {"mean", "std"} <= weights.tensors.keys() and any(
         name.startswith("network.") for name in weights.tensors
     )
-    weights.load_into(model if is_whole else model.network)
+    is_inner_whole = isinstance(model.network, ImageClassifier)
+    weights.load_into(model if is_whole and not is_inner_whole else model.network)
 
 
 def image_adapter(classifier: ImageClassifier) -> TensorAdapter:
@@ -162,12 +163,18 @@ class Card:
 
     Attributes:
         smoothing: if the classifier is the network's vote under noise.
+        has_processor: the weights are a library's own, whose image processor makes the pixels. Files are first scaled
+            to `image_size`, if there is one.
+        renamed: for a hardened model, its name for each class that the data named otherwise.
     """
 
     architecture: str
     classes: list[str]
     shape: tuple[int, ...]
     smoothing: Smoothing | None = None
+    has_processor: bool = False
+    image_size: int | None = None
+    renamed: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> "Card":
@@ -178,6 +185,9 @@ class Card:
             classes=stored["classes"],
             shape=tuple(stored["shape"]),
             smoothing=smoothing and Smoothing(**smoothing),
+            has_processor=stored.get("has_processor", False),
+            image_size=stored.get("image_size"),
+            renamed=stored.get("renamed", {}),
         )
 
     def write(self, folder: Path) -> None:

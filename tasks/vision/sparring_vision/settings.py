@@ -150,6 +150,9 @@ class VisionSettings(Settings):
         *Settings.audit_flags, "weights", "image_size", "certify", "attacked_class", "patch", "rotate", "shift",
         "smooth", "smooth_draws",
     )  # fmt: skip
+    harden_path: ClassVar = "sparring_vision.hardening:IMAGE_HARDENING"
+    harden_defaults: ClassVar = {"epochs": 10, "lr": 0.01, "eps_ramp": 0.25}
+    hardened_models: ClassVar = "A timm name, a transformers name or folder, module:function, or a run; see --weights."
     audited_models: ClassVar = "A timm name, a transformers name or folder, module:function, an ONNX file, or a run."
     run_files: ClassVar = (
         "checkpoint/affinity.safetensors", "affinity/model.safetensors", "affinity/model.json",
@@ -215,7 +218,7 @@ class VisionSettings(Settings):
         is_other_eps = moves is not None and self.eps != moves.eps and not isinstance(self.eps, PresetAmount)
         check_combination(
             moves=moves,
-            norm="linf" if self.smooth and not is_stated(self.norm) else self.norm,
+            norm=self.norm,
             has_eps=(is_stated(self.eps) and is_other_eps) or self.test_eps is not None,
             is_smoothed=bool(self.smooth),
             certify=self.certify,
@@ -247,7 +250,18 @@ class VisionSettings(Settings):
             self.method != "ibp" or not (self.smooth or self.norm == "l1"),
             "The method ibp proves a plain network in L∞ or L2, so it cannot be combined with --smooth or --norm l1.",
         )
-        require(self.attacked_class is None, "For images, --attacked-class belongs to an audit, not training. Drop it.")
+        require(
+            self.attacked_class is None or self.hardens,
+            "For images, --attacked-class belongs to an audit or a hardening, not training. Drop it.",
+        )
+        require(
+            not (self.hardens and self.augment == "aroid"),
+            "AROID trains its own networks from the start, so it is for sparring train. Choose another --augment.",
+        )
+
+    @classmethod
+    def model_files(cls) -> tuple[str, ...]:
+        return "config.json", "preprocessor_config.json"  # Of a hardened transformers model.
 
     @property
     def moves(self) -> Moves | None:

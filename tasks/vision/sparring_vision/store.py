@@ -1,7 +1,7 @@
 """What can be done with a saved image model: load it, predict with it, and export it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,8 +21,10 @@ from sparring.runs.parts.models import ModelStore
 from sparring.runs.parts.serving import Draft, Probe, Serving
 from sparring.storage.decision import read_decision
 from sparring_vision import decoding, folders
+from sparring_vision.foreign import ImageModel, open_saved
 from sparring_vision.models import OWN, Card, ImageClassifier, image_adapter, load_model
 from sparring_vision.probes import probe_files
+from sparring_vision.scalings import scaling_of
 from sparring_vision.settings import VisionSettings
 
 if TYPE_CHECKING:
@@ -37,13 +39,42 @@ class _Saved:
 
     card: Card
     classifier: ImageClassifier
+    with_processor: ImageModel | None = None
 
     @classmethod
     def open(cls, folder: Path, network: nn.Module | None) -> "_Saved":
-        return cls(Card.read(folder), load_model(folder, network))
+        card = Card.read(folder)
+        if not card.has_processor:
+            return cls(card, load_model(folder, network))
+        model = open_saved(folder)
+        assert model.processor is not None
+        normalised = nn.Sequential(model.processor.normalisation(), model.network)
+        return cls(card, ImageClassifier(normalised, card.architecture, card.classes, card.shape).eval(), model)
 
     def pixels(self, paths: list[Path]) -> Tensor:
-        return decoding.read_images(paths, self.classifier.shape) / 255
+        if self.with_processor is None:
+            return decoding.read_images(paths, self.card.shape) / 255
+        return decoding.decode_all(paths, self._processed)
+
+    def _processed(self, path: Path) -> Tensor:
+        assert self.with_processor is not None
+        pixels = self.with_processor.processed(path, self.card.image_size)
+        require(
+            pixels.shape == self.card.shape,
+            f"The model's processor leaves {path} in the shape {tuple(pixels.shape)}, and it was measured on "
+            f"{self.card.shape}. Scale the image.",
+        )
+        return pixels
+
+    def reading(self) -> dict[str, object]:
+        """The same way, for `served.Model`."""
+        channels, *size = self.card.shape
+        if self.with_processor is None:
+            return {"channels": channels, "fitted_to": size, "scaling": None}
+        assert self.with_processor.processor is not None
+        side = self.card.image_size
+        scaling = scaling_of(self.with_processor.processor)
+        return {"channels": channels, "fitted_to": side and [side, side], "scaling": asdict(scaling)}
 
     def served(self) -> nn.Module:
         smoothing = self.card.smoothing
@@ -81,11 +112,10 @@ class ImageStore(ModelStore):
 
     def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
         saved = _Saved.open(folder, network)
-        channels, *size = saved.classifier.shape
-        details = {"channels": channels, "fitted_to": size, "scaling": None}
+        details = saved.reading()
+        (draft.files / "model.onnx").write_bytes(_exported(saved).content())
         paths = probe_files(draft.scratch)
         probe = Probe([str(path) for path in paths], _probabilities(saved, paths))
-        (draft.files / "model.onnx").write_bytes(_exported(saved).content())
         return Serving(
             script="sparring_vision.served",
             decision=read_decision(folder, saved.card.classes),

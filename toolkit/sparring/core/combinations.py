@@ -16,8 +16,8 @@ def check_combination(
     if moves is not None:
         flags = moves.flags
         require(not has_eps, f"eps cannot be combined with {flags}, whose own size is the budget. Drop one.")
-        require(norm == "linf", f"The norm {norm} cannot be combined with {flags}, which needs none. Drop one.")
         require(not is_smoothed, f"smooth proves an L2 radius, and cannot be combined with {flags}. Drop one.")
+        require(norm == "linf", f"The norm {norm} cannot be combined with {flags}, which needs none. Drop one.")
         require(not certify, f"certify proves nothing about {flags}: its proofs are for L∞ and L2. Drop one.")
     require(not (certify and is_smoothed), "smooth gives its own proofs, so it takes no certify. Drop that.")
     require(not (certify and norm == "l1"), "certify proves nothing in the norm l1: its proofs are for L∞ and L2.")

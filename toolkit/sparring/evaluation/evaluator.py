@@ -318,6 +318,7 @@ class Evaluator:
         inputs, logits = reported(state, refined, broken)
         if self.keep:
             self.keep(state.showing(inputs, logits))
+        proof_columns = self.verifier.columns(state) if self.verifier else {}
         both = torch.stack([clean, state.logits], dim=1).cpu()
         best_two = both.topk(2).values
         return Verdicts(
@@ -346,7 +347,7 @@ class Evaluator:
             attacks=tuple(names),
             classes=clean.shape[1],
             worst={name: inputs[name].to("cpu") for name in subject.kept_inputs} or None,
-            columns={name: column.cpu() for name, column in refined.columns.items()},
+            columns={name: column.cpu() for name, column in (proof_columns | refined.columns).items()},
             marks={name: mark.cpu() for name, mark in state.marks.items()},
             evasions={name: inputs[name][broken].to("cpu") for name in self.evasion_inputs} or None,
         )
