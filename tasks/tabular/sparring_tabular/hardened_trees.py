@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sparring.adversary.balls import Norm
 from sparring.adversary.checks import check_budget
@@ -24,6 +24,7 @@ from sparring.runtime.seeds import seeded
 from sparring_tabular.attacks.threat import RowThreat
 from sparring_tabular.data.frames import as_frame, has_names
 from sparring_tabular.data.labels import class_labels, label_numbers, names_of
+from sparring_tabular.data.row_amounts import sample_weights
 from sparring_tabular.measuring.figures import evaluate_rows, warn
 from sparring_tabular.measuring.prepared_table import PreparedTable
 from sparring_tabular.models.base import TableModel, TreeModel
@@ -100,6 +101,7 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         threat = as_threat(self.threat)
         frame = as_frame(X)
         classes, numbers = class_labels(y, frame, "HardenedTrees")
+        weights = sample_weights(sample_weight, frame)
         decision = Decision(names_of(classes))
         if self.threshold is not None or self.false_positive_rate is not None:
             decision.require_two_classes()
@@ -112,7 +114,7 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rows = _safe_indexing(given, kept)
         fit = Fit(
             targets=(numbers if trees.takes_class_numbers else classes[numbers])[kept],
-            weights=None if sample_weight is None else _check_sample_weight(sample_weight, frame)[kept],
+            weights=None if weights is None else weights[kept],
             parameters=fit_params,
         )
         fit.plainly(pilot, rows)

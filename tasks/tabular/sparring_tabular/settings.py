@@ -49,6 +49,10 @@ class TableSettings(FileLayout, Settings):
     """The column of labels. None means the one named label, labels, target, class or y, or else the last."""
     ignore: tuple[str, ...] = ()
     """Columns that the model must not see."""
+    weight_column: str | None = None
+    """A column with each row's weight in training. It is never a feature, and the figures count every row once."""
+    value_column: str | None = None
+    """A column with each row's money, to give the figures in money too. It may or may not be a feature."""
     categorical: tuple[str, ...] = ()
     """Columns to read as categories, though they look like numbers or identifiers."""
 
@@ -99,6 +103,8 @@ class TableSettings(FileLayout, Settings):
     """The only class whose rows are attacked, such as fraud. None means all."""
     move_one_hot: bool = False
     """The A3T paper's attacker, who moves every encoded value freely, and so makes rows that cannot exist."""
+    lock_down: bool = False
+    """Also give the recall under attack with each movable column frozen, and with the best few together."""
 
     task_name: ClassVar = "tabular"
     task_path: ClassVar = "sparring_tabular.runs.network:NETWORK_TASK"
@@ -115,7 +121,7 @@ class TableSettings(FileLayout, Settings):
         *Settings.audit_flags, *vars(FileLayout()), "label", "ignore", "categorical", "threat", "immutable", "mutable",
         "budgets", "ranges", "integers", "increase_only", "decrease_only", "category_changes", "new_categories",
         "fill_blanks", "relations", "derived", "tied", "values", "decimals", "attacked_class", "prices", "spend",
-        "max_changes",
+        "max_changes", "value_column", "weight_column", "lock_down",
     )  # fmt: skip
     audited_models: ClassVar = (
         "A joblib, pickle or skops file of anything with predict_proba; XGBoost's or LightGBM's own file; an ONNX "
@@ -123,6 +129,7 @@ class TableSettings(FileLayout, Settings):
     )
     names: ClassVar = ("adult", "fraud", "breast-cancer")
     paths: ClassVar = ("data", "test_data", "threat")
+    commands: ClassVar = ("sparring_tabular.drafting.command:threat",)
     takes_reference: ClassVar = True
     run_files: ClassVar = ("twelve-attacks.json",)
     warmup_share: ClassVar = 0.2
@@ -133,6 +140,19 @@ class TableSettings(FileLayout, Settings):
         super().__post_init__()
         require(all(units > 0 for units in self.hidden), "--hidden takes the units of each layer, such as 256 128.")
         require(self.trees and self.depth and self.shrinkage, "--trees, --depth and --shrinkage must be above 0.")
+        require(
+            not self.lock_down or self.attacks_in_full,
+            "--lock-down builds on the full attack. Drop it, or drop --attack and --max-queries.",
+        )
+
+    @property
+    def attacks_in_full(self) -> bool:
+        return self.attack == "auto" and self.max_queries is None
+
+    @property
+    def not_features(self) -> tuple[str, ...]:
+        """The columns that a model must not see."""
+        return self.ignore if self.weight_column is None else (*self.ignore, self.weight_column)
 
     @classmethod
     def model_files(cls) -> tuple[str, ...]:

@@ -21,4 +21,4 @@ def settings_class(task: str) -> type[Settings]:
 
 def task_commands() -> list[Callable[[list[str]], None]]:
     """The commands that the tasks add. This imports every task's settings."""
-    return [resolve_name(path) for task in task_names() for path in getattr(settings_class(task), "commands", ())]
+    return [resolve_name(path) for task in task_names() for path in settings_class(task).commands]

@@ -211,6 +211,8 @@ class Settings:
     """The fields that only a hardening takes."""
     hardened_models: ClassVar[str] = ""
     """The help of a hardening's --model, if it is not an audit's."""
+    commands: ClassVar[tuple[str, ...]] = ()
+    """Further commands of `sparring`, each as "module:function". It takes the arguments; its docstring is its help."""
     takes_reference: ClassVar[bool] = False
     """Whether an audit takes --reference: further examples, which give the threat its scales."""
     run_files: ClassVar[tuple[str, ...]] = ()

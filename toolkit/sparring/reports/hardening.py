@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparring.evaluation.pairing import Pairing
-from sparring.reports.headline import detection_of, percent, short_threshold
+from sparring.reports.headline import detection_of, money, percent, short_threshold
 
 Metrics = dict[str, Any]
 
@@ -65,6 +65,9 @@ def side_by_side(metrics: Metrics) -> Table:
         for title, key in (("Still caught under attack", "still_caught"), ("Proved", "proved"), ("Caught", "caught")):
             if any(each[key] is not None for each in counts):
                 rows.append([title, *(_share(each[key], each["positives"]) for each in counts)])
+        for title, key in (("Value still caught under attack", "value_still_caught"), ("Value caught", "value_caught")):
+            if all(key in each for each in counts):
+                rows.append([title, *(money(each[key]) for each in counts)])
         rows.append(["False positives", *(_share(each["false_positives"], each["negatives"]) for each in counts)])
         rows.append(["Threshold", *(short_threshold(each["threshold"]) for each in counts)])
     for title, key in (("Clean accuracy", "clean_accuracy"), ("Robust accuracy", "robust_accuracy")):

@@ -83,6 +83,7 @@ def render(template: str, values: Mapping[str, Any], hidden: Iterable[object] = 
     )
     environment.filters |= {
         "percent": headline.percent,
+        "money": headline.money,
         "rate": headline.short_percent,
         "attack_meanings": headline.attack_meanings,
         "threshold": headline.short_threshold,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from sparring.evaluation.detection import Detection
 from sparring.evaluation.result import CurvePoint, Figures
 from sparring.evaluation.warnings import REPLAY, STRONG_ATTACKS, Caveat
 from sparring.runs.figures import Brief, Record
@@ -68,7 +69,16 @@ def _new_is_tighter(known: Measured, new: Measured) -> bool:
 def _tighter(known: Measured, new: Measured) -> Measured:
     """The figures that leave fewer examples unbroken, with each attack's lowest."""
     attacks = {name: min(left, known.attacks.get(name, 1)) for name, left in new.attacks.items()}
-    return replace(new if _new_is_tighter(known, new) else known, attacks=known.attacks | attacks)
+    tighter = new if _new_is_tighter(known, new) else known
+    return replace(tighter, attacks=known.attacks | attacks, detection=_with_values(tighter.detection, known, new))
+
+
+def _with_values(counts: Detection | None, known: Measured, new: Measured) -> Detection | None:
+    """With the newest figures in money that are about as many examples. Only one evaluation may have had amounts."""
+    for other in (new.detection, known.detection):
+        if counts and other and "value" in other and other["still_caught"] == counts["still_caught"]:
+            return other | {"proved": counts["proved"]}
+    return counts
 
 
 def _is_strong(figures: Figures | Brief) -> bool:

@@ -1,5 +1,7 @@
 """The columns that say how much a row matters: its money, for the figures, and its weight, for training."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -12,8 +14,10 @@ from sparring_tabular.data.written_table import WrittenTable
 from sparring_tabular.schema import numbers_in
 
 
-def amounts_in(table: WrittenTable, column: str, note: Note) -> np.ndarray:
+def amounts_in(table: WrittenTable, column: str | None, note: Note) -> np.ndarray | None:
     """The size of each row's amount, as it is before any attack."""
+    if column is None:
+        return None
     amounts = _numbers(table, column, "value column", note)
     blank = np.isnan(amounts)
     require(not blank.all(), f"The value column {column!r} is empty.")
@@ -24,7 +28,16 @@ def amounts_in(table: WrittenTable, column: str, note: Note) -> np.ndarray:
     return np.nan_to_num(np.abs(amounts))
 
 
-def weights_in(table: WrittenTable, column: str, note: Note) -> np.ndarray:
+def check_value_column(column: str | None, classes: Sequence[str]) -> None:
+    require(
+        column is None or len(classes) == 2,
+        f"--value-column sums the money of one class of two, and here there are {len(classes)} classes. Drop it.",
+    )
+
+
+def weights_in(table: WrittenTable, column: str | None, note: Note) -> np.ndarray | None:
+    if column is None:
+        return None
     weights = _numbers(table, column, "weight column", note)
     if len(bad := np.flatnonzero(~(weights >= 0))):
         raise UsageError(

@@ -32,7 +32,7 @@ def build_network(width: int, hidden: Sequence[int], classes: int) -> nn.Sequent
 class Rows(TensorExamples):
     """Batches hold the cells, `numbers` and `codes`; and for a network, their encoding, `x`.
 
-    Weights are scaled to a mean of 1, so that their unit changes no learning rate and no regularisation.
+    A network's weights are scaled to a mean of 1, so that their unit does not change its learning rate.
     """
 
     def __init__(
@@ -46,7 +46,8 @@ class Rows(TensorExamples):
         amounts: np.ndarray | None = None,
     ) -> None:
         super().__init__(dict(cells), labels)
-        self.weights = None if weights is None else torch.tensor(weights / weights[weights > 0].mean())
+        if weights is not None:
+            self.weights = torch.tensor(weights / weights[weights > 0].mean() if encoded else weights)
         self.amounts = None if amounts is None else torch.tensor(amounts)
         self.encode = Encoder(schema)
         self.encoded = encoded

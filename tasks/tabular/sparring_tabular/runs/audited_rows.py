@@ -3,15 +3,17 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
 from sparring.files.labels import label_column, labelled_rows
-from sparring.files.names import find_column
+from sparring.files.names import find_column, simplified
 from sparring.files.reading import Note
 from sparring.runs.parts.splits import own_test_rows
 from sparring_tabular.data.datasets import NAMED, data_file, open_data
 from sparring_tabular.data.frames import numbers_as_trained
+from sparring_tabular.data.row_amounts import amounts_in, weights_in
 from sparring_tabular.data.written_table import WrittenTable
 from sparring_tabular.measuring.originals import Surroundings
 from sparring_tabular.models.base import TableModel
@@ -27,11 +29,20 @@ class AuditedRows:
     labels: pd.Series
     reference: pd.DataFrame | None
     around: Surroundings
+    amounts: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     def part(self, rows: torch.Tensor) -> "AuditedRows":
         """The rows in those positions."""
         some = rows.numpy()
-        return replace(self, frame=self.frame.iloc[some], labels=self.labels.iloc[some], around=self.around.part(some))
+        return replace(
+            self,
+            frame=self.frame.iloc[some],
+            labels=self.labels.iloc[some],
+            around=self.around.part(some),
+            amounts=None if self.amounts is None else self.amounts[some],
+            weights=None if self.weights is None else self.weights[some],
+        )
 
 
 @dataclass(frozen=True)
@@ -48,19 +59,24 @@ def audited_rows(
     labelled = _named(settings, note, training=training) if settings.data in NAMED else _from_file(settings, note)
     audited = labelled.table
     forced = [find_column(name, audited.cells.columns) for name in settings.categorical]
-    ignored = [find_column(name, audited.cells.columns) for name in settings.ignore]
+    amounts = amounts_in(audited, settings.value_column, note)
+    weights = weights_in(audited, settings.weight_column, note) if training else None
+    has_weights = simplified(settings.weight_column) in map(simplified, audited.cells.columns)
+    # A hardening's test rows need no weights.
+    not_features = settings.ignore if settings.hardens and not has_weights else settings.not_features
+    ignored = [find_column(name, audited.cells.columns) for name in not_features]
     around = labelled.around.beside(audited.cells[list(dict.fromkeys(ignored))])
     audited = audited.part(audited.cells.index, {name: name for name in audited.cells if name not in ignored})
     others = None if reference is None else _reference(settings, reference, list(audited.cells), note)
     if model.schema is not None:
         frame = _as_trained(audited, model.schema, note)
         as_trained = None if others is None else _as_trained(others, model.schema, lambda text: None)
-        return AuditedRows(frame, labelled.labels, as_trained, around)
+        return AuditedRows(frame, labelled.labels, as_trained, around, amounts, weights)
     if others is not None:
         taken = ForeignModel(model, audited.cells).columns
         others = others.part(others.cells.index, {Schema.locate(name, others.cells): name for name in taken})
     served = served_rows(model, audited, others, forced, note)
-    return AuditedRows(served.audited, labelled.labels, served.reference, around)
+    return AuditedRows(served.audited, labelled.labels, served.reference, around, amounts, weights)
 
 
 def _as_trained(table: WrittenTable, schema: Schema, note: Note) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from sparring.files.names import simplified
 from sparring.files.reading import Note
 from sparring.runs.parts.models import HeldModel
 from sparring.runs.parts.trial import Trial
+from sparring_tabular.data.row_amounts import check_value_column
 from sparring_tabular.measuring.originals import TableOriginals
 from sparring_tabular.measuring.prepared_table import PreparedTable
 from sparring_tabular.models.base import TableModel
@@ -52,6 +53,7 @@ class AuditedTable:
         self.settings = settings
         self.table = PreparedTable(model, rows.frame, rows.reference, note)
         self._own_names = self.table.classes
+        check_value_column(settings.value_column, self._own_names)
         codes, found = pd.factorize(rows.labels)
         if names:  # These rows may lack a class that the mapping is about.
             mapping = {name: to for name, to in mapping.items() if simplified(name) in map(simplified, found)}
@@ -74,9 +76,16 @@ class AuditedTable:
         (attacked,) = matched_classes([wanted], self._own_names, {}, self._in_data)
         return replace(threat, attacked_class=self.table.classes[attacked])
 
-    def examples(self) -> Rows:
+    def examples(self, *, trains: bool = False) -> Rows:
         table = self.table
-        return Rows(table.rules.schema, table.writer.cells, self.labels, encoded=table.is_network)
+        return Rows(
+            table.rules.schema,
+            table.writer.cells,
+            self.labels,
+            encoded=table.is_network,
+            weights=self.rows.weights if trains else None,
+            amounts=self.rows.amounts,
+        )
 
     def subject(self, eps: float, other: object = None) -> Subject:
         """Of its own model; or of an `other`, which takes the same columns."""
@@ -98,7 +107,7 @@ class AuditedTable:
             settings=settings,
             tests=tests,
             model=model,
-            threat=TableThreat(rules, tests, settings.norm, subject_at),
+            threat=TableThreat(rules, tests, settings, subject_at),
             decision=decision,
         )
 

@@ -48,7 +48,7 @@ class Refitting:
 
     @cached_property
     def batch(self) -> Batch:
-        examples = self.rows.examples()
+        examples = self.rows.examples(trains=True)
         return examples.batch(torch.arange(len(examples)))
 
     @cached_property
@@ -113,7 +113,7 @@ class Refitting:
         else:
             for sampler in self.casing.samplers:
                 by_class *= _resampled_shares(sampler, labels.numpy(), len(by_class))
-        own = getattr(self.batch, "weights", None)
+        own = self.batch.weights
         if own is None and (by_class == 1).all():
             return None
         return by_class[labels.numpy()] * (1 if own is None else own.numpy())

@@ -36,6 +36,7 @@ from sparring_tabular.runs.cards import Card
 from sparring_tabular.runs.hardened_files import SavedFiles, Source
 from sparring_tabular.runs.hardened_store import HardenedStore
 from sparring_tabular.runs.hardening_rows import hardening_rows, reopened_test_rows
+from sparring_tabular.runs.later_attacks import EVALUATION_OPTIONS, for_evaluation
 from sparring_tabular.runs.splits import TableOpening
 from sparring_tabular.runs.threat_flags import threat_of
 from sparring_tabular.runs.trees import FOR_NETWORKS
@@ -145,7 +146,7 @@ def _start(opening: TableOpening) -> Job:
     seen = None if settings.validation_data else Refitting(casing, learner, like_test(rows.fitting))
     return Job(
         held.trial(test, decision),
-        TrainingSplits(train.examples(), validation.examples()),
+        TrainingSplits(train.examples(trains=True), validation.examples()),
         CandidateTrainer(Refitting(casing, learner, train), seen),
         on_validation=held.trial(validation, decision),
     )
@@ -234,4 +235,11 @@ def _once(note: Note) -> Callable[[str], None]:
     return say
 
 
-HARDENING_TASK = TaskKind(start=_start, reopen=_reopen, store=HardenedStore(), has_checkpoints=False)
+HARDENING_TASK = TaskKind(
+    start=_start,
+    reopen=_reopen,
+    store=HardenedStore(),
+    has_checkpoints=False,
+    evaluation_options=EVALUATION_OPTIONS,
+    for_evaluation=for_evaluation,
+)

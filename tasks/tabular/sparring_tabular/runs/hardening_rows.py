@@ -28,7 +28,9 @@ class HardeningRows:
 
 
 def hardening_rows(model: TableModel, settings: TableSettings, reference: str | None, note: Note) -> HardeningRows:
-    fitting = audited_rows(model, settings, reference or settings.data, note, training=True)
+    without_values = replace(settings, value_column=None)  # Only the test rows need that column.
+    own = settings if settings.test_data is None else without_values
+    fitting = audited_rows(model, own, reference or settings.data, note, training=True)
     if settings.test_data is None and settings.data not in NAMED:
         rest, held = own_test_rows(_codes(fitting), settings)
         if reference is None:
@@ -41,10 +43,12 @@ def hardening_rows(model: TableModel, settings: TableSettings, reference: str | 
         )
     else:
         test = _other_rows(model, settings, settings.test_data or settings.data, reference, note)
+    if fitting.weights is not None:
+        fitting = fitting.part(torch.from_numpy(fitting.weights).nonzero()[:, 0])
     labels = _codes(fitting)
     if settings.validation_data is not None:
         kept = torch.cat(training_rows(labels, settings)).sort().values
-        validation = _other_rows(model, settings, settings.validation_data, reference, note)
+        validation = _other_rows(model, without_values, settings.validation_data, reference, note)
         return HardeningRows(fitting, fitting.part(kept), validation, test)
     size = settings.validation_size or _validation_size(labels, settings)
     kept, held = training_rows(labels, replace(settings, validation_size=size))

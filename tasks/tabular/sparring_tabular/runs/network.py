@@ -28,6 +28,7 @@ from sparring_tabular.measuring.networks import row_adapter
 from sparring_tabular.network.adapter import build_network
 from sparring_tabular.runs import export
 from sparring_tabular.runs.cards import CARD, Card, read_entries
+from sparring_tabular.runs.later_attacks import EVALUATION_OPTIONS, for_evaluation
 from sparring_tabular.runs.serving import NETWORK_SCRIPT, probes_of, trained_columns
 from sparring_tabular.runs.splits import TableOpening, read_table, read_tests
 from sparring_tabular.runs.threat import TableThreat
@@ -66,7 +67,7 @@ def _trial(settings: TableSettings, card: Card, tests: TestSplits) -> Trial[Trai
         settings=settings,
         tests=tests,
         model=TrainedNetwork(adapter, partial(_save, network, card, settings)),
-        threat=TableThreat(adapter.rules, tests, settings.norm, subject_at),
+        threat=TableThreat(adapter.rules, tests, settings, subject_at),
         decision=card.decision(settings.threshold),
     )
 
@@ -126,4 +127,10 @@ class NetworkStore(ModelStore):
         )
 
 
-NETWORK_TASK = TaskKind(start=_start, reopen=_reopen, store=NetworkStore())
+NETWORK_TASK = TaskKind(
+    start=_start,
+    reopen=_reopen,
+    store=NetworkStore(),
+    evaluation_options=EVALUATION_OPTIONS,
+    for_evaluation=for_evaluation,
+)

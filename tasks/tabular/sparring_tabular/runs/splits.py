@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
@@ -18,7 +19,9 @@ from sparring.runs.parts.splits import TestSplits, TrainingSplits, own_test_rows
 from sparring_tabular.data.datasets import Label, Labelled, open_data, read_like
 from sparring_tabular.data.frames import FrameWriter
 from sparring_tabular.data.labels import balanced_weights
+from sparring_tabular.data.row_amounts import amounts_in, check_value_column, weights_in
 from sparring_tabular.data.training_schema import fitted_schema
+from sparring_tabular.data.written_table import WrittenTable
 from sparring_tabular.measuring.originals import Surroundings, TableOriginals
 from sparring_tabular.network.adapter import Rows
 from sparring_tabular.runs.cards import Card
@@ -61,7 +64,10 @@ def read_table(opening: TableOpening, *, encoded: bool, card: Card | None = None
     pa.default_memory_pool().release_unused()  # Arrow would keep the room that the file's text took.
     classes = classes_in(names, opening.note) if card is None else card.classes
     labels = class_numbers_of(names, classes)
-    cut = _cut(labels, settings, has_test=named_test is not None or settings.test_data is not None)
+    check_value_column(settings.value_column, classes)
+    written = WrittenTable(frame, decimal=settings.decimal)
+    row_weights = weights_in(written, settings.weight_column, opening.note)
+    cut = _cut(labels, row_weights, settings, has_test=named_test is not None or settings.test_data is not None)
     if card is None:
         budget_eps = settings.test_eps or settings.eps
         schema, threat = fitted_schema(
@@ -72,7 +78,7 @@ def read_table(opening: TableOpening, *, encoded: bool, card: Card | None = None
             opening.note,
             rows=cut.train,
             categorical=settings.categorical,
-            ignore=settings.ignore,
+            ignore=settings.not_features,
         )
         _note_training_cells(schema, threat, opening.note)
         card = Card(
@@ -83,12 +89,15 @@ def read_table(opening: TableOpening, *, encoded: bool, card: Card | None = None
             threat=threat,
             budget_eps=budget_eps,
         )
-    whole = Rows(card.schema, card.schema.read(frame, opening.note), labels, encoded=encoded)
+    whole = Rows(card.schema, card.schema.read(frame, opening.note), labels, encoded=encoded, weights=row_weights)
     if cut.test is not None:
         cells = {name: whole.tensors[name][cut.test] for name in ("numbers", "codes")}
         held = cut.test.numpy()
         around = Surroundings.of(frame, names, card.label.position).part(held)
-        tests = _with_frame(Rows(card.schema, cells, labels[cut.test], encoded=encoded), frame.iloc[held], around, card)
+        amounts = amounts_in(written, settings.value_column, opening.note)
+        held_amounts = None if amounts is None else amounts[held]
+        rows = Rows(card.schema, cells, labels[cut.test], encoded=encoded, amounts=held_amounts)
+        tests = _with_frame(rows, frame.iloc[held], around, card)
     elif named_test is not None and settings.test_data is None:
         tests = _tests_in(named_test, card, opening, encoded)
     else:
@@ -135,12 +144,15 @@ def _note_training_cells(schema: Schema, threat: ThreatModel, note: Note) -> Non
         note(f"The run's model.json lists {'; '.join(held)} in the training rows. Share it only as you would those.")
 
 
-def _cut(labels: Tensor, settings: TableSettings, *, has_test: bool) -> _Cut:
+def _cut(labels: Tensor, weights: np.ndarray | None, settings: TableSettings, *, has_test: bool) -> _Cut:
+    """A row of weight 0 may be tested on, and has no part in training."""
     if has_test:
         rest = torch.arange(len(labels))
         test = None
     else:
         rest, test = own_test_rows(labels, settings)
+    if weights is not None:
+        rest = rest[weights[rest.numpy()] > 0]
     train, validation = training_rows(labels[rest], settings)
     return _Cut(rest[train], rest[validation], test)
 
@@ -160,6 +172,13 @@ def _test_file(card: Card, opening: TableOpening) -> Labelled:
 
 def _tests_in(test: Labelled, card: Card, opening: TableOpening, encoded: bool) -> TestSplits:
     frame, names = test
-    cells = card.schema.read(frame, lambda text: opening.note(f"In the test data, {text}"))
-    rows = Rows(card.schema, cells, class_numbers_of(names, card.classes), encoded=encoded)
+    settings = opening.settings
+
+    def note(text: str) -> None:
+        opening.note(f"In the test data, {text}")
+
+    check_value_column(settings.value_column, card.classes)
+    cells = card.schema.read(frame, note)
+    amounts = amounts_in(WrittenTable(frame, decimal=settings.decimal), settings.value_column, note)
+    rows = Rows(card.schema, cells, class_numbers_of(names, card.classes), encoded=encoded, amounts=amounts)
     return _with_frame(rows, frame, Surroundings.of(frame, names, card.label.position), card)

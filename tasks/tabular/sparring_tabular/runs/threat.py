@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparring.adversary.balls import Norm
+from sparring.core.errors import require
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import budget_words
 from sparring.evaluation.subject import Subject
+from sparring.files.reading import Note
 from sparring.runs.figures import ThreatStatement
 from sparring.runs.parts.splits import TestSplits
-from sparring.runs.parts.threats import AttackOutcome, TaskThreat
+from sparring.runs.parts.threats import AttackOutcome, Findings, TaskThreat
 from sparring_tabular.constraints.description import describe, resolved_threat, stated_threat, threat_details
 from sparring_tabular.constraints.row_rules import RowRules
+from sparring_tabular.runs.lock_down import lock_down_findings
 from sparring_tabular.runs.report import ROWS_AT_ONCE, attacked_rows
+from sparring_tabular.settings import TableSettings
 from sparring_tabular.threat import ThreatModel
 
 SAME_CATEGORY_CHANGES = "The number of category changes is the same at every budget above 0."
@@ -42,21 +45,26 @@ class TableThreat(TaskThreat):
 
     rules: RowRules
     tests: TestSplits
-    norm: Norm
+    settings: TableSettings
     subject_at: Callable[[float], Subject]
+
+    def __post_init__(self) -> None:
+        makes_rows = not self.rules.threat.move_one_hot
+        require(makes_rows or not self.settings.lock_down, "--lock-down needs valid rows, and move_one_hot makes none.")
 
     def subject(self, eps: float) -> Subject:
         return self.subject_at(eps)
 
     def statement(self, eps: float) -> ThreatStatement:
         threat = self.rules.threat
-        details: dict[str, Any] = {"summary": budget_words({"eps": eps, "norm": self.norm})}
-        details |= threat_details(self.rules, eps, self.norm)
+        norm = self.settings.norm
+        details: dict[str, Any] = {"summary": budget_words({"eps": eps, "norm": norm})}
+        details |= threat_details(self.rules, eps, norm)
         return ThreatStatement(
             **details,
             description=describe(self.rules, eps),
             identity=stated_threat(self.rules, eps),
-            resolved=resolved_threat(self.rules, eps, self.norm, self._has_blanks),
+            resolved=resolved_threat(self.rules, eps, norm, self._has_blanks),
             attacked_class=threat.attacked_class,
             curve_remark=_curve_remark(threat),
         )
@@ -70,6 +78,9 @@ class TableThreat(TaskThreat):
             for rows in torch.arange(len(test)).split(ROWS_AT_ONCE)
         ]
         return torch.stack(parts).any(0).numpy()
+
+    def findings(self, outcome: AttackOutcome, note: Note) -> Findings:
+        return lock_down_findings(outcome) if self.settings.lock_down else Findings()
 
     def exhibits(self, outcome: AttackOutcome) -> list[Exhibit]:
         if not outcome.verdicts.worst:

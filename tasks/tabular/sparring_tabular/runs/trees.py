@@ -35,6 +35,7 @@ from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.libraries import tree_library
 from sparring_tabular.runs.cards import CARD, Card, read_entries
 from sparring_tabular.runs.export import trial_frames
+from sparring_tabular.runs.later_attacks import EVALUATION_OPTIONS, for_evaluation
 from sparring_tabular.runs.serving import library_serving, probes_of, trained_columns
 from sparring_tabular.runs.splits import TableOpening, read_table, read_tests
 from sparring_tabular.runs.threat import TableThreat
@@ -111,7 +112,8 @@ class TreeTrainer(Trainer):
         batch = _whole(job.splits.train)
         labels = batch.labels.numpy()
         class_weight = job.splits.class_weight
-        fit = Fit(labels, weights=np.ones(len(labels)) if class_weight is None else class_weight.numpy()[labels])
+        weights = np.ones(len(labels)) if batch.weights is None else batch.weights.numpy()
+        fit = Fit(labels, weights=weights if class_weight is None else weights * class_weight.numpy()[labels])
         ensemble.use(fit.plainly(clone(ensemble.trees), ensemble.columns.of(batch)))
         if settings.method != "standard":
             attacked = ensemble.card.threat.attacked_among(ensemble.card.classes)
@@ -193,7 +195,7 @@ def _trial(settings: TableSettings, card: Card, tests: TestSplits) -> Trial[RunE
         settings=settings,
         tests=tests,
         model=ensemble,
-        threat=TableThreat(ensemble.rules, tests, settings.norm, ensemble.subject_at),
+        threat=TableThreat(ensemble.rules, tests, settings, ensemble.subject_at),
         decision=card.decision(settings.threshold),
     )
 
@@ -214,4 +216,11 @@ def _opened(folder: Path) -> TreeModel:
     return library.open(path)
 
 
-TREE_TASK = TaskKind(start=_start, reopen=_reopen, store=TreeStore(), has_checkpoints=False)
+TREE_TASK = TaskKind(
+    start=_start,
+    reopen=_reopen,
+    store=TreeStore(),
+    has_checkpoints=False,
+    evaluation_options=EVALUATION_OPTIONS,
+    for_evaluation=for_evaluation,
+)
