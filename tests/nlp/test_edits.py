@@ -169,7 +169,7 @@ def test_the_report_marks_edits_and_keeps_users_text_as_text(pipeline, reviews, 
     rows.assign(text=rows.text + " <script>\u200b1").to_csv(tmp_path / "rows.csv", index=False)
     joblib.dump(pipeline, tmp_path / "filter.joblib")
     flags = f"audit nlp --model {tmp_path / 'filter.joblib'} --data {tmp_path / 'rows.csv'} --out {tmp_path / 'audit'}"
-    assert "--edits" in command(flags, status=2)
+    assert "--edits" in command(flags, "--eps", 0.1, status=2)
     command(flags, "--edits", 1)
     page = (tmp_path / "audit/report.html").read_text(encoding="utf-8")
     assert "<mark>" in page

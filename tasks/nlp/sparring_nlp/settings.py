@@ -86,8 +86,9 @@ class TextSettings(FileLayout, Settings):
         "synonyms", "attacked_class", "attacked_text", "evasions", "harmless",
     )  # fmt: skip
     audited_models: ClassVar = (
-        "A transformers name or folder, or a run; under --edits, also a scikit-learn pipeline in a joblib, pickle or "
-        "skops file. Opening a joblib or pickle file runs the code in it, so give only one that you trust."
+        "A transformers name or folder; a run, or its export; an ONNX file; a scikit-learn pipeline in a joblib, "
+        "pickle or skops file; or a module:function from a list of strings to their scores. A joblib or pickle file, "
+        "and an exported folder, run the code in them, so give only one that you trust."
     )
     paths: ClassVar = (*Settings.paths, "synonyms")
     names: ClassVar = ("cola", "sst2", "mrpc", "rte", "qnli", "qqp", "mnli")

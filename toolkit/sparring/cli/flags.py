@@ -116,6 +116,11 @@ class EvaluateFlags(Gate, FileLayout, RunFlags):
     """With --edits, the only class whose texts are attacked. None means the run's."""
     attacked_text: str | None = None
     """With --edits, the only column of a pair that is attacked. None means the run's."""
+    evasions: tuple[str, ...] = ()
+    """For text: all, none, or any of restyle, space, hide, bury, interleave, trigger and module:function. None given
+    means the run's."""
+    harmless: tuple[str, ...] = ()
+    """For text: further files of harmless texts, whose false positives are counted. None given means the run's."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to run; auto takes a GPU if there is one."""
 

@@ -50,10 +50,8 @@ def audit(
     settings = replace(settings, out=settings.out or Path("runs", f"{Path(settings.data).stem}-audit"))
     saved = saved_model(settings.model, settings.task_name)
     trained = None if saved is None else Run(saved.parent)
-    stated = []
-    if trained is not None:
-        stated = [name for name in ("eps", "norm") if is_stated(getattr(settings, name))]
-        settings = kind.with_threat_of(settings, trained.settings)
+    stated = [name for name in ("eps", "norm") if is_stated(getattr(settings, name))]
+    settings = kind.with_usual_threat(settings) if trained is None else kind.with_threat_of(settings, trained.settings)
     opening = AuditOpening(
         settings,
         classes={str(name): str(target) for name, target in (classes or {}).items()},

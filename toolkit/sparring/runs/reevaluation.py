@@ -75,11 +75,14 @@ def evaluate_run(
     shift: float | None = None,
     smooth: float | None = None,
     smooth_draws: int | None = None,
+    evasions: str | Sequence[str] = (),
+    harmless: Sequence[str | PathLike[str]] = (),
 ) -> dict[str, Any]:
     """Attack a run's best and last models, update its metrics.json and report, and return the new metrics.
 
-    Whatever is None stays as the run had it. `layout` is that of `test_data`. `edits` and the four arguments after
-    it attack a text model with real text, and `eps` attacks its embeddings. `patch` and those after it are for images.
+    Whatever is None stays as the run had it. `layout` is that of `test_data`. `edits`, the four arguments after
+    it, `evasions` and `harmless` are about real text, and `eps` attacks a text model's embeddings. `patch` and the
+    four arguments after it are for images.
     """
     asked = {
         "attack": attack,
@@ -93,6 +96,8 @@ def evaluate_run(
         "synonyms": synonyms and str(synonyms),
         "attacked_class": attacked_class,
         "attacked_text": attacked_text,
+        "evasions": (evasions,) if isinstance(evasions, str) else tuple(evasions) or None,
+        "harmless": as_folders(harmless) or None,
         "first": first,
         "attacked_size": attacked_size,
         "replay": as_folders(replay) or None,

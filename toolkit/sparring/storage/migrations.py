@@ -93,6 +93,12 @@ def _unknown_model(config: Json, folder: Path) -> None:
         config["resolved"]["stated"] = []
 
 
+def _audited_embeddings(config: Json, folder: Path) -> None:
+    """An audit of text attacked the embeddings by default, so its command must now say so."""
+    if config["task"] == "nlp" and "audit" in config and not config["settings"].get("edits"):
+        config["resolved"]["stated"] = ["eps"]
+
+
 def _training_cells_note(config: Json, folder: Path) -> None:
     if config["resolved"].get("threat", {}).get("tied"):
         config["notes"].append("The run's model.json lists each combination of the tied columns in the training rows.")
@@ -255,6 +261,7 @@ STEPS: dict[str, list[Step]] = {
     "config.json": [
         _late_settings,
         _unknown_model,
+        _audited_embeddings,
         _training_cells_note,
         _pinned_defaults,
         _reading_from_notes,

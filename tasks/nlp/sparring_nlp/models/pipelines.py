@@ -103,9 +103,12 @@ class _ByLogits(_Scored):
 def _by_its_scores(model: UsersModel, sample: list[Example]) -> _Scored:
     if _scorer_of(model) is not model:
         return _ByProbabilities(model) if hasattr(model, "predict_proba") else _ByLogits(model)
-    values = np.atleast_1d(_answer(model, sample))
-    are_probabilities = _within_unit(values) and (values.size == len(sample) or _add_up(values))
-    return _ByProbabilities(model) if are_probabilities else _ByLogits(model)
+    return _ByProbabilities(model) if are_probabilities(np.atleast_1d(_answer(model, sample))) else _ByLogits(model)
+
+
+def are_probabilities(scores: np.ndarray) -> bool:
+    """Of one score for each text, or of a row of them."""
+    return _within_unit(scores) and (scores.size == len(scores) or _add_up(scores))
 
 
 def _within_unit(values: np.ndarray) -> bool:

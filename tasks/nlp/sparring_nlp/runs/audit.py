@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
@@ -10,7 +9,6 @@ from sparring.core.defaults import is_stated
 from sparring.core.errors import require
 from sparring.core.examples import at_most
 from sparring.files.classes import are_numbers, check_guessed_order, matched_classes
-from sparring.files.models import is_named_as_pickle, open_typed_by_user
 from sparring.files.names import simplified
 from sparring.runs.parts.kinds import AuditKind, AuditOpening, with_budget_of
 from sparring.runs.parts.models import HeldModel, HeldNetwork
@@ -20,11 +18,11 @@ from sparring.storage.folder import Run
 from sparring_nlp.data.datasets import open_data
 from sparring_nlp.data.files import Columns
 from sparring_nlp.data.texts import Texts
-from sparring_nlp.models.checkpoints import open_saved, open_trained
+from sparring_nlp.models.checkpoints import open_saved
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier, clean_answers
-from sparring_nlp.models.pipelines import scoring_classifier
+from sparring_nlp.models.opening import open_filter, stated_window
 from sparring_nlp.runs.train import NO_EDITS, refuse_stored_functions
-from sparring_nlp.runs.trial import TrialParts, stated_window
+from sparring_nlp.runs.trial import TrialParts
 from sparring_nlp.settings import TextSettings
 
 RUNS_THREAT = [name for name in NO_EDITS if name != "harmless"]
@@ -33,9 +31,16 @@ ORDER_SAMPLE = 200  # Examples on which a guessed order of classes is checked.
 
 def _open(opening: AuditOpening[TextSettings]) -> Trial[HeldModel]:
     settings = opening.settings
+    settings.check_threat()
     data = open_data(settings, opening.note, whole=True)
     classifier = _classifier(opening, next(iter(data.tests.values())))
     is_order_guessed = not opening.classes and re.fullmatch(r"(?i)label_0", classifier.decision.classes[0])
+    if guessed := _guessed_classes(classifier, data.columns, opening):
+        opening.note(
+            f"The model names no classes, so its score is taken for {settings.attacked_class!r}; see --classes."
+        )
+        opening = replace(opening, classes=guessed)
+        is_order_guessed = True
     parts = TrialParts(
         settings=settings,
         note=opening.note,
@@ -56,15 +61,12 @@ def _open(opening: AuditOpening[TextSettings]) -> Trial[HeldModel]:
 
 def _classifier(opening: AuditOpening[TextSettings], texts: Texts) -> TextClassifier:
     settings = opening.settings
-    path = Path(settings.model)
     attacked = _in_models_terms(settings.attacked_class, opening)
-    if path.is_file() or is_named_as_pickle(path) or path.suffix.lower() == ".skops":
-        require(settings.real_text, "A saved pipeline has no word embeddings, so attack real text: add --edits 1.")
-        return scoring_classifier(open_typed_by_user(path), texts, attacked)
-    opened = open_saved(opening.saved) if opening.saved else open_trained(settings.model)
+    if opening.saved is None:
+        return open_filter(settings.model, texts, attacked, settings.max_length, opening.note)
+    opened = open_saved(opening.saved)
     classifier = TransformerClassifier(opened.model, stated_window(opened, settings.max_length, opening.note), attacked)
-    if opening.saved:
-        classifier.decision = read_decision(opening.saved, classifier.decision.classes)
+    classifier.decision = read_decision(opening.saved, classifier.decision.classes)
     return classifier
 
 
@@ -83,6 +85,18 @@ def _in_models_terms(name: str | None, opening: AuditOpening[TextSettings]) -> s
     return None if name is None else next(mapped, name)
 
 
+def _guessed_classes(
+    classifier: TextClassifier, columns: Columns, opening: AuditOpening[TextSettings]
+) -> dict[str, str]:
+    """A filter's one score, or the second of two, is as a rule that of the class which it is there to catch."""
+    attacked = opening.settings.attacked_class
+    is_unnamed = list(classifier.decision.classes) == ["0", "1"] and not opening.classes
+    is_named_in_data = not any(simplified(name) in ("0", "1", "true", "false") for name in columns.classes)
+    if is_unnamed and is_named_in_data and attacked in columns.classes and len(columns.classes) <= 2:
+        return {name: "1" if name == attacked else "0" for name in columns.classes}
+    return {}
+
+
 def _match_classes(classifier: TextClassifier, columns: Columns, opening: AuditOpening[TextSettings]) -> list[int]:
     """The model's number for each of the data's classes. A model that only numbers its own takes the data's names."""
     if classifier.label is not None:
@@ -94,6 +108,12 @@ def _match_classes(classifier: TextClassifier, columns: Columns, opening: AuditO
             names[number] = name
         classifier.decision = classifier.decision.named(names)
     return numbers
+
+
+def _with_usual_threat(settings: TextSettings) -> TextSettings:
+    is_both = is_stated(settings.eps) and settings.edits == 0
+    require(not is_both, "--eps attacks embeddings, and --evasions real text: choose one.")
+    return settings.with_usual_threat()
 
 
 def _with_threat_of(settings: TextSettings, trained: TextSettings) -> TextSettings:
@@ -112,4 +132,4 @@ def _with_threat_of(settings: TextSettings, trained: TextSettings) -> TextSettin
     return replace(with_budget_of(settings, trained), eps_unit=(trained if inherits_eps else settings).eps_unit)
 
 
-TEXT_AUDIT = AuditKind(open=_open, with_threat_of=_with_threat_of)
+TEXT_AUDIT = AuditKind(open=_open, with_threat_of=_with_threat_of, with_usual_threat=_with_usual_threat)

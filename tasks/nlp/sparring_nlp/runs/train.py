@@ -22,8 +22,9 @@ from sparring_nlp.models.adapter import TokenAdapter
 from sparring_nlp.models.anatomy import embedding_scale, lower_layers, window_of
 from sparring_nlp.models.checkpoints import OpenedModel, are_same_classes, open_pretrained, open_saved
 from sparring_nlp.models.classifiers import TransformerClassifier
+from sparring_nlp.models.opening import stated_window
 from sparring_nlp.runs.store import Card, TextStore, save_model
-from sparring_nlp.runs.trial import TrialParts, stated_window
+from sparring_nlp.runs.trial import TrialParts
 from sparring_nlp.settings import TextSettings
 
 NO_EDITS: dict[str, Any] = {

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from sparring.core.errors import UsageError
 from sparring.core.examples import Examples, checksum
 from sparring.files.names import find_column
 from sparring.files.reading import Note
@@ -20,12 +21,9 @@ from sparring_nlp.data.harmless import read_harmless
 from sparring_nlp.data.originals import TextOriginals
 from sparring_nlp.data.texts import Texts, Written
 from sparring_nlp.data.tokens import Tokenised
-from sparring_nlp.data.window import Window
 from sparring_nlp.edits.threat import EditThreat
 from sparring_nlp.embeddings.threat import EmbeddingThreat
 from sparring_nlp.evasions.threat import MessageThreat
-from sparring_nlp.models.anatomy import window_of
-from sparring_nlp.models.checkpoints import OpenedModel
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier
 from sparring_nlp.models.threat import ClassifierThreat
 from sparring_nlp.runs.advglue import WithAdvGlue
@@ -33,13 +31,6 @@ from sparring_nlp.settings import TextSettings
 from sparring_nlp.threat import LatinThreat, TextThreat
 
 Model = TypeVar("Model", bound=HeldModel)
-
-
-def stated_window(opened: OpenedModel, max_length: int, note: Note) -> Window:
-    window = window_of(opened.model, opened.tokenizer, max_length)
-    if max_length > window.length:
-        note(f"The model takes at most {window.length} tokens, so that is its window, and not {max_length}.")
-    return window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +57,10 @@ class TrialParts:
         settings = self.settings
         settings.check_threat()
         if settings.edits is None:
-            assert isinstance(self.classifier, TransformerClassifier)
+            if not isinstance(self.classifier, TransformerClassifier):
+                raise UsageError(
+                    "This model offers no word embeddings, so attack real text: give --edits 1, and no --eps."
+                )
             return EmbeddingThreat(self.classifier, settings.norm, self.scale)
         stated = self._stated_edits(settings.edits)
         first = next(iter(self.tests.values())).numbered(self.numbering)

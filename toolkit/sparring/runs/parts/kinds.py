@@ -148,7 +148,9 @@ class AuditKind(Generic[S]):
     Attributes:
         open: opens the model, and reads the data in its terms.
         with_threat_of: an audit's settings, with as much of a run's threat as they leave open.
+        with_usual_threat: the same for a model that is no run, where the task has another default than training's.
     """
 
     open: Callable[[AuditOpening[S]], Trial[HeldModel]]
     with_threat_of: Callable[[S, S], S] = with_budget_of
+    with_usual_threat: Callable[[S], S] = lambda settings: settings
