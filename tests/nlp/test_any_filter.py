@@ -16,7 +16,7 @@ from skl2onnx.common.data_types import StringTensorType
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import sparring
@@ -49,7 +49,7 @@ def fitted(reviews, decider):
     return make_pipeline(TfidfVectorizer(lowercase=False), decider).fit(frame.text, frame.label)
 
 
-@pytest.mark.parametrize("decider", [LogisticRegression(), LinearSVC()], ids=["probabilities", "margins"])
+@pytest.mark.parametrize("decider", [LogisticRegression(), SVC(kernel="linear")], ids=["probabilities", "margins"])
 @pytest.mark.parametrize("shape", [[None], [None, 1]])
 def test_an_onnx_file_of_strings(decider, shape, reviews, rows, tmp_path):
     graph = to_onnx(fitted(reviews, decider), initial_types=[("text", StringTensorType(shape))])
