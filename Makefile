@@ -32,6 +32,7 @@ bench-trees: .venv/installed .venv-peers/installed
 bench-proofs: .venv/installed
 	$(BENCH)/table_proofs.py
 	$(BENCH)/proofs.py
+	$(BENCH)/verdicts.py
 
 bench-text: .venv/installed .venv-peers/installed
 	$(BENCH)/typos.py

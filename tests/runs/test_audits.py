@@ -6,11 +6,13 @@ import sys
 
 import joblib
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import skops.io
 import torch
 from lightgbm import LGBMClassifier
+from onnx import helper, numpy_helper
 from PIL import Image
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
@@ -144,7 +146,22 @@ class Brightness(torch.nn.Module):
         return (x.mean((1, 2, 3))[:, None] - 0.5) * torch.tensor([-20.0, 20.0])
 
 
-@pytest.mark.parametrize("model", ["brightness:build", "m.onnx"])
+def brightness_file(path, sizes, last="Identity"):
+    """`Brightness` for batches of one. Softsign keeps the order of the scores, and is not read as a graph."""
+    nodes = [
+        helper.make_node("Flatten", ["x"], ["pixels"]),
+        helper.make_node("Gemm", ["pixels", "weight", "bias"], ["logits"]),
+        helper.make_node(last, ["logits"], ["y"]),
+    ]
+    weight = np.tile(np.float32([-20, 20]), (np.prod(sizes), 1)) / np.float32(np.prod(sizes))
+    constants = [numpy_helper.from_array(weight, "weight"), numpy_helper.from_array(np.float32([10, -10]), "bias")]
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, *sizes])
+    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [1, 2])
+    graph = helper.make_graph(nodes, "brightness", [x], [y], constants)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10), path)
+
+
+@pytest.mark.parametrize("model", ["brightness:build", "first.onnx", "last.onnx", "flat.onnx", "unread.onnx"])
 def test_image_models_meet_the_closed_form(model, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for level in range(100, 156, 4):
@@ -152,10 +169,18 @@ def test_image_models_meet_the_closed_form(model, command, tmp_path, monkeypatch
         Image.new("RGB", (8, 8), (level,) * 3).save(folder / f"{level}.png")
     monkeypatch.setitem(sys.modules, "brightness", type(sys)("brightness"))
     sys.modules["brightness"].build = lambda classes: Brightness()
-    torch.onnx.export(Brightness().eval(), (torch.rand(2, 3, 8, 8),), "m.onnx", dynamic_shapes=({0: "batch"},))
-    command(f"audit vision --model {model} --data images --eps 10/255 --out audit --no-curve")
-    assert metrics()["clean_accuracy"] == 1 and metrics()["robust_accuracy"] == 9 / 14
-    assert ("no-gradients" in [each["code"] for each in metrics()["warnings"]]) == (model == "m.onnx")
+    brightness_file("first.onnx", (3, 8, 8))
+    brightness_file("last.onnx", (8, 8, 3), "Softmax")
+    brightness_file("flat.onnx", (64, 1))
+    brightness_file("unread.onnx", (3, 8, 8), "Softsign")
+    audit = f"audit vision --model {model} --data images --eps 10/255 --out audit --no-curve"
+    is_graph = model in ("first.onnx", "last.onnx", "flat.onnx")
+    command(audit + " --certify" * is_graph)
+    assert metrics()["clean_accuracy"] == 1
+    assert metrics()["robust_accuracy"] == 9 / 14
+    assert metrics().get("certified_accuracy") == (9 / 14 if is_graph else None)
+    assert ("no-gradients" in [each["code"] for each in metrics()["warnings"]]) == (model == "unread.onnx")
+    assert ("operator Softsign" in str(sparring.Run("audit").config["notes"])) == (model == "unread.onnx")
 
 
 def test_a_text_classifier_keeps_its_head_and_is_reported_before_hardening(command, reviews, tiny_text_model, tmp_path):
