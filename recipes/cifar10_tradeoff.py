@@ -1,13 +1,13 @@
 """Is A3T a better trade-off than AT, or another point on AT's curve?
 
 $ python recipes/cifar10_tradeoff.py --study        AT at several budgets and A3T, all attacked at 8/255
-$ python recipes/cifar10_tradeoff.py --preset cpu   that study with two epochs
+$ python recipes/cifar10_tradeoff.py --preset cpu   that study with half the width, for two epochs
 """
 
-import statistics
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import bootstrap
 
 from sparring import Run
 from sparring.studies import Study, figures, recipe
@@ -16,7 +16,7 @@ from sparring_vision import VisionSettings
 SETTINGS = VisionSettings.presets["fast"] | {
     "data": "cifar10", "test_eps": 8 / 255, "test_size": 1000, "curve": False, "seeds": (0, 1),
 }  # fmt: skip
-CPU = {"epochs": 2, "device": "cpu"}
+CPU = {"model": "fast-resnet-32", "epochs": 2, "device": "cpu"}
 Rows = dict[str, dict[str, object]]
 A3T = "a3t at 8"
 CURVE: Rows = {f"at at {levels}": {"method": "at", "eps": levels / 255} for levels in (8, 5, 3)}
@@ -28,13 +28,19 @@ class Point(NamedTuple):
     robust: float
 
 
-def point_of(run: Run) -> Point:
-    return Point(run.metrics["clean_accuracy"], run.metrics["robust_accuracy"])
+class Outcomes(NamedTuple):
+    """For each test image, the share of the seeds that get it right: clean, and under attack."""
 
+    clean: np.ndarray
+    robust: np.ndarray
 
-def mean_point(runs: list[Run]) -> Point:
-    points = [point_of(run) for run in runs]
-    return Point(statistics.mean(each.clean for each in points), statistics.mean(each.robust for each in points))
+    @classmethod
+    def of(cls, runs: list[Run]) -> "Outcomes":
+        verdicts = np.array([run.examples.sort_values("row")["verdict"] for run in runs if run.examples is not None])
+        return cls((verdicts != "wrong").mean(0), np.isin(verdicts, ("unknown", "proved")).mean(0))
+
+    def point(self, images: np.ndarray) -> Point:
+        return Point(self.clean[images].mean(), self.robust[images].mean())
 
 
 def nearest_on(curve: list[Point], clean: float) -> Point:
@@ -44,22 +50,45 @@ def nearest_on(curve: list[Point], clean: float) -> Point:
     return Point(within, float(np.interp(within, cleans, robusts)))
 
 
+def against_the_curve(runs: list[Run], curve_runs: list[list[Run]]) -> list[str]:
+    """A row of the verdict. Its interval draws the test images again, the same ones for every run."""
+    own = Outcomes.of(runs)
+    curve = [Outcomes.of(each) for each in curve_runs]
+
+    def rival(images: np.ndarray) -> Point:
+        return nearest_on([each.point(images) for each in curve], own.point(images).clean)
+
+    def lead(images: np.ndarray) -> float:
+        return own.point(images).robust - rival(images).robust
+
+    everything = np.arange(len(own.clean))
+    interval = bootstrap([everything], lead, n_resamples=2000, method="percentile", rng=0).confidence_interval
+    points = [
+        f"{100 * each.clean:.1f} / {100 * each.robust:.1f}" for each in (own.point(everything), rival(everything))
+    ]
+    return [*points, f"{100 * lead(everything):+.1f}", f"{100 * interval.low:+.1f} to {100 * interval.high:+.1f}"]
+
+
 def study(study: Study) -> None:
     runs = study.train({A3T: {"method": "a3t"}, **CURVE})
     runs |= study.train(OTHERS, seeds=study.flags.seeds[:1])
-    a3t = mean_point(runs[A3T])
-    at = nearest_on([mean_point(runs[name]) for name in CURVE], a3t.clean)
-    verdict = (
-        f"A3T has {a3t.clean:.1%} clean and {a3t.robust:.1%} robust. The nearest point of AT's curve has "
-        f"{at.clean:.1%} clean and {at.robust:.1%} robust."
-    )
-    points = {f"{name}/255": [point_of(run) for run in each] for name, each in runs.items()}
-    study.tradeoff("The trade-off", points, verdict)
+    points = {
+        f"{name}/255": [Point(run.metrics["clean_accuracy"], run.metrics["robust_accuracy"]) for run in each]
+        for name, each in runs.items()
+    }
+    study.tradeoff("The trade-off", points)
     table = [
         [f"{name}/255", figures(each, "clean_accuracy"), figures(each, "robust_accuracy")]
         for name, each in runs.items()
     ]
     study.table("Each training budget", ["Trained with", "Clean", "Robust at 8/255"], table, study.scale)
+    curve_runs = [runs[name] for name in CURVE]
+    study.table(
+        "Against AT's curve",
+        ["Trained with", "Clean / robust", "The nearest point of AT's curve", "Lead in robustness", "Its 95% interval"],
+        [[f"{name}/255", *against_the_curve(runs[name], curve_runs)] for name in (A3T, *OTHERS)],
+        "The interval is over the test images, and not over seeds.",
+    )
 
 
 if __name__ == "__main__":
