@@ -83,6 +83,12 @@ def test_another_eps_scales_the_spend_if_there_are_prices_and_otherwise_the_budg
     assert stated_threat(priced, 0.4)["spend"] == 120
 
 
+@pytest.mark.parametrize("keys", [{"max_changes": 0}, {"prices": {"Vendor": 20, "amount": 1}, "spend": 0}])
+def test_an_attacker_who_can_afford_nothing_is_no_attacker(keys):
+    reach = rules(**keys).reach(np.full((1, 7), 50.0), np.zeros((1, 1), int), np.ones(1, bool), 0.2, "linf")
+    assert not reach.movable.any()
+
+
 def test_with_no_spend_a_priced_column_crosses_its_range():
     assert ends(rules(prices={"amount": 2}), 0.2, "amount") == [NUMBERS.amount.min(), NUMBERS.amount.max()]
 

@@ -97,18 +97,21 @@ class CellLimits:
 
     def reach(self, cells: Cells, attacked: np.ndarray, eps: float, norm: str) -> Reach:
         """`attacked` marks the rows that may change at all."""
-        attacked = attacked[:, None] & (eps > 0)
+        attacked = attacked[:, None] & (eps > 0 and self.threat.max_changes != 0)
         moves = attacked & self.moves
         room = self.budgets.room(cells.numbers, eps)
         low = self._end(cells.numbers, moves & ~self.rises_only, self.ranges.low, room.down, sign=-1)
         high = self._end(cells.numbers, moves & ~self.falls_only, self.ranges.high, room.up, sign=1)
         blanks = attacked & np.isnan(cells.numbers)
+        changeable = self.changeable
+        if self.prices is not None:
+            changeable = changeable & (self.prices.categories <= self.prices.spend_at(eps) * (1 + tolerances.BUDGET))
         return Reach(
             numbers=cells.numbers,
             codes=cells.codes,
             low=np.where(blanks, self.fills.low, low),
             high=np.where(blanks, self.fills.high, high),
-            free=attacked & self.changeable & ((cells.codes != MISSING) | self.leaves_blank),
+            free=attacked & changeable & ((cells.codes != MISSING) | self.leaves_blank),
             radius=self._radius(eps) if norm == "l2" else None,
             spend=None if self.prices is None else np.full(len(attacked), self.prices.spend_at(eps)),
         )
