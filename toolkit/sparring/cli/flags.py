@@ -121,6 +121,10 @@ class EvaluateFlags(Gate, FileLayout, RunFlags):
     means the run's."""
     harmless: tuple[str, ...] = ()
     """For text: further files of harmless texts, whose false positives are counted. None given means the run's."""
+    value_column: str | None = None
+    """For tables: a column with each row's money, to give the figures in money too. None means the run's."""
+    lock_down: bool = False
+    """For tables: also give the recall under attack with each movable column frozen, and the best few together."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to run; auto takes a GPU if there is one."""
 

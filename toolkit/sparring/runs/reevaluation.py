@@ -77,12 +77,14 @@ def evaluate_run(
     smooth_draws: int | None = None,
     evasions: str | Sequence[str] = (),
     harmless: Sequence[str | PathLike[str]] = (),
+    value_column: str | None = None,
+    lock_down: bool = False,
 ) -> dict[str, Any]:
     """Attack a run's best and last models, update its metrics.json and report, and return the new metrics.
 
     Whatever is None stays as the run had it. `layout` is that of `test_data`. `edits`, the four arguments after
     it, `evasions` and `harmless` are about real text, and `eps` attacks a text model's embeddings. `patch` and the
-    four arguments after it are for images.
+    four arguments after it are for images, and `value_column` and `lock_down` for tables.
     """
     asked = {
         "attack": attack,
@@ -108,6 +110,8 @@ def evaluate_run(
         "shift": shift,
         "smooth": smooth,
         "smooth_draws": smooth_draws,
+        "value_column": value_column,
+        "lock_down": lock_down or None,
     }
     changes = {name: value for name, value in asked.items() if value is not None}
     return _evaluate(Run(Path(run)), changes, eps, layout, model, Processes.launched(device))
