@@ -107,7 +107,7 @@ def test_the_worst_pose_is_that_of_torchvisions_enumeration(rotate, shift):
     model[1].weight.copy_(torch.stack([rows, columns, -rows]).repeat(1, 3, 1).flatten(1))
     x = nn.functional.interpolate(torch.rand(60, 1, 2, 2) ** 4, SHAPE[1:], mode="bilinear").repeat(1, 3, 1, 1)
     y = model(x).argmax(1)
-    shifts = range(-(shift or 0), (shift or 0) + 1)
+    shifts = [0] if not shift else [-1, -0.5, 0, 0.5, 1] if rotate else [-1, 0, 1]
     poses = itertools.product(range(-(rotate or 0), (rotate or 0) + 1), shifts, shifts)
     expected = torch.stack([model(by_torchvision(x, *pose)).argmax(1) == y for pose in poses]).all(0)
     result = sparring.evaluate(Blind(model), x, y, rotate=rotate, shift=shift, bounds=(0, 1))

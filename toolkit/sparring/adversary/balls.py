@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -180,14 +181,22 @@ class L1Ball(L2Ball):
 
     def uniform(self) -> Tensor:
         """A sparse point of the surface. A uniform draw would spread ε so thin that it hardly left the origin."""
-        return self._at_length(normal_like(self.origin).pow_(9), self.eps)
+        return self._at_length(self._sparse_noise(), self.eps)
 
     def ascend(self, delta: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
         # Bounds spread a large ε over many elements, so the ball's Euclidean radius is only √(ε · their span).
-        span = (self.zeros() + self.most - self.least) / (1.0 if self.scale is None else self.scale)
-        mean_span = total(span) / span[0].numel()
-        share = (2 * mean_span / (self.eps + TINY)).sqrt().clamp(max=1)
+        share = (2 * self._mean_span / (self.eps + TINY)).sqrt().clamp(max=1)
         return super().ascend(delta, gradient, (share * per_example(size, delta)).flatten())
+
+    @cached_property
+    def _mean_span(self) -> Tensor:
+        span = (self.zeros() + self.most - self.least) / (1.0 if self.scale is None else self.scale)
+        return total(span) / span[0].numel()
+
+    def _sparse_noise(self) -> Tensor:
+        """A high power leaves a few elements that dwarf the rest."""
+        noise = normal_like(self.origin)
+        return noise.square().square_().square_().mul_(noise)
 
     def _at_length(self, direction: Tensor, length: Tensor | float) -> Tensor:
         direction = self._masked(direction)
@@ -196,35 +205,35 @@ class L1Ball(L2Ball):
     def project(self, delta: Tensor) -> Tensor:
         # Every size falls by one amount, the least that fits, and is then cut to its bound (Croce and Hein, 2021).
         delta = self._masked(delta.detach())
-        scale = 1.0 if self.scale is None else self.scale
-        sizes = (delta / scale).abs_()
-        room = (self.zeros() + torch.where(delta > 0, self.most, self.least)).div_(scale).abs_()
-        shrunk = torch.empty_like(sizes)
+        sizes = delta.abs()
+        room = torch.where(delta > 0, self.most, -self.least)
+        if self.scale is not None:
+            sizes = sizes / self.scale
+            room = room / self.scale
+        shrunk = (sizes - self._least_fall(sizes, room)).clamp_(min=0).minimum(room)
+        fitting = shrunk.mul_((self.eps / total(shrunk).clamp(min=TINY)).clamp(max=1)).copysign_(delta)
+        return fitting if self.scale is None else fitting * self.scale
 
-        def length_after(fall: Tensor) -> Tensor:
-            torch.sub(sizes, fall, out=shrunk).clamp_(min=0)
-            return total(torch.minimum(shrunk, room, out=shrunk))
+    def _least_fall(self, sizes: Tensor, room: Tensor) -> Tensor:
+        """By bisection, and then along a straight line. `project` takes up the little that this misses by."""
+        least_lost = sizes - room
+        to_lose = total(sizes) - self.eps
+        lost = torch.empty_like(sizes)
 
-        high = sizes.amax(tuple(range(1, sizes.ndim)), keepdim=True) if sizes.ndim > 1 else sizes
-        low = torch.zeros_like(high)
-        excess_at_low = length_after(low) - self.eps
-        excess_at_high = low - self.eps
-        high = torch.where(excess_at_low > 0, high, 0)
+        def shortfall(fall: Tensor) -> Tensor:
+            return to_lose - total(torch.clamp(fall.expand_as(sizes), least_lost, sizes, out=lost))
+
+        width = sizes.amax(tuple(range(1, sizes.ndim)), keepdim=True) if sizes.ndim > 1 else sizes
+        low = torch.zeros_like(width)
         for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            excess = length_after(middle) - self.eps
-            is_too_long = excess > 0
-            low = torch.where(is_too_long, middle, low)
-            high = torch.where(is_too_long, high, middle)
-            excess_at_low = torch.where(is_too_long, excess, excess_at_low)
-            excess_at_high = torch.where(is_too_long, excess_at_high, excess)
-        share = (excess_at_low / (excess_at_low - excess_at_high).clamp(min=TINY)).clamp(0, 1)
-        length = length_after(torch.lerp(low, high, share))
-        return shrunk.mul_((self.eps / length.clamp(min=TINY)).clamp(max=1)).copysign_(delta).mul_(scale)
+            width = width / 2
+            low = low + width * (shortfall(low + width) > 0)
+        at_low = shortfall(low)
+        return low + width * (at_low / (at_low - shortfall(low + width)).clamp(min=TINY)).clamp(0, 1)
 
     def propose(self, delta: Tensor, window: Tensor, signs: Tensor) -> Tensor:
         size = math.exp(-4 * torch.rand(()).item())
-        return delta + self._at_length(normal_like(delta).pow_(9).abs_() * signs * window, self.eps * size)
+        return delta + self._at_length(self._sparse_noise().abs_() * signs * window, self.eps * size)
 
 
 BALLS: dict[str, type[Ball]] = {"linf": LinfBall, "l2": L2Ball, "l1": L1Ball}

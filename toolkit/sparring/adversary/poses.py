@@ -5,6 +5,7 @@ interpolation. What comes in from outside is at the lower bound, which is black.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -22,11 +23,11 @@ SHIFTS_BESIDE_ANGLES = 4
 SHIFTS_ALONE = 16
 
 
-def _axis(limit: float | None, most_steps: float) -> Tensor:
-    """Whole numbers up to the limit either way, evenly thinned if there are too many; and the limit itself."""
+def _axis(limit: float | None, most_steps: float = math.inf, further: Iterable[float] = ()) -> Tensor:
+    """Whole numbers up to the limit either way, evenly thinned if there are too many; the limit; and those further."""
     limit = limit or 0
     stride = max(1, math.ceil(limit / most_steps))
-    values = torch.tensor([*range(0, math.floor(limit) + 1, stride), limit], dtype=torch.float32)
+    values = torch.tensor([*range(0, math.floor(limit) + 1, stride), limit, *further], dtype=torch.float32)
     return torch.cat([-values, values]).unique()
 
 
@@ -39,13 +40,18 @@ def _product(angles: Tensor, shifts: Tensor) -> Tensor:
 
 def grid(moves: Moves) -> Tensor:
     """The poses that an attack tries, [poses, 3]."""
-    angles = _axis(moves.rotate, ANGLES_BESIDE_SHIFTS if moves.shift else math.inf)
-    return _product(angles, _axis(moves.shift, SHIFTS_BESIDE_ANGLES if moves.rotate else SHIFTS_ALONE))
+    if not (moves.rotate and moves.shift):
+        return _product(_axis(moves.rotate), _axis(moves.shift, SHIFTS_ALONE))
+    # With half the limit, it holds the five shifts of Engstrom et al. One between two pixels also blurs the image.
+    shifts = _axis(moves.shift, SHIFTS_BESIDE_ANGLES, [moves.shift / 2])
+    return _product(_axis(moves.rotate, ANGLES_BESIDE_SHIFTS), shifts)
 
 
 def lattice(moves: Moves) -> Tensor:
-    """Every pose in whole degrees and pixels, or at the limits. It holds the grid at any smaller whole limit."""
-    return _product(_axis(moves.rotate, math.inf), _axis(moves.shift, math.inf))
+    """Every pose of the grid, and of the grid at any smaller whole limits."""
+    shift = moves.shift or 0
+    halves = [limit / 2 for limit in (*range(math.ceil(shift)), shift)] if moves.rotate else []
+    return _product(_axis(moves.rotate), _axis(shift, further=halves))
 
 
 def posed_pixels(images: Tensor, poses: Tensor, pixels: Tensor, black: Tensor | float | None) -> Tensor:

@@ -2,6 +2,7 @@
 
 A gradient towards each rival class proposes a content for every square, which is the best one if the model is linear.
 Each is tried once. Ever fewer of the best then get ever longer searches of their content, and last their neighbours.
+An image that came close gets a second tournament, which begins with a short search in every square.
 Without gradients, plain colours are proposed, and the content is found by random search.
 """
 
@@ -41,10 +42,12 @@ SWEPT = 400  # Proposals that are tried once.
 ROUNDS = (Round(64, 3), Round(16, 10), Round(4, 30))
 NEIGHBOURS = 8  # Steps, in each square around the best.
 LAST_STEPS = 100
+CLOSE = -0.3  # The score from which an image gets the second tournament,
+STEPS_EVERYWHERE = 3  # with so many steps in every square.
 QUERIES_PER_STEP = 8
 CELLS = 32  # Along an axis. In a larger image, only the most promising square of each cell is proposed.
 CHECKED_SHARE = 0.03  # Of the span of the bounds: the ball in which gradients are checked.
-EFFORT = 6.0
+EFFORT = 8.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,13 +85,14 @@ class PatchState(AttackState):
         self.guide = GradientState(
             classifier, TensorThreat(adapter=threat.adapter, eps=radius, norm="linf"), batch, clean
         )
+        self.least_score = -torch.inf  # An image whose score is lower is left alone.
         self.guide.queries = self.queries
         self.guide.starved = self.starved
         self.side = min(threat.moves.patch or 0, *self.guide.delta.shape[2:])
 
     def rows_short_of_goal(self) -> Tensor:
         rows = super().rows_short_of_goal()
-        return rows[~self.starved[rows]]
+        return rows[~self.starved[rows] & (self.score[rows] >= self.least_score)]
 
     def squares(self, rows: Tensor, places: Tensor) -> Squares:
         return Squares(self.guide.domain, self.side, rows, places)
@@ -144,15 +148,19 @@ class _Proposals:
         return _Entries(rows, places, self.rivals[guides, rows], contents, unscored)
 
 
-def _ranked(promise: Tensor, rises: Tensor, rivals: Tensor) -> _Proposals:
-    """`promise` is [guide, image, tops, lefts]."""
+def _ranked(promise: Tensor, rises: Tensor, rivals: Tensor, *, everywhere: bool = False) -> _Proposals:
+    """`promise` is [guide, image, tops, lefts]. `everywhere` takes the best guide of each cell, however poor."""
     cell = [math.ceil(size / CELLS) for size in promise.shape[2:]]
     best, places = functional.max_pool2d(promise.transpose(0, 1), cell, ceil_mode=True, return_indices=True)
-    order = best.flatten(1).topk(min(SWEPT, best[0].numel())).indices
+    count = min(SWEPT, best[0].numel())
+    if everywhere:
+        count = best[0, 0].numel()
+        best = torch.full_like(best, -torch.inf).scatter(1, best.argmax(1, keepdim=True), best.amax(1, keepdim=True))
+    order = best.flatten(1).topk(count).indices
     return _Proposals(rises, rivals, (order // best[0, 0].numel()).T, places.flatten(1).gather(1, order).T)
 
 
-def _by_gradients(state: PatchState, most_rivals: int) -> _Proposals:
+def _by_gradients(state: PatchState, most_rivals: int, *, everywhere: bool = False) -> _Proposals:
     guide = state.guide
     rows = state.rows_short_of_goal()
     everyone = torch.arange(len(rows), device=rows.device)
@@ -168,7 +176,7 @@ def _by_gradients(state: PatchState, most_rivals: int) -> _Proposals:
         rises.append(gradient > 0)
         promises.append(gains(guide.domain, gradient, state.side))
     guide.tried[rows] = True
-    return _ranked(torch.stack(promises), torch.stack(rises), rivals)
+    return _ranked(torch.stack(promises), torch.stack(rises), rivals, everywhere=everywhere)
 
 
 def _by_colours(state: PatchState) -> _Proposals:
@@ -187,6 +195,7 @@ def _by_colours(state: PatchState) -> _Proposals:
 class _Tournament:
     state: PatchState
     follows_gradients: bool
+    sweeping_steps: int = 0
 
     def run(self, proposals: _Proposals) -> None:
         state = self.state
@@ -206,12 +215,14 @@ class _Tournament:
         return proposals.entries(self.state, ranks[:, None].expand(-1, len(rows)), rows)
 
     def _swept(self, proposals: _Proposals) -> _Entries:
-        """Tries every proposal as it is. Only the best are held at a time, as large patches would fill the memory."""
+        """Tries every proposal. Only the best are held at a time, as large patches would fill the memory."""
         kept = ROUNDS[0].squares
         best = None
         for ranks in torch.arange(len(proposals.places), device=proposals.places.device).split(kept):
             rows = self.state.rows_short_of_goal()
-            tried = self.searched(proposals.entries(self.state, ranks[:, None].expand(-1, len(rows)), rows), steps=0)
+            tried = self.searched(
+                proposals.entries(self.state, ranks[:, None].expand(-1, len(rows)), rows), self.sweeping_steps
+            )
             tried = tried.cut(kept, self.state)
             best = tried if best is None else best.cut(kept, self.state).joined(tried)
         assert best is not None
@@ -275,6 +286,11 @@ def auto(state: PatchState) -> None:
     guide.limit = state.limit
     if "gradients" in state.classifier.offers:
         _Tournament(state, follows_gradients=True).run(_by_gradients(state, RIVALS))
+        state.least_score = CLOSE
+        if len(state.rows_short_of_goal()):
+            second = _Tournament(state, follows_gradients=True, sweeping_steps=STEPS_EVERYWHERE)
+            second.run(_by_gradients(state, RIVALS, everywhere=True))
+        state.least_score = -torch.inf
         guide.unbroken = state.unbroken.clone()
         guide.check_gradients()
     is_in_doubt = (guide.misled | ~guide.sloped)[state.rows_short_of_goal()]

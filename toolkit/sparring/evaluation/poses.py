@@ -26,7 +26,7 @@ ROUNDING = 2e-4  # Of an image's largest value: what float32 coordinates can add
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PoseThreat(MoveThreat):
-    """The image in a pose of whole degrees and pixels within the limits, or at the limits."""
+    """The image in any pose of the `lattice`."""
 
     def allows(self, before: Batch, after: Batch) -> Tensor:
         domain = self.adapter.domain(before)
