@@ -315,6 +315,11 @@ class Settings:
         return self.eps_ramp_epochs or self.eps_ramp * (self.epochs - self.clean_epochs)
 
     @property
+    def usual_norm(self) -> str:
+        """What leaving out --norm means, beside these other settings."""
+        return type(self).norm
+
+    @property
     def usual_eps(self) -> float:
         """What leaving out --eps means, beside these other settings."""
         return type(self).eps

@@ -158,6 +158,8 @@ def command_for(
         default = defaults.get(command, {}).get(option.name, option.default)
         if option.name == "eps":
             default = settings.usual_eps
+        if option.name == "norm":
+            default = settings.usual_norm
         if option.name == "hardens":  # The command says it.
             continue
         usual = default is not MISSING and value == default and option.name not in stated
