@@ -21,8 +21,9 @@ bench-gpu: .venv/installed .venv-peers/installed
 	$(BENCH)/training_step.py --device cuda --compile
 	$(BENCH)/aroid.py --device cuda
 
-bench-evaluation: .venv/installed
+bench-evaluation: .venv/installed .venv-peers/installed
 	$(BENCH)/evaluation.py
+	$(BENCH)/cheapest.py
 	$(BENCH)/evidence.py --device cpu
 
 bench-trees: .venv/installed .venv-peers/installed

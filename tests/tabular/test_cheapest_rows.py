@@ -22,7 +22,7 @@ EVERY_ROW = pd.DataFrame(itertools.product(*[range(LEVELS)] * 3, SHOPS), columns
 RANGES = dict.fromkeys(NUMBERS, (0, LEVELS - 1))
 BUDGETS = {"a": 1, "b": 2, "c": 1}
 PRICES = {"a": 1.5, "b": 0.7, "c": 2, "shop": 3}
-AUDITED = 12
+AUDITED = 8
 
 
 def fitted(seed):

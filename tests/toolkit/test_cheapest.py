@@ -90,10 +90,12 @@ def test_an_evasion_that_a_weak_attack_missed_lowers_the_figure():
     assert result.robust_accuracy < min(result.attacks.values())
 
 
-def test_hidden_gradients_leave_it_to_bisection():
+def test_hidden_gradients_leave_it_to_bisection(monkeypatch):
+    monkeypatch.setattr("sparring.evaluation.attacks.QUERIES", [range(100), range(100, 300)])
     model, x, y = linear_case(2, count=5)
     exact = distances(model, x, y, "linf")
-    found = evaluate(Masked(model), x, y, eps=exact.max() / 3, cheapest=True).evidence.cheapest
+    eps = exact.max() / 3
+    found = evaluate(Masked(model), x, y, eps=eps, cheapest=True).evidence.cheapest
     assert (found >= exact * (1 - 1e-5)).all()
     np.testing.assert_allclose(found, exact, rtol=0.13)
 

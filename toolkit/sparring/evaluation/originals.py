@@ -82,6 +82,10 @@ class Originals(ABC):
         """Whether its attacks end in inputs that can be written down, as those on embeddings do not."""
         return {*self.changed} <= {*subject.kept_inputs}
 
+    def checksums(self, places: Tensor) -> dict[str, str]:
+        """By name, of any parts of these examples that `TestSplits.content_of` leaves out."""
+        return {}
+
     @abstractmethod
     def digests(self, examples: Examples) -> np.ndarray:
         """A number for the content of each of these, which are of this test set."""

@@ -1,11 +1,13 @@
 """The command to run after a report."""
 
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sparring.core.settings import Settings
 from sparring.storage.folder import Run, command_for, command_of, shell_line
+from sparring.storage.ownership import is_run
+
+OWN_CODE = re.compile(r"[\w.]+:[\w.]+")  # module:function
 
 
 @dataclass(frozen=True)
@@ -18,15 +20,29 @@ class NextStep:
 
 
 def next_step(run: Run) -> NextStep:
-    metrics = run.metrics
     if not run.is_audit:
         return _after_training(run)
+    settings = run.settings
+    metrics = run.metrics
+    if settings.attack in ("replay", "fgsm", "pgd"):
+        command = command_of(run.config, replace(settings, attack="auto"), ["--overwrite"])
+        return NextStep("This attack is a quick one. Measure the model with the thorough one:", command)
     is_broken = metrics["robust_accuracy"] < metrics["clean_accuracy"]
-    has_looked_further = metrics.get("cheapest") is not None or metrics["eps"] == 0
-    if is_broken or has_looked_further:
-        return _hardening(run)
-    command = command_of(run.config, replace(run.settings, cheapest=True, attack="auto"), ["--overwrite"])
-    return NextStep("Nothing broke. Find how much attack each example needs:", command)
+    is_smoothed = any(warning["code"] == "smoothed" for warning in metrics["warnings"])
+    can_look_further = metrics.get("cheapest") is None and metrics["eps"] > 0 and not is_smoothed
+    is_export = Path(settings.model).suffix.lower() == ".onnx"
+    if can_look_further and (is_export or not is_broken):
+        command = command_of(run.config, replace(settings, cheapest=True), ["--overwrite"])
+        return NextStep("Find how much attack each example needs:", command)
+    if is_run(Path(settings.model)) and Run(Path(settings.model)).has_figures:
+        return _after_training(Run(Path(settings.model)))
+    if not settings.harden_path:
+        command = shell_line(["sparring", "train", settings.task_name, "--data", settings.data])
+        return NextStep("Train a model against an attacker:", command)
+    step = _hardening(run)
+    if is_export:
+        return replace(step, text=f"To retrain an export, give as --model the model that it was made from. {step.text}")
+    return step
 
 
 def _after_training(run: Run) -> NextStep:
@@ -36,33 +52,32 @@ def _after_training(run: Run) -> NextStep:
         command = command_for(replace(settings, method=type(settings).method, method_options=(), out=out))
         return NextStep("This model was trained without an attacker. Train it with one:", command, (out,))
     served = _beside(run.folder, "served")
-    command = shell_line(["sparring", "export", str(run.folder), "--out", str(served)])
-    return NextStep("Write a folder that serves this model without Sparring:", command, (served,))
+    own_code = ["--model", settings.model] if OWN_CODE.fullmatch(settings.model) else []
+    command = shell_line(["sparring", "export", str(run.folder), *own_code, "--out", str(served)])
+    return NextStep("Write a folder that serves this model without Sparring:", command, (run.folder, served))
 
 
-def _hardening(run: Run) -> NextStep:
+def _hardening(audit: Run) -> NextStep:
     """An audit knows the training data only if that was its reference, or came with a data set."""
-    audited = run.settings
-    usual = type(audited)
-    out = _beside(run.folder, "hardened")
-    settings = replace(audited, out=out, attack="auto", replay=(), batch_size=usual.batch_size)
-    text = "Harden the model against this attacker"
-    reference = run.config["audit"]["reference"]
-    if audited.is_name("data"):
-        return NextStep(f"{text}:", _harden_command(run, settings), (out,))
-    if reference is not None and Path(reference).exists():
-        command = _harden_command(run, replace(settings, data=reference), ["--test-data", audited.data])
-        return NextStep(f"{text}, with the reference as its training data:", command, (out,))
-    text += (
-        f". This command learns from a part of {Path(audited.data).name}, and tests on the rest. If you have the "
-        "training data, give that as --data, and the audited examples as --test-data."
-    )
-    return NextStep(text, _harden_command(run, settings), (out,))
-
-
-def _harden_command(audit: Run, settings: Settings, more: Sequence[str] = ()) -> str:
-    """A hardening takes every flag of an audit."""
-    return "sparring harden" + command_of(audit.config, settings, more).removeprefix("sparring audit")
+    config = audit.config
+    audited = audit.settings
+    settings = replace(audited, out=_beside(audit.folder, "hardened"), replay=(), batch_size=type(audited).batch_size)
+    reference = config["audit"]["reference"]
+    is_users_data = Path(audited.data).exists() and not audited.is_name("data")
+    more = []
+    ending = ":"
+    if is_users_data and reference is not None and Path(reference).exists():
+        settings = replace(settings, data=reference)
+        config["audit"]["reference"] = None
+        more = ["--test-data", audited.data]
+        ending = ", with the reference as its training data:"
+    elif is_users_data:
+        ending = (
+            f". This command learns from a part of {Path(audited.data).name}, and tests on the rest. If you have the "
+            "training data, give that as --data, and the audited examples as --test-data."
+        )
+    flags = command_of(config, settings, more).removeprefix("sparring audit")  # A hardening takes all of an audit's.
+    return NextStep(f"Harden the model against this attacker{ending}", f"sparring harden{flags}", (settings.folder,))
 
 
 def _beside(folder: Path, ending: str) -> Path:

@@ -129,7 +129,14 @@ def _entrants(runs: Sequence[Run]) -> list[Entrant]:
     for other in entrants[1:]:
         if not have_same_labels(first.outcomes, other.outcomes):
             raise Unpaired(f"{first.name} and {other.name} were tested on examples with different labels.")
+        if part := _different_part(first.run, other.run):
+            raise Unpaired(f"{first.name} and {other.name} were tested on examples that differ in {part}.")
     return entrants
+
+
+def _different_part(first: Run, second: Run) -> str | None:
+    own, others = (run.metrics["test_set"].get("parts", {}) for run in (first, second))
+    return next((name for name in own if others.get(name, own[name]) != own[name]), None)
 
 
 def _rounds(entrants: list[Entrant], leader: int | None) -> list[Round]:

@@ -166,6 +166,7 @@ class Assessment:
             crc32=test.fingerprint(),
             whole_crc32=whole.fingerprint(),
             content=trial.tests.content_of(test),
+            parts={} if originals is None else originals.checksums(evidence.places),
         )
         record = Record(
             figures=figures,

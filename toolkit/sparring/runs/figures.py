@@ -60,6 +60,7 @@ class TestSet:
         available: the size of the whole set, of which they may be a subset.
         crc32: of the examples as this model takes them; `whole_crc32` is that of the whole set.
         content: a checksum that another model shares if it is tested on the same examples, or None if unknown.
+        parts: checksums of what `content` leaves out, by name. Another model shares those that it has too.
     """
 
     name: str
@@ -68,6 +69,7 @@ class TestSet:
     crc32: str
     whole_crc32: str | None
     content: str | None
+    parts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

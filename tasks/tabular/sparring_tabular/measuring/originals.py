@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sparring.core.batches import Batch
 from sparring.core.errors import UsageError, first_line
-from sparring.core.examples import Examples, digests_of
+from sparring.core.examples import Examples, checksum, digests_of
 from sparring.evaluation.classifier import Inputs
 from sparring.evaluation.originals import Evasions, Originals, OtherData, StoredEvasions
 from sparring.files.evasion_tables import read_evasion_tables, with_own_type, write_evasion_tables
@@ -67,6 +67,15 @@ class TableOriginals(Originals):
         self.writer = writer
         self.around = around
         self.rows = around.rows
+
+    def checksums(self, places: Tensor) -> dict[str, str]:
+        """For each categorical column, of which rows are alike. That is the same however a model spells them."""
+        if not self.schema.categorical:
+            return {}
+        writer = self.writer()
+        names = writer.names[len(self.schema.numeric) :]
+        codes = {str(name): pd.factorize(writer.frame[name].iloc[places.numpy()])[0] for name in names}
+        return {name: checksum([column.tobytes()]) for name, column in codes.items()}
 
     def digests(self, examples: Examples) -> np.ndarray:
         chunks = torch.arange(len(examples)).split(ROWS_AT_ONCE)
