@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from sparring.core.defaults import is_stated
+from sparring.core.defaults import DefaultAmount, DefaultCount, is_stated
 from sparring.core.errors import require
 from sparring.core.settings import Amount, Settings, flag_of
 from sparring.files.layout import FileLayout
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 MODEL_FILES = (
     "sparring.json", "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "vocab.txt", "vocab.json", "merges.txt",
-    "spm.model", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model",
+    "spm.model", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model", "guard.json",
+    "pipeline.skops", "model.onnx",
 )  # fmt: skip
 USUAL_EDITS = 2
 ABOUT_REAL_TEXT = ("edit_kinds", "synonyms", "attacked_class", "attacked_text", "harmless")
@@ -78,9 +79,20 @@ class TextSettings(FileLayout, Settings):
     edit_candidates: int = 4
     """Training takes the worst of so many random versions of each text. With 1, it trains on random edits."""
 
+    window: int | None = None
+    """Words in each of the guard's windows. None tries the length of a usual text of the attacked class, and twice
+    that."""
+    max_characters: int = 100_000
+    """The guard reads no longer text: it flags one unread."""
+
     task_name: ClassVar = "nlp"
     task_path: ClassVar = "sparring_nlp.runs.train:TEXT_TASK"
     audit_path: ClassVar = "sparring_nlp.runs.audit:TEXT_AUDIT"
+    harden_path: ClassVar = "sparring_nlp.runs.harden:TEXT_HARDENING"
+    harden_only: ClassVar = (*Settings.harden_only, "window", "max_characters")
+    harden_defaults: ClassVar = {
+        "method": "at", "edit_candidates": 2, "epochs": DefaultCount(3), "lr": DefaultAmount(2e-5),
+    }  # fmt: skip
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "eps_unit", "text", "label", "max_length", "edits", "edit_kinds",
         "synonyms", "attacked_class", "attacked_text", "evasions", "harmless",
@@ -103,6 +115,8 @@ class TextSettings(FileLayout, Settings):
         require(
             not 0 < self.max_length < 8, f"--max-length counts tokens, and must be 8 or more, not {self.max_length}."
         )
+        require(self.window is None or self.window >= 2, "--window counts words, and must be 2 or more.")
+        require(self.max_characters >= 1, "--max-characters must be 1 or more.")
         require(self.edit_candidates >= 1, "--edit-candidates must be 1 or more.")
         object.__setattr__(self, "harmless", tuple(str(Path(each).resolve()) for each in self.harmless))
         has_evasions = bool(checked_evasions(self.evasions))
@@ -137,6 +151,13 @@ class TextSettings(FileLayout, Settings):
             return self
         usual_evasions = ("all",) if self.attacked_class is not None else ()
         return replace(self, edits=USUAL_EDITS, evasions=self.evasions or usual_evasions)
+
+    def for_hardening(self) -> Self:
+        require(
+            self.real_text or not self.asks_about_embeddings,
+            "A guard works on real text, so drop --eps. To train on embeddings, use sparring train nlp.",
+        )
+        return super().for_hardening().with_usual_threat()
 
     def check_threat(self) -> None:
         """Once nothing is left to a default, or to a run's own threat."""

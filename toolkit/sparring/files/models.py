@@ -1,6 +1,7 @@
 """Models that users saved with joblib, pickle or skops."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -34,18 +35,24 @@ COMPRESSED_SUFFIXES = (".z", ".gz", ".bz2", ".xz", ".lzma", ".lz4")  # Those tha
 LACKING_NAME = re.compile(r"(?=.*module '(?P<module>[\w.]+)')(?=.*attribute '(?P<name>[\w.<>]+)')")
 
 
-def open_skops(path: Path) -> Any:
-    """A skops file holds no code. It is opened only if all its objects are of the usual libraries' own types."""
+def open_skops(path: Path, trusted: Collection[str] = ()) -> Any:
+    """A skops file holds no code. It is opened only if all its objects are of the usual libraries' own types, or
+    are among those `trusted`, by their full names."""
     skops = optional("skops.io", "A skops file")
     try:
         types = skops.get_untrusted_types(file=path)
-        if foreign := [name for name in types if not _is_known(name)]:
+        if foreign := [name for name in foreign_types(types) if name not in trusted]:
             raise UsageError(f"{path} holds {foreign[0]}, which could run code. If you trust it, save it with joblib.")
         return skops.load(path, trusted=types)
     except UsageError:
         raise
     except Exception as error:
         raise UsageError(f"{path} cannot be opened as a skops file ({first_line(error)}). Save it again.") from error
+
+
+def foreign_types(types: Collection[str]) -> list[str]:
+    """Those that are not of the usual libraries."""
+    return [name for name in types if not _is_known(name)]
 
 
 def _is_known(name: str) -> bool:

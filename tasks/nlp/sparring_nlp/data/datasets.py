@@ -55,10 +55,12 @@ def open_data(settings: TextSettings, note: Note, readings: Readings | None = No
     return replace(data, train=data.train.only(kept), tests={"test": data.train.only(held)})
 
 
-def open_test(settings: TextSettings, columns: Columns, note: Note, readings: Readings) -> Texts:
-    """The file that --test-data names."""
-    reading = reading_of(readings, "test_data")
-    frame = read_cells(Path(str(settings.test_data)), settings, note, [*columns.text, columns.label], reading)
+def open_test(
+    settings: TextSettings, columns: Columns, note: Note, readings: Readings, role: str = "test_data"
+) -> Texts:
+    """The file that --test-data names, or the setting `role`."""
+    reading = reading_of(readings, role)
+    frame = read_cells(Path(getattr(settings, role)), settings, note, [*columns.text, columns.label], reading)
     return labelled_texts(frame, columns, reading, note, numbered=settings.data in GLUE)
 
 

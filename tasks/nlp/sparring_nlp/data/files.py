@@ -15,10 +15,9 @@ from sparring.files.names import find_column, simplified
 from sparring.files.reading import Note, Reading, Readings
 from sparring.files.spacing import without_layout
 from sparring_nlp.data.texts import Source, Texts
-from sparring_nlp.words.scripts import UNSPACED
+from sparring_nlp.words.scripts import UNSPACED_LETTER
 
 SPACE = regex.compile(" ")
-UNSPACED_LETTER = regex.compile(f"[{UNSPACED}]")
 
 
 class Columns(NamedTuple):

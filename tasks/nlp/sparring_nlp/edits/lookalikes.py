@@ -36,7 +36,7 @@ ALPHABETIC = regex.compile(rf"(?V1)[\p{{L}}--[\p{{Latin}}{SYLLABLES}]]")
 LONG_RUN = regex.compile(rf"(?V1)([\p{{L}}--[\p{{Latin}}{SYLLABLES}]])\1{{2,}}")
 
 
-def _confusables(character: str) -> list[str]:
+def confusables(character: str) -> list[str]:
     """From Unicode's list of confusable characters."""
     from confusable_homoglyphs.confusables import confusables_data
 
@@ -46,7 +46,7 @@ def _confusables(character: str) -> list[str]:
 @cache
 def lookalikes(letter: str) -> tuple[str, ...]:
     """Twins in other alphabets, the letter with an accent or at full width, and digits and signs of its shape."""
-    twins = sorted(twin for twin in _confusables(letter) if twin.isalpha())
+    twins = sorted(twin for twin in confusables(letter) if twin.isalpha())
     twins = [twin for twin in twins if twin < ALPHABETS_END or letter >= ALPHABETS_END][-MOST_TWINS:]
     accented = [form for mark in "\u0301\u0308" if len(form := unicodedata.normalize("NFC", letter + mark)) == 1]
     wide = [chr(ord(letter) + FULL_WIDTH)] if letter.isascii() else []
@@ -57,7 +57,7 @@ def lookalikes(letter: str) -> tuple[str, ...]:
 def _latin(character: str) -> str:
     """The plain Latin letter that it passes for, or itself."""
     bare = unicodedata.normalize("NFKD", character)[0]
-    twins = [twin for twin in (bare, *_confusables(character)) if twin.isascii() and twin.isalpha()]
+    twins = [twin for twin in (bare, *confusables(character)) if twin.isascii() and twin.isalpha()]
     twin = twins[0] if twins and character.isalpha() else character
     return "I" if twin == "l" and character.isupper() else twin
 
@@ -71,14 +71,14 @@ def fold_lookalikes(text: str) -> str:
     """
     visible = "".join(each for each in unicodedata.normalize("NFKC", text) if unicodedata.category(each) != "Cf")
     is_latin_text = _is_mostly_latin(visible)
-    return re.sub(r"\S+", lambda word: _folded_word(word[0], is_latin_text), visible)
+    return re.sub(r"\S+", lambda word: folded_word(word[0], is_latin_text), visible)
 
 
 def _is_mostly_latin(text: str) -> bool:
     return text.isascii() or len(LATIN_LETTER.findall(text)) >= len(OTHER_LETTER.findall(text))
 
 
-def _folded_word(word: str, is_latin_text: bool) -> str:
+def folded_word(word: str, is_latin_text: bool) -> str:
     """Fitted pipelines hold this function, so what it gives for a plainly written word must never change."""
     if word.isascii():
         return _as_latin(word) if LATIN_LETTER.search(word) else word
@@ -144,8 +144,8 @@ def _in_script(word: str, script: str) -> str:
 def _twin(letter: str, script: str) -> str | None:
     """The everyday letter of that script, in either case, that a letter of another passes for."""
     for form in (letter, letter.upper()):
-        near = _confusables(form)
-        for twin in (*near, *(further for each in near for further in _confusables(each))):
+        near = confusables(form)
+        for twin in (*near, *(further for each in near for further in confusables(each))):
             is_everyday = script not in EVERYDAY or twin.lower() in EVERYDAY[script]
             if script_of(twin) == script and is_everyday and ALPHABETIC.match(twin):
                 return twin

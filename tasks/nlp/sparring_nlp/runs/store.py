@@ -14,15 +14,19 @@ from sparring.files.layout import FileLayout
 from sparring.files.predictions import prediction_table
 from sparring.runs.onnx_models import Export
 from sparring.runs.parts.models import ModelStore
+from sparring.runs.parts.serving import Draft, Serving
 from sparring.storage.decision import read_decision
 from sparring.storage.migrations import read_stored
 from sparring.storage.writing import FORMAT_VERSION, write_json
 from sparring_nlp.data.files import Columns, read_texts
 from sparring_nlp.data.tokens import Tokenised
 from sparring_nlp.embeddings.adapter import EmbeddingAdapter
+from sparring_nlp.guard.classifier import Guarded
 from sparring_nlp.models.anatomy import classes_of, pad_id_of, window_of
 from sparring_nlp.models.checkpoints import OpenedModel, open_saved, save_pretrained
+from sparring_nlp.models.classifiers import TransformerClassifier
 from sparring_nlp.models.export import exported
+from sparring_nlp.runs.serving import transformer_serving
 from sparring_nlp.settings import TextSettings
 
 if TYPE_CHECKING:
@@ -87,19 +91,26 @@ class TextStore(ModelStore):
     def export(self, folder: Path, network: nn.Module | None) -> Export:
         return exported(open_saved(folder))
 
+    def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
+        card = Card.read(folder)
+        opened = open_saved(folder)
+        inner = TransformerClassifier(opened.model, window_of(opened.model, opened.tokenizer, card.max_length))
+        decision = read_decision(folder, inner.decision.classes)
+        return transformer_serving(Guarded(inner, None), decision, draft, takes_pairs=len(card.columns.text) == 2)
+
     def predict(self, folder: Path, source: Path, layout: FileLayout, network: nn.Module | None) -> "pd.DataFrame":
         card = Card.read(folder)
-        texts = read_texts(source, layout, card.columns.text, _say)
+        texts = read_texts(source, layout, card.columns.text, say_note)
         opened = open_saved(folder)
         window = window_of(opened.model, opened.tokenizer, card.max_length)
         examples = Tokenised(texts, window, pad_id_of(opened.model))
         if examples.truncated:
-            _say(f"{examples.truncated:,} of {len(examples):,} examples are truncated to {window.length} tokens.")
+            say_note(f"{examples.truncated:,} of {len(examples):,} examples are truncated to {window.length} tokens.")
         decision = read_decision(folder, classes_of(opened.model))
         return prediction_table(_probabilities(opened.model, examples), decision)
 
 
-def _say(note: str) -> None:
+def say_note(note: str) -> None:
     console.say(f"Note: {note}")
 
 

@@ -10,6 +10,7 @@ import regex
 LETTERS = r"\p{L}\p{M}"
 SYLLABLES = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Hangul}ーｰ"
 UNSPACED = SYLLABLES + r"\p{Line_Break=SA}\p{Tibetan}\p{Javanese}\p{Balinese}"  # SA is Thai, Lao, Khmer and Burmese.
+UNSPACED_LETTER = regex.compile(f"[{UNSPACED}]")
 
 PIECES = regex.compile(
     rf"(?V1s)(?P<word>[[{LETTERS}]--[{UNSPACED}]]+)|(?P<letter>(?=[{LETTERS}])\X)|(?P<other>.)",

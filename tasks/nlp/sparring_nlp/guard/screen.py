@@ -1,0 +1,165 @@
+"""The guard itself, apart from any model: which pieces of a text are scored, and how their scores become one.
+
+`TextGuard`, a hardened run and its exported `serve.py` all run this module.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sparring.core.errors import UsageError, require
+from sparring_nlp.guard.folding import Folding
+from sparring_nlp.guard.keywords import Keywords
+from sparring_nlp.guard.vocabulary import Vocabulary
+from sparring_nlp.guard.windows import Fits, fitting, windows_of
+
+USUAL_WINDOW = 24
+MAX_CHARACTERS = 100_000
+CHARACTERS_AT_ONCE = 500_000  # Of texts, so that memory does not grow with their number.
+PIECES_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A model, as a guard uses it.
+
+    Attributes:
+        probabilities: gives [texts, classes].
+        fits: None for a model that reads any text to its end.
+    """
+
+    probabilities: Callable[[list[str]], np.ndarray]
+    class_count: int
+    fits: Fits | None = None
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """For each text, its probabilities before the discount, and the number of its pieces."""
+
+    chances: np.ndarray
+    counts: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Screen:
+    """A text gets the probabilities of the piece that speaks most for the flagged class.
+
+    Attributes:
+        flagged: that class's number. With None, a text is cut only where the model could not read it whole, and gets
+            the mean of its pieces.
+        window: in words.
+        reads_whole: whether a text that is longer than a window is also scored whole, if the model can read it.
+        discount: among many harmless windows, one will look bad by chance. The largest of n normal scores grows as
+            √(log n), so the flagged class's log-odds are lowered by that times this.
+        words: the costs of a `Vocabulary`.
+        keywords: the weights of `Keywords`, if the model is to see only the strongest in each window.
+    """
+
+    flagged: int | None
+    window: int = USUAL_WINDOW
+    reads_whole: bool = True
+    discount: float = 0.0
+    max_characters: int = MAX_CHARACTERS
+    lowercase: bool = False
+    corrects_typos: bool = False
+    words: dict[str, float] = field(default_factory=dict, repr=False)
+    keywords: dict[str, float] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        require(self.window >= 2, f"A window counts words, and must be 2 or more, not {self.window}.")
+        require(self.max_characters >= 1, f"max_characters must be 1 or more, not {self.max_characters}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.to_dict()
+
+    @cached_property
+    def folding(self) -> Folding:
+        return Folding(Vocabulary(self.words), lowercase=self.lowercase, corrects_typos=self.corrects_typos)
+
+    @cached_property
+    def _keywords(self) -> Keywords | None:
+        return None if self.keywords is None else Keywords(self.keywords)
+
+    def pieces(self, text: str, fits: Fits | None = None) -> list[str]:
+        """What the model is given of a text that is within the limit."""
+        pieces = []
+        for reading in self.folding.readings(text):
+            windows = [reading] if self.flagged is None else windows_of(reading, self.window)
+            if self.reads_whole and len(windows) > 1 and (fits is None or fits(reading)):
+                windows.append(reading)
+            pieces += windows
+        if self._keywords is not None:
+            pieces = [self._keywords.strongest(piece) for piece in pieces]
+        return pieces if fits is None else [part for piece in pieces for part in fitting(piece, fits)]
+
+    def probabilities(self, texts: Iterable[str], reader: Reader) -> np.ndarray:
+        """[texts, classes]. A text past the limit is not read, and is certainly of the flagged class."""
+        return self.discounted(self.pooled(texts, reader))
+
+    def pooled(self, texts: Iterable[str], reader: Reader) -> Pooled:
+        chances: list[np.ndarray] = []
+        counts: list[int] = []
+        for some in _in_portions(checked_texts(texts)):
+            for pieces in self._chances_of_pieces(some, reader):
+                chances.append(self._one_for_all(pieces))
+                counts.append(max(1, len(pieces)))
+        return Pooled(np.array(chances).reshape(len(counts), reader.class_count), np.array(counts))
+
+    def discounted(self, pooled: Pooled) -> np.ndarray:
+        if not self.discount:
+            return pooled.chances
+        chances = pooled.chances.copy()
+        chances[:, self.flagged] *= np.exp(-self.discount * np.sqrt(np.log(pooled.counts)))
+        return chances / chances.sum(1, keepdims=True)
+
+    def _chances_of_pieces(self, texts: Sequence[str], reader: Reader) -> Iterator[np.ndarray]:
+        """For each text, [pieces, classes]. A piece that several share is scored once."""
+        numbers: dict[str, int] = {}
+        numbers_of_texts = []
+        for text in texts:
+            pieces = self.pieces(text, reader.fits) if len(text) <= self.max_characters else []
+            numbers_of_texts.append([numbers.setdefault(piece, len(numbers)) for piece in pieces])
+        distinct = list(numbers)
+        starts = range(0, len(distinct), PIECES_AT_ONCE)
+        scored = [reader.probabilities(distinct[start : start + PIECES_AT_ONCE]) for start in starts]
+        chances = np.concatenate([np.empty((0, reader.class_count)), *scored])
+        return (chances[own] for own in numbers_of_texts)
+
+    def _one_for_all(self, pieces: np.ndarray) -> np.ndarray:
+        if self.flagged is None:
+            require(
+                len(pieces),
+                f"A text has more than {self.max_characters:,} characters, the most that this guard reads. Split it.",
+            )
+            return pieces.mean(0)
+        if not len(pieces):
+            return np.eye(pieces.shape[1])[self.flagged]
+        return pieces[pieces[:, self.flagged].argmax()]
+
+
+def checked_texts(texts: Iterable[str]) -> list[str]:
+    require(not isinstance(texts, str | bytes), "The texts are one string. Give a list of them.")
+    require(getattr(texts, "ndim", 1) == 1, "The texts are a table. Give its column of text.")
+    given = list(texts)
+    for row, text in enumerate(given):
+        if not isinstance(text, str):
+            raise UsageError(f"Text {row} is {text!r:.80}, and not a string. Write a missing one as ''.")
+    return given
+
+
+def _in_portions(texts: list[str]) -> Iterator[list[str]]:
+    start = 0
+    size = 0
+    for end, text in enumerate(texts, 1):
+        size += len(text) + 1
+        if size >= CHARACTERS_AT_ONCE or end == len(texts):
+            yield texts[start:end]
+            start = end
+            size = 0
