@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -206,11 +205,11 @@ def codes_behind_a_scaler(X, y):
         (make_pipeline(FunctionTransformer(np.sin), xgboost()).fit, "FunctionTransformer"),
         (make_pipeline(SimpleImputer(missing_values=0), xgboost()).fit, "'a' can be moved to 0"),
         (codes_behind_a_scaler, "'a' can move, and is read as categories"),
-        (CalibratedClassifierCV(xgboost(), cv=2).fit, "CalibratedClassifierCV"),
+        (BaggingClassifier(xgboost(), 2).fit, "BaggingClassifier"),
         (lambda X, y: Served(make_pipeline(StandardScaler(), xgboost()).fit(X, y)), "XGBClassifier is inside a Served"),
         (in_a_function, "XGBClassifier is inside a function"),
     ],
-    ids=["subclass", "patched", "function", "marker", "codes", "calibrated", "wrapper", "closure"],
+    ids=["subclass", "patched", "function", "marker", "codes", "committee", "wrapper", "closure"],
 )
 def test_trees_that_get_no_proof_get_the_reason(fitted, reason):
     X, y = plain_rows()

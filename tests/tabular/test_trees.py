@@ -151,7 +151,8 @@ def test_richer_rules_hold_for_every_kind_of_model(rule, kind):
     }[kind].fit(X, y)
     (options, valid), budgets = RULES[rule], {"a": 2, "b": 1, "c": 1}
     threat = ThreatModel(**WHOLE, budgets=budgets, category_changes=1, **options)
-    result = evaluate_table(model, X[:80], y[:80], threat=threat, reference=X)
+    served = model.predict_proba if kind == "black box" else model
+    result = evaluate_table(served, X[:80], y[:80], threat=threat, reference=X)
     truth = enumerated(model, X[:80], y[:80], budgets, 1, valid=valid(X))
     assert result.robust.tolist() == truth
     assert 0 < sum(truth) < 70
@@ -221,14 +222,16 @@ def test_a_bad_formula_is_quoted(formula):
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
-def test_the_search_meets_the_closed_form_of_a_linear_model(norm):
+def test_the_search_and_the_proof_meet_the_closed_form_of_a_linear_model(norm):
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.normal(size=(600, 30)) * random.uniform(0.01, 100, 30)).add_prefix("x")
     y = (X / X.std() @ random.normal(size=30) + random.normal(size=600) > 0).astype(int)
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
     eps, dual = (0.15, 1) if norm == "linf" else (0.6, 2)
     exact = model.decision_function(X) * (2 * y - 1) > eps * np.linalg.norm(model[-1].coef_[0], dual)
-    result = evaluate_table(model, X, y, eps=eps, norm=norm, threat=ThreatModel(ranges=dict.fromkeys(X, (None, None))))
+    attacker = {"eps": eps, "norm": norm, "threat": ThreatModel(ranges=dict.fromkeys(X, (None, None)))}
+    result = evaluate_table(model.predict_proba, X, y, **attacker)
     assert (result.robust.numpy() != exact).sum() <= 1
     assert result.certified is None
     assert "no-gradients" in [each.code for each in result.warnings]
+    assert evaluate_table(model, X, y, **attacker).certified.tolist() == exact.tolist()

@@ -148,7 +148,7 @@ def _open_claims(state: GradientState, network: ReluNetwork, *, one_by_one: bool
     for first in range(0, len(open_rows), at_once):
         rows = open_rows[first : first + at_once]
         labels = state.labels[rows]
-        needed = _needed_leads(state.classifier.decision, labels, network.classes)
+        needed = needed_leads(state.classifier.decision, labels, network.classes)
         yield _Claims(
             rows=rows,
             region=region_of(state.adapter, state.batch.select(rows), state.eps, state.norm).widened(),
@@ -157,7 +157,7 @@ def _open_claims(state: GradientState, network: ReluNetwork, *, one_by_one: bool
         )
 
 
-def _needed_leads(decision: Decision, labels: Tensor, classes: int) -> Tensor:
+def needed_leads(decision: Decision, labels: Tensor, classes: int) -> Tensor:
     """The lead over each rival above which the label is certainly given, [examples, classes - 1].
 
     A tie is never enough. Nor is a lead at which the rounding of a probability, or of 1 − p, would decide.

@@ -115,10 +115,18 @@ class RowRules:
         return self.cells.spans(reach, at, low, high, cuts)
 
     def written_into(
-        self, solver: Solver, reach: Reach, choices: Mapping[int, ColumnChoices], *, inside: bool = False
+        self,
+        solver: Solver,
+        reach: Reach,
+        choices: Mapping[int, ColumnChoices],
+        *,
+        inside: bool = False,
+        reads: Collection[int] = (),
     ) -> RowProgramme:
-        """Add every rule's constraints on one row's choices."""
+        """Add every rule's constraints on one row's choices. The caller `reads` some numbers' own values."""
         programme = RowProgramme(solver, self.cells, reach, choices, inside)
+        for at in reads:
+            programme.move(at)
         for rule in self.stated:
             rule.add_to(programme)
         return programme

@@ -159,29 +159,22 @@ class Boosting:
         return int(2 ** min(self.depth, 12))
 
 
-class TreeModel(TableModel, ABC):
-    """A tree ensemble, which can be solved exactly and hardened.
+class ReadableModel(TableModel, ABC):
+    """A model whose raw score is a sum of trees and of linear terms, and which can therefore be solved exactly.
 
     Nothing that is read from one is trusted until the verifier has checked it against the model's own answers.
     """
 
     packages: ClassVar[tuple[str, ...]]
     """Where the library's own classes are defined. A subclass from elsewhere may predict in any way."""
-    file_name: ClassVar[str]
-    """Of the model's file in a run."""
-    takes_class_numbers: ClassVar[bool] = False
-    """Whether `fit` refuses other labels than 0, 1, ..."""
-    single_precision_sums: ClassVar[bool] = False
-    """Whether it adds up its leaves in float32."""
-    most_categories: ClassVar[int | None] = None
-    """In one column of a new model."""
 
     @property
-    def gives_likeliest_class(self) -> bool:
-        return overridden(self.served, self.packages) is None
+    def single_precision_sums(self) -> bool:
+        """Whether it adds up its terms in float32."""
+        return False
 
     def ensemble(self, is_sparse: bool) -> Ensemble:
-        """Its trees, for inputs that are a sparse matrix or not. Raises `NotExact` if they do not give its answers."""
+        """Its terms, for inputs that are a sparse matrix or not. Raises `NotExact` if they do not give its answers."""
         if changed := overridden(self.served, self.packages):
             raise NotExact(f"it is a {type(self.served).__name__}, whose own {changed} may change its answers")
         return self.read(is_sparse)
@@ -189,6 +182,21 @@ class TreeModel(TableModel, ABC):
     @abstractmethod
     def read(self, is_sparse: bool) -> Ensemble:
         """`ensemble`, for a model that behaves as the library's own classes do."""
+
+
+class TreeModel(ReadableModel):
+    """A tree ensemble, which can also be hardened."""
+
+    file_name: ClassVar[str]
+    """Of the model's file in a run."""
+    takes_class_numbers: ClassVar[bool] = False
+    """Whether `fit` refuses other labels than 0, 1, ..."""
+    most_categories: ClassVar[int | None] = None
+    """In one column of a new model."""
+
+    @property
+    def gives_likeliest_class(self) -> bool:
+        return overridden(self.served, self.packages) is None
 
     @classmethod
     def new(cls, boosting: Boosting) -> Self:

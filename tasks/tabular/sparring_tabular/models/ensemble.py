@@ -1,9 +1,9 @@
-"""Any library's trees in one form, and a walk through them for many rows at once."""
+"""Any library's trees in one form, with the linear terms that a model may have beside them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeAlias
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,6 @@ ModelInputs: TypeAlias = pd.DataFrame | np.ndarray | sparse.sparray | sparse.spm
 """What the last step of a pipeline is called with."""
 
 MOST_SET_ENTRIES = 5e8  # Splits on categories, times categories.
-NODES_AT_ONCE = 4_000_000  # For rows that may take every branch.
-PATHS_AT_ONCE = 1_000_000  # For rows that take one path through each tree.
 
 
 class NotExact(Exception):
@@ -37,27 +35,47 @@ class Tree:
     others_left: bool = False  # or with this, those that go right.
 
 
-@dataclass(frozen=True)
-class Visits:
-    """Pairs of a row and a node that it comes to."""
+class Nodes(NamedTuple):
+    """An ensemble's arrays of these names, for the compiled walks."""
 
-    rows: np.ndarray
-    nodes: np.ndarray
-
-    def __getitem__(self, chosen: np.ndarray) -> "Visits":
-        return Visits(self.rows[chosen], self.nodes[chosen])
-
-
-@dataclass(frozen=True)
-class Ways:
-    """For each of some visits, whether the row may go left, and whether it may go right."""
-
+    roots: np.ndarray
+    leaf: np.ndarray
     left: np.ndarray
     right: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    missing_left: np.ndarray
+    set_of: np.ndarray
+    sets: np.ndarray
+    missing: np.ndarray
+
+
+class Ranges(NamedTuple):
+    """What each feature of each row can be: its own value, one from `low` to `high`, or perhaps a missing one."""
+
+    own: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    may_be_missing: np.ndarray
+    varies: np.ndarray
+
+
+@dataclass(frozen=True)
+class Reached:
+    """The leaves that one row may come to, and the forks at which it may go either way.
+
+    They are listed tree after tree: a fork, then its left side, then its right side.
+    """
+
+    nodes: np.ndarray
+    entry: np.ndarray  # Twice the place of the fork above, plus 1 on its right side; or -1 if there is none.
+    tree_starts: np.ndarray
 
 
 class Ensemble:
     """The trees' nodes, one after another. The model's raw score is the sum of the leaves' values, plus `base`.
+
+    Its walks import numba, which is slow to import, only when they are first called.
 
     Args:
         features: maps what the library's model is called with to the float64 values that its trees compare. Each
@@ -65,6 +83,8 @@ class Ensemble:
         raw: the library's own raw scores, as log-odds; None for a forest, whose leaves are votes.
         missing: for each feature, a value that counts as missing besides NaN; or NaN.
         lookups: for a library that adds features after its inputs: the groups of inputs that those are looked up by.
+        slopes: [features, outputs], by which the features themselves add to the raw score.
+        steepness: the raw score as a multiple of the library's `decision_function`.
 
     Attributes:
         roots: each tree's first node.
@@ -81,12 +101,18 @@ class Ensemble:
         missing: np.ndarray,
         *,
         lookups: Collection[frozenset[int]] = (),
+        slopes: np.ndarray | None = None,
+        steepness: float = 1.0,
     ) -> None:
+        self.slopes = slopes
+        self.steepness = steepness
         self.lookups = lookups
         self.features = features
         self.raw = raw
         self.missing = missing
 
+        if not trees and slopes is not None:
+            trees = [Tree([0], [0], [-1], [-1], [True], np.zeros((1, slopes.shape[1])), {})]
         sizes = np.array([len(tree.value) for tree in trees])
         self.roots = sizes.cumsum() - sizes
         self.tree = np.repeat(np.arange(len(trees)), sizes)
@@ -94,6 +120,7 @@ class Ensemble:
         left = _joined((tree.left for tree in trees), int)
         right = _joined((tree.right for tree in trees), int)
         self.leaf = left < 0
+        self.has_forks = not self.leaf.all()
         self.left = left + self.roots[self.tree]
         self.right = right + self.roots[self.tree]
         self.feature = np.where(self.leaf, 0, _joined((tree.feature for tree in trees), int))
@@ -130,50 +157,54 @@ class Ensemble:
         """Whether a probability is the mean of the leaves, as in a forest, and not the softmax of their sum."""
         return self.raw is None
 
-    @property
-    def rows_at_once(self) -> int:
-        """How many rows fit in memory, if each may take every branch."""
-        return max(1, NODES_AT_ONCE // len(self.leaf))
+    @cached_property
+    def _nodes(self) -> Nodes:
+        return Nodes(*(getattr(self, name) for name in Nodes._fields))
 
     def goes_left(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """For each node, and a value of its feature."""
-        left = values <= self.threshold[nodes]
-        on_categories = np.flatnonzero(self.set_of[nodes] >= 0)
-        if len(on_categories):
-            codes = np.nan_to_num(values[on_categories], nan=-1).clip(-1, self.sets.shape[1] - 1).astype(int)
-            left[on_categories] = self.sets[self.set_of[nodes[on_categories]], codes]
-        is_missing = np.isnan(values) | (values == self.missing[self.feature[nodes]])
-        return np.where(is_missing, self.missing_left[nodes], left)
+        from sparring_tabular.models import walks
 
-    def own_ways(self, features: np.ndarray, visits: Visits) -> Ways:
-        """The one way that each row goes with these features."""
-        left = self.goes_left(visits.nodes, features[visits.rows, self.feature[visits.nodes]])
-        return Ways(left=left, right=~left)
-
-    def reachable_leaves(self, count: int, ways: Callable[[Visits], Ways]) -> Iterator[Visits]:
-        """The leaves that `count` rows can come to, a level at a time, by the ways that are open to them."""
-        visits = Visits(np.repeat(np.arange(count), len(self.roots)), np.tile(self.roots, count))
-        while len(visits.nodes):
-            arrived = self.leaf[visits.nodes]
-            if arrived.any():
-                yield visits[arrived]
-                visits = visits[~arrived]
-            open_ways = ways(visits)
-            left = visits[open_ways.left]
-            right = visits[open_ways.right]
-            visits = Visits(np.append(left.rows, right.rows), np.append(self.left[left.nodes], self.right[right.nodes]))
+        ways = np.empty(len(nodes), bool)
+        walks.goes_left(self._nodes, plain(nodes), plain(values), ways)
+        return ways
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         """Raw scores, [rows, outputs]."""
-        parts = 1 + len(features) * len(self.roots) // PATHS_AT_ONCE
-        return np.concatenate([self._sums(part) for part in np.array_split(features, parts)]) + self.base
+        return self._walk(features, np.empty(len(self.leaf), np.int64)) + self.linear_part(features) + self.base
 
-    def _sums(self, features: np.ndarray) -> np.ndarray:
-        count = len(features)
-        sums = np.zeros((count, self.outputs))
-        for leaves in self.reachable_leaves(count, partial(self.own_ways, features)):
-            for output in range(self.outputs):
-                sums[:, output] += np.bincount(leaves.rows, self.value[leaves.nodes, output], count)
+    def linear_part(self, features: np.ndarray) -> np.ndarray:
+        return np.zeros((len(features), self.outputs)) if self.slopes is None else features @ self.slopes
+
+    def visitors(self, features: np.ndarray) -> np.ndarray:
+        """For each node, a row that passes it, or -1."""
+        visitor = np.full(len(self.leaf), -1)
+        self._walk(features, visitor)
+        return visitor
+
+    def _walk(self, features: np.ndarray, visitor: np.ndarray) -> np.ndarray:
+        from sparring_tabular.models import walks
+
+        if features.shape[1] != len(self.missing):  # Compiled code checks no index.
+            raise NotExact("its features are not as many as its trees take")
+        sums = np.zeros((len(features), self.outputs))
+        walks.walk(self._nodes, plain(features), plain(self.value), sums, visitor)
+        return sums
+
+    def reached(self, ranges: Ranges, row: int) -> Reached:
+        from sparring_tabular.models import walks
+
+        nodes, entry = np.empty((2, len(self.leaf)), np.int64)
+        tree_starts = np.zeros(len(self.roots) + 1, np.int64)
+        walks.reach(self._nodes, ranges, row, nodes, entry, tree_starts)
+        return Reached(nodes[: tree_starts[-1]], entry[: tree_starts[-1]], tree_starts)
+
+    def least_leaves(self, ranges: Ranges, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The sum over the trees of the least leaf that each row may come to, by each of `weights`, [rows, weights]."""
+        from sparring_tabular.models import walks
+
+        sums = np.zeros((len(rows), len(weights)))
+        walks.least_sums(self._nodes, ranges, plain(rows), plain(weights @ self.value.T), sums)
         return sums
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
@@ -183,6 +214,11 @@ class Ensemble:
             return np.column_stack([1 - shares, shares]) if self.outputs == 1 else shares
         logits = np.column_stack([np.zeros_like(scores), scores]) if self.outputs == 1 else scores
         return softmax(logits, axis=1)
+
+
+def plain(values: np.ndarray) -> np.ndarray:
+    """Writeable, and in C's order. numba would compile again for any other kind of array."""
+    return np.require(values, requirements="CW")
 
 
 def _joined(parts: Iterable[ArrayLike], dtype: type) -> np.ndarray:

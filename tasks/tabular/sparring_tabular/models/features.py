@@ -26,6 +26,11 @@ def dense(inputs: ModelInputs, categories: Sequence[Sequence[object]] | None = N
     return np.column_stack(columns)
 
 
+def by_value(inputs: ModelInputs) -> np.ndarray:
+    """As float64, for scikit-learn's models, which read a column of the category dtype as its values, not its codes."""
+    return inputs.to_numpy(float, na_value=np.nan) if isinstance(inputs, pd.DataFrame) else dense(inputs)
+
+
 def has_category_dtype(cells: pd.Series) -> bool:
     return isinstance(cells.dtype, pd.CategoricalDtype)
 

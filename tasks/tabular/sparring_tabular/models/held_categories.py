@@ -14,11 +14,10 @@ from sparring.core.errors import UsageError
 from sparring.files.names import folded
 from sparring_tabular.data.frames import new_category, with_categories
 from sparring_tabular.models.foreign import ForeignModel
-from sparring_tabular.models.libraries import model_of, tree_library
+from sparring_tabular.models.libraries import model_of, tree_libraries
 from sparring_tabular.models.parts import parts_of
 from sparring_tabular.models.sklearn import ENCODERS
 from sparring_tabular.schema import spellings
-from sparring_tabular.tree_libraries import TREE_LIBRARIES
 
 HOSTS = 16  # The rows in which each category is tried.
 
@@ -49,7 +48,7 @@ class HeldCategories:
     def _parts(self) -> list[object]:
         """The model, and those of its parts that may store categories."""
         parts: list[object] = [self.model.model]
-        libraries = [tree_library(name) for name in TREE_LIBRARIES]
+        libraries = tree_libraries().values()
         for part in parts_of(self.model.model.served):
             if isinstance(part, (pd.CategoricalDtype, *ENCODERS)):
                 parts.append(part)

@@ -13,6 +13,8 @@ OTHER_KINDS = (
     "sparring_tabular.models.sklearn:Wrapper",
     "sparring_tabular.models.sklearn:Committee",
     "sparring_tabular.models.calibration:Calibrated",
+    "sparring_tabular.models.linear:LinearModel",
+    "sparring_tabular.models.perceptron:Perceptron",
 )
 
 

@@ -112,7 +112,13 @@ class LightGBMModel(TreeModel):
         trees = [_tree(each, outputs, scale, missing) for each in saved["tree_info"]]
         # In a sparse matrix, a tiny value counts as zero only to a feature for which zero is missing.
         features = partial(self._features, rounds_to_zero=(missing == 0) | (not is_sparse))
-        return Ensemble(trees, features, lambda inputs: scale * self.served.predict(inputs, raw_score=True), missing)
+        return Ensemble(
+            trees,
+            features,
+            lambda inputs: scale * self.served.predict(inputs, raw_score=True),
+            missing,
+            steepness=scale,
+        )
 
     @property
     def _is_booster(self) -> bool:

@@ -13,7 +13,7 @@ from sparring.files.models import open_skops
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.models.base import Boosting, TreeModel
 from sparring_tabular.models.ensemble import Ensemble, ModelInputs, NotExact, Tree
-from sparring_tabular.models.features import dense, in_output, listed_constraints, single
+from sparring_tabular.models.features import by_value, dense, in_output, listed_constraints, single
 
 FORESTS = (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier, tree.DecisionTreeClassifier)
 BOOSTING = (ensemble.GradientBoostingClassifier, ensemble.HistGradientBoostingClassifier)
@@ -85,8 +85,7 @@ def _tree(fitted: Any, value: np.ndarray) -> Tree:
 
 
 def _as_float32(inputs: ModelInputs) -> np.ndarray:
-    """These models read a column of the category dtype as its values, and not as its codes."""
-    return single(inputs.to_numpy(float, na_value=np.nan) if isinstance(inputs, pd.DataFrame) else dense(inputs))
+    return single(by_value(inputs))
 
 
 def _forest(model: Any) -> Ensemble:
@@ -108,7 +107,9 @@ def _boosting(model: Any) -> Ensemble:
         for output, each in enumerate(stage)
     ]
     missing = np.full(model.n_features_in_, np.nan)
-    return Ensemble(trees, _as_float32, lambda inputs: scale * model.decision_function(inputs), missing)
+    return Ensemble(
+        trees, _as_float32, lambda inputs: scale * model.decision_function(inputs), missing, steepness=scale
+    )
 
 
 def _histogram_boosting(model: Any) -> Ensemble:

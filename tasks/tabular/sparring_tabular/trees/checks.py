@@ -3,21 +3,27 @@
 Each check raises `NotExact`. Scores are compared as margins, since two confident probabilities are always close.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from sparring.core.batches import Batch
 from sparring_tabular.constraints.rows import differ
-from sparring_tabular.models.ensemble import Ensemble, NotExact, Visits, Ways
+from sparring_tabular.formulas import Span
+from sparring_tabular.models.ensemble import Ensemble, NotExact
+from sparring_tabular.models.foreign import ForeignModel
 from sparring_tabular.trees.features import FeatureMap, last_inputs, with_cells
 from sparring_tabular.trees.layout import rank_within
-from sparring_tabular.trees.margins import Margins
+from sparring_tabular.trees.margins import MEAN_ROUNDING, Margins
+from sparring_tabular.trees.pipelines import Shape
 from sparring_tabular.trees.splits import Splits
 
 SAMPLE = 500  # Of the audited rows.
 ROUTED = 3000  # The most boundaries for which a row is also steered to a node that has the boundary.
 RECODED = 200  # The fewest rows in which other categories are tried.
+NEIGHBOURS = 6  # The float32 values on each side of a boundary that are tried behind a curve.
 
 
 def sample_of(count: int) -> np.ndarray:
@@ -29,18 +35,26 @@ def check_answers(features: FeatureMap, batch: Batch, margins: Margins) -> np.nd
     trees = features.trees
     frame = features.frame(batch)
     inputs = last_inputs(features.classifier, frame)
-    values = trees.features(inputs)
+    values = features.of(frame, inputs)
     scores = trees.scores(values)
     if trees.raw is not None:
         _require_close(scores, np.asarray(trees.raw(inputs), float).reshape(len(batch), -1), margins.rounding)
+    if margins.calibration is not None and margins.calibration.reads_scores:
+        return values  # Its probabilities, if it has any, play no part.
     copied = trees.probabilities(scores)
     _require_close(copied, features.classifier.model(frame), margins.probability_rounding(copied))
     return values
 
 
+def check_calibrated(served: ForeignModel, frame: pd.DataFrame, members: Sequence[Span]) -> None:
+    """Its second probability must lie between the means of the bounds that its members' copies give."""
+    low, high = np.mean(members, axis=0)
+    _require_close((low + high) / 2, served(frame)[:, 1], (high - low) / 2 + MEAN_ROUNDING)
+
+
 def _require_close(copied: np.ndarray, served: np.ndarray, tolerance: np.ndarray | float) -> None:
     if copied.shape != served.shape or not (np.abs(copied - served) <= tolerance).all():
-        raise NotExact("its trees, as read here, do not give its own predictions")
+        raise NotExact("its terms, as read here, do not give its own predictions")
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,26 @@ class SplitCheck:
                 features = check_answers(layout.features, batch, self.margins)
                 self._check_features(probes, features, own[probes.hosts])
                 tried.append(batch)
+        self._check_curves()
         return tried
+
+    def _check_curves(self) -> None:
+        """A logarithm or a power may fall back by a last digit. In float32 that could decide for a real cell."""
+        layout = self.layout
+        cuts = self.splits.cuts
+        if len(cuts.column) == 0 or all(source.shape is not Shape.RISING for source in layout.features.sources):
+            return
+        slot = rank_within(cuts.column)
+        hosts = np.zeros(slot.max() + 1, int)
+        nearest = cuts.boundary.astype(np.float32)
+        steps = np.arange(-NEIGHBOURS, NEIGHBOURS + 1, dtype=np.float32)[:, None]
+        numbers = np.tile(layout.reach.numbers[hosts], (len(steps), 1, 1))
+        tried = (nearest + steps * np.spacing(nearest)).clip(layout.low[cuts.column], layout.high[cuts.column])
+        numbers[:, slot, cuts.column] = tried
+        numbers = np.concatenate(numbers)
+        features = layout.features(with_cells(layout.batch, np.tile(hosts, len(steps)), numbers))
+        if not self._keeps_to_boundaries(numbers, features):
+            raise NotExact("its preprocessing rounds back and forth beside a split. In float64 it would not")
 
     def _unchanged(self, hosts: np.ndarray) -> _Probes:
         reach = self.layout.reach
@@ -178,16 +211,7 @@ def _parents(trees: Ensemble) -> np.ndarray:
 
 def _nearest_visitors(trees: Ensemble, features: np.ndarray, nodes: np.ndarray, parent: np.ndarray) -> np.ndarray:
     """For each node, a row of `features` that passes it, or else the one that follows its path furthest."""
-    visitor = np.zeros(len(trees.leaf), int)
-    visited = parent < 0
-
-    def recorded(visits: Visits) -> Ways:
-        visitor[visits.nodes] = visits.rows
-        visited[visits.nodes] = True
-        return trees.own_ways(features, visits)
-
-    for _ in trees.reachable_leaves(len(features), recorded):
-        pass
-    while not visited[nodes].all():
-        nodes = np.where(visited[nodes], nodes, parent[nodes])
+    visitor = trees.visitors(features)
+    while (visitor[nodes] < 0).any():
+        nodes = np.where(visitor[nodes] < 0, parent[nodes], nodes)
     return visitor[nodes]

@@ -1,6 +1,6 @@
 """How a table's columns become a model's features, found by trying the model's own preprocessing.
 
-Trying a few values is enough because of what `pipelines.check_per_column` has established: each feature comes from one
+Trying a few values is enough because of what `pipelines.Trace` has established: each feature comes from one
 column, and never turns back as a number rises.
 """
 
@@ -174,8 +174,10 @@ def _as_text(inputs: ModelInputs) -> np.ndarray:
 def _likely_boundaries(threshold: np.ndarray) -> list[np.ndarray]:
     """With no preprocessing: the threshold, the last value that float32 rounds down to it, or its whole part."""
     with np.errstate(over="ignore", invalid="ignore"):
-        halfway = (threshold + np.nextafter(threshold.astype(np.float32), np.float32(np.inf))) / 2
-    return [halfway, threshold, np.floor(threshold)]
+        nearest = threshold.astype(np.float32)
+        below = np.where(nearest > threshold, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        halfway = (below.astype(float) + np.nextafter(below, np.float32(np.inf))) / 2
+    return [halfway, threshold, np.floor(threshold), below.astype(float)]
 
 
 def _last_true(

@@ -1,22 +1,29 @@
-"""The steps in front of a model. Trees can be solved exactly only behind steps that treat each column on its own.
+"""The steps in front of a model. It can be solved exactly only behind steps that treat each column on its own.
 
 A step is accepted by what it is, never by how it behaves on some rows: trying cannot show that a function has no bend.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import partial
+from typing import Any
 
 import numpy as np
-from sklearn import preprocessing
+import pandas as pd
+from sklearn import feature_selection, preprocessing
 from sklearn.compose import ColumnTransformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils import _safe_indexing
 
 from sparring.files.names import simplified
 from sparring_tabular.constraints import tolerances
 from sparring_tabular.formulas import Span
 from sparring_tabular.models.base import overridden
-from sparring_tabular.models.ensemble import NotExact
+from sparring_tabular.models.ensemble import ModelInputs, NotExact
+from sparring_tabular.models.features import dense
 from sparring_tabular.models.foreign import ForeignModel
 from sparring_tabular.models.sklearn import ENCODERS, PACKAGES, acting
 from sparring_tabular.trees.columns import NativeColumns
@@ -27,81 +34,182 @@ SCALERS = (
     preprocessing.MaxAbsScaler,
     preprocessing.RobustScaler,
 )
+CURVES = (preprocessing.PowerTransformer, preprocessing.QuantileTransformer, preprocessing.Binarizer)
+RISING_FUNCTIONS = (
+    np.log1p, np.log, np.log2, np.log10, np.sqrt, np.cbrt, np.exp, np.expm1, np.arcsinh, np.arctan, np.tanh,
+    np.floor, np.ceil, np.rint, np.sign,
+)  # fmt: skip
+
+Route = tuple[Callable[[Any], Any], ...]
+"""What makes a step's inputs of the model's, in turn."""
+
+
+class Shape(IntEnum):
+    """How a feature follows its column. A step can only add to it."""
+
+    UNCHANGED = 0
+    STRAIGHT = 1
+    RISING = 2  # It never turns back.
+    CODED = 3  # Any value for each category, or for each bin.
 
 
 @dataclass(frozen=True)
-class _Arrival:
-    """What comes to a step."""
+class Bins:
+    """Those into which a `KBinsDiscretizer` sorts its input at `position`."""
 
-    columns: Sequence[str]  # Those of the table whose cells may.
-    in_order: bool = True  # They are its inputs, one for one.
-    unchanged: bool = True  # No step has yet changed a value.
-
-    def of(self, positions: Sequence[int]) -> "_Arrival":
-        return replace(self, columns=[self.columns[at] for at in positions]) if self.in_order else self
-
-    def after(self, step: object) -> "_Arrival":
-        return _Arrival(self.columns, self.in_order and _keeps_columns(step), self.unchanged and _is_identity(step))
+    step: Any
+    position: int
+    route: Route
 
 
-def check_per_column(model: ForeignModel, moving: Mapping[str, Span]) -> None:
-    """Raise `NotExact` unless each feature comes from one column, and never turns back as a number rises.
+@dataclass(frozen=True)
+class Source:
+    """Where a feature comes from. With `bins`, it is the same for all values in one bin."""
+
+    column: str
+    shape: Shape = Shape.UNCHANGED
+    bins: Bins | None = None
+
+    def made(self, shape: Shape) -> "Source":
+        return replace(self, shape=max(self.shape, shape))
+
+
+def followed(route: Route, inputs: ModelInputs) -> ModelInputs:
+    for step in route:
+        inputs = step(inputs)
+    return inputs
+
+
+class Trace:
+    """Raises `NotExact` unless each feature comes from one column, and never turns back but from bin to bin.
 
     Args:
         moving: the numbers that can change, with the ends of each.
+        at_ends: the model's inputs for two rows, with all of those at their least and at their greatest.
+
+    Attributes:
+        sources: for each input of the model's last step.
     """
-    movable = {simplified(name): ends for name, ends in moving.items()}
-    for step, arrival in _basic_steps(model.model.steps, _Arrival(model.columns)):
-        moved = [name for name in arrival.columns if simplified(name) in movable]
+
+    def __init__(self, model: ForeignModel, moving: Mapping[str, Span], at_ends: ModelInputs) -> None:
+        self.moving = {simplified(name): ends for name, ends in moving.items()}
+        self.at_ends = at_ends
+        self.sources = self._through_all(model.model.steps, [Source(name) for name in model.columns], ())
+
+    def moves(self, source: Source) -> bool:
+        """Whether it comes from a number that can change."""
+        return simplified(source.column) in self.moving
+
+    def refuse_coded_bins(self) -> None:
+        """Only a linear model can be solved behind those."""
+        for source in self.sources:
+            if self.moves(source) and source.shape is Shape.CODED:
+                raise NotExact(f"the number {source.column!r} can move, and its bins are encoded as categories")
+
+    def _through_all(self, steps: Sequence[Any], sources: list[Source], route: Route) -> list[Source]:
+        for step in acting(steps):
+            sources = self._through(step, sources, route)
+            route = (*route, step.transform)
+        return sources
+
+    def _through(self, step: Any, sources: list[Source], route: Route) -> list[Source]:
+        if changed := overridden(step, PACKAGES):
+            raise NotExact(f"its pipeline has a {type(step).__name__}, whose own {changed} may change its answers")
+        if isinstance(step, FrozenEstimator):
+            return self._through(step.estimator, sources, route)
+        if isinstance(step, Pipeline):
+            return self._through_all([each for _, each in step.steps], sources, route)
+        if isinstance(step, ColumnTransformer | FeatureUnion):
+            return self._through_branches(step, sources, route)
         if isinstance(step, ENCODERS):
-            _refuse_as_categories(moved)
-        elif type(step) is NativeColumns:
-            categorical = {simplified(column.name) for column in step.schema.categorical}
-            _refuse_as_categories([name for name in moved if simplified(name) in categorical])
-        elif isinstance(step, SimpleImputer):
-            for name in moved:
-                if _may_be_imputed(step.missing_values, movable[simplified(name)], arrival):
-                    raise NotExact(f"{name!r} can be moved to {step.missing_values!r}, which its imputer replaces")
-        elif not (isinstance(step, SCALERS) or _is_identity(step)):
-            raise NotExact(f"its pipeline has a {type(step).__name__}, which is no scaler, imputer or encoder")
+            return self._encoded(step, sources)
+        if isinstance(step, preprocessing.KBinsDiscretizer):
+            return _binned(step, sources, route)
+        if isinstance(step, SimpleImputer | MissingIndicator):
+            return self._imputed(step, sources)
+        if isinstance(step, preprocessing.FunctionTransformer):
+            return self._through_function(step, sources, route)
+        if isinstance(step, SCALERS):
+            return [each.made(Shape.RISING if getattr(step, "clip", False) else Shape.STRAIGHT) for each in sources]
+        if isinstance(step, CURVES):
+            return [each.made(Shape.RISING) for each in sources]
+        if isinstance(step, feature_selection.SelectorMixin):
+            return [sources[at] for at in step.get_support(indices=True)]
+        if type(step) is NativeColumns:
+            self._refuse_as_categories([Source(column.name) for column in step.schema.categorical])
+            return [Source(name) for name in step.schema.used]
+        raise NotExact(f"its pipeline has a {type(step).__name__}, which is not known to treat each column on its own")
+
+    def _through_branches(self, step: Any, sources: list[Source], route: Route) -> list[Source]:
+        is_union = isinstance(step, FeatureUnion)
+        outputs = []
+        for name, branch, *_ in step.transformer_list if is_union else step.transformers_:
+            positions = list(range(len(sources))) if is_union else step._transformer_to_input_indices[name]
+            if len(positions) and branch != "drop":
+                chosen = partial(_safe_indexing, indices=positions, axis=1)
+                passed = self._through_all([branch], [sources[at] for at in positions], (*route, chosen))
+                is_weighted = name in (step.transformer_weights or {})
+                outputs += [each.made(Shape.STRAIGHT) if is_weighted else each for each in passed]
+        return outputs
+
+    def _encoded(self, step: Any, sources: list[Source]) -> list[Source]:
+        self._refuse_as_categories([each for each in sources if each.bins is None])
+        if isinstance(step, preprocessing.OneHotEncoder):
+            counts = step._n_features_outs
+        else:
+            counts = [len(step.get_feature_names_out()) // len(sources)] * len(sources)
+        return [each.made(Shape.CODED) for each, count in zip(sources, counts, strict=True) for _ in range(count)]
+
+    def _refuse_as_categories(self, sources: Sequence[Source]) -> None:
+        for source in filter(self.moves, sources):
+            raise NotExact(f"the number {source.column!r} can move, and is encoded as categories")
+
+    def _imputed(self, step: Any, sources: list[Source]) -> list[Source]:
+        for source in filter(self.moves, sources):
+            if _may_be_imputed(step.missing_values, self.moving[simplified(source.column)], source):
+                raise NotExact(f"{source.column!r} can be moved to {step.missing_values!r}, which its imputer replaces")
+        changed = [each.made(Shape.STRAIGHT) for each in sources]
+        if isinstance(step, MissingIndicator):
+            return [changed[at] for at in step.features_]
+        flags = [changed[at] for at in step.indicator_.features_] if step.add_indicator else []
+        if len(step.get_feature_names_out()) - len(flags) < len(sources):  # It drops columns that were empty.
+            changed = [each for each, fill in zip(changed, step.statistics_, strict=True) if not pd.isna(fill)]
+        return changed + flags
+
+    def _through_function(self, step: Any, sources: list[Source], route: Route) -> list[Source]:
+        if step.func is None:
+            return sources
+        if step.kw_args or not any(step.func is each for each in RISING_FUNCTIONS):
+            name = getattr(step.func, "__name__", type(step.func).__name__)
+            raise NotExact(
+                f"its pipeline has a FunctionTransformer of {name}, which is not known to rise with each column on "
+                "its own. NumPy's log1p, log, sqrt and the like are, if they are given as they are"
+            )
+        with np.errstate(all="ignore"):
+            is_undefined = np.isnan(dense(step.transform(followed(route, self.at_ends)))).any(0)
+        for source, undefined in zip(sources, is_undefined, strict=True):
+            if undefined and self.moves(source):
+                raise NotExact(
+                    f"{source.column!r} can be moved to where its {step.func.__name__} is not defined. Give it a range"
+                )
+        return [each.made(Shape.RISING) for each in sources]
 
 
-def _may_be_imputed(marker: object, ends: Span, arrival: _Arrival) -> bool:
+def _binned(step: Any, sources: list[Source], route: Route) -> list[Source]:
+    outputs = []
+    for position, source in enumerate(sources):
+        binned = replace(source, bins=source.bins or Bins(step, position, route))
+        if step.encode == "ordinal":
+            outputs.append(binned.made(Shape.RISING))
+        else:
+            outputs += [binned.made(Shape.CODED)] * step.n_bins_[position]
+    return outputs
+
+
+def _may_be_imputed(marker: object, ends: Span, source: Source) -> bool:
     """Whether a number can become the marker for a blank, where its feature would jump."""
     if not isinstance(marker, int | float | np.number) or np.isnan(marker):
         return False
     value = float(marker)
     room = tolerances.SINGLE * abs(value)  # The imputer may compare in float32.
-    return not arrival.unchanged or bool(ends.low - room <= value <= ends.high + room)
-
-
-def _refuse_as_categories(moved: Sequence[str]) -> None:
-    if moved:
-        raise NotExact(f"the number {moved[0]!r} can move, and is encoded as categories")
-
-
-def _basic_steps(steps: Sequence[object], arrival: _Arrival) -> Iterator[tuple[object, _Arrival]]:
-    """Each step that holds no others. None of them, nor any that holds them, has a method of its own."""
-    for step in acting(steps):
-        if changed := overridden(step, PACKAGES):
-            raise NotExact(f"its pipeline has a {type(step).__name__}, whose own {changed} may change its answers")
-        if isinstance(step, Pipeline):
-            yield from _basic_steps([each for _, each in step.steps], arrival)
-        elif isinstance(step, ColumnTransformer):
-            for name, branch, _ in step.transformers_:
-                positions = step._transformer_to_input_indices[name]
-                if len(positions) and branch != "drop":
-                    yield from _basic_steps([branch], arrival.of(positions))
-        else:
-            yield step, arrival
-        arrival = arrival.after(step)
-
-
-def _keeps_columns(step: object) -> bool:
-    if isinstance(step, SimpleImputer):  # It drops the columns that were empty in training, and may add flags.
-        return not step.add_indicator and len(step.get_feature_names_out()) == step.n_features_in_
-    return isinstance(step, SCALERS) or _is_identity(step)
-
-
-def _is_identity(step: object) -> bool:
-    return isinstance(step, preprocessing.FunctionTransformer) and step.func is None
+    return source.shape is not Shape.UNCHANGED or bool(ends.low - room <= value <= ends.high + room)

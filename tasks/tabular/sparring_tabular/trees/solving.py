@@ -1,7 +1,8 @@
 """Some rows of an attack, against one replica: bounded, solved, and their candidates put to the model."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from threading import Event
 
 import numpy as np
 import torch
@@ -13,9 +14,12 @@ from sparring.evaluation.state import AttackState
 from sparring_tabular.constraints.rows import Reach
 from sparring_tabular.trees.bounds import Bounds
 from sparring_tabular.trees.margins import Margin
-from sparring_tabular.trees.milp import Answer, Candidate, Programme
+from sparring_tabular.trees.options import Answer
+from sparring_tabular.trees.plain_rows import PlainRows
 from sparring_tabular.trees.replica import Replica
+from sparring_tabular.trees.row_problem import RowProblem
 from sparring_tabular.trees.solver import Status
+from sparring_tabular.trees.workers import for_each
 
 TIES = 20  # The most sets of leaves within rounding of the boundary that the model is asked about, for one row.
 
@@ -34,11 +38,14 @@ class RowSolver:
         self.replica = replica
         self.state = state
         self.rows = rows
-        self.reach = reach
         self.seconds = seconds
         self.labels = batch.labels.numpy()
         self.decision = state.classifier.decision
         self.bounds = Bounds(replica.layout, batch, reach)
+
+    @cached_property
+    def _plain_rows(self) -> PlainRows:
+        return PlainRows(self.replica.shared_spans, self.bounds)
 
     def bounded(self) -> np.ndarray:
         """The rows that the quick bound proves."""
@@ -56,92 +63,143 @@ class RowSolver:
             doubtful[places[:, None], rivals] = ~(leads > [margin.sure for margin in margins])
         return doubtful
 
+    def glanced(self) -> np.ndarray:
+        """The rows that a short search proves. It breaks most of those that can be broken."""
+        answers = self._first_answers(self._rivals(), RowProblem.glance)
+        return np.array([answer.status is Status.INFEASIBLE for answer in answers.values()])
+
     def settled(self) -> np.ndarray:
         """The rows that are proved. Most of the others are broken on the way."""
-        rivals = [np.flatnonzero(doubtful).tolist() for doubtful in self._doubtful()]
-        proved = np.zeros(len(self.rows), bool)
-        candidates = {}
-        for place in range(len(self.rows)):
-            answer = self._first_answer(place, rivals[place])
-            proved[place] = answer.status is Status.INFEASIBLE
-            if answer.candidate is not None:
-                candidates[place] = answer.candidate
-        self._offer(candidates)  # The model confirms nearly all, and answers for many rows as fast as for one.
-
-        for place in filter(self._is_unbroken, candidates):
-            programme = self._programme(place)
-            deadline = time.monotonic() + self.seconds
-            # A rival that is not ruled out ends the proof, but another may still break the row.
-            ruled_out = [self._rules_out(place, programme, rival, deadline) for rival in rivals[place]]
-            proved[place] = all(ruled_out)
+        rivals = self._rivals()
+        answers = self._first_answers(rivals, RowProblem.solve)
+        proved = np.array([answer.status is Status.INFEASIBLE for answer in answers.values()])
+        for place, answer in answers.items():
+            if answer.candidate is not None and self._is_unbroken(place):
+                problem = self._problem(place, Event())
+                # A rival that is not ruled out ends the proof, but another may still break the row.
+                ruled_out = [self._rules_out(place, problem, rival) for rival in rivals[place]]
+                proved[place] = all(ruled_out)
         return proved
 
-    def _first_answer(self, place: int, rivals: list[int]) -> Answer:
-        """It is infeasible only if it is so for every rival."""
-        if rivals:
-            programme = self._programme(place)
-            deadline = time.monotonic() + self.seconds
-            for rival in rivals:
-                answer = programme.solve(self._margin(place, programme, rival), deadline, optimal=False)
-                if answer.status is not Status.INFEASIBLE:
-                    return answer
-        return Answer(Status.INFEASIBLE)
+    def _rivals(self) -> list[list[int]]:
+        return [np.flatnonzero(doubtful).tolist() for doubtful in self._doubtful()]
 
-    def _rules_out(self, place: int, programme: Programme, rival: int, deadline: float) -> bool:
+    def _first_answers(self, rivals: list[list[int]], solve: Callable[..., Answer]) -> dict[int, Answer]:
+        """A row's is infeasible only if it is so for every rival. The candidates are put to the model."""
+
+        def first_answer(place: int, stop: Event) -> Answer:
+            status = Status.INFEASIBLE
+            if rivals[place]:
+                problem = self._problem(place, stop)
+                for rival in rivals[place]:
+                    answer = solve(problem, self._margin(self.decision, place, problem, rival), optimal=False)
+                    if answer.status is Status.FOUND:
+                        return answer
+                    if answer.status is Status.UNKNOWN:
+                        status = Status.UNKNOWN
+            return Answer(status)
+
+        answers = for_each(range(len(self.rows)), first_answer)
+        self._offer(answers)  # The model confirms nearly all, and answers for many rows as fast as for one.
+        return answers
+
+    def _rules_out(self, place: int, problem: RowProblem, rival: int) -> bool:
         """For a row whose first candidate did not fool the model: whether this rival is proved not to win."""
-        margin = self._margin(place, programme, rival)
+        if not self._is_unbroken(place):
+            return False
+        margin = self._margin(self.decision, place, problem, rival)
+        answer = problem.solve(margin, optimal=True)
         answered: list[np.ndarray] = []
         for attempt in range(TIES):
-            if not self._is_unbroken(place):
-                break
-            is_first = attempt == 0
-            answer = programme.solve(margin, deadline, optimal=not is_first, excluded=answered)
             if answer.candidate is None:
                 return answer.status is Status.INFEASIBLE
-            self._offer({place: answer.candidate})
-            if answer.candidate.is_faithful and self.replica.serves(answer.candidate.cells):
-                answered.append(answer.candidate.flows)  # The model has now answered for these leaves.
-            elif not is_first:
-                inner = programme.solve(margin, deadline, optimal=True, excluded=answered, inside=True)
-                if inner.candidate is not None:
-                    self._offer({place: inner.candidate})
-                break
+            self._offer({place: answer})
+            if not self._is_unbroken(place):
+                return False
+            candidate = answer.candidate
+            is_answered = candidate.is_faithful and self.replica.serves(candidate.cells)
+            if is_answered and candidate.flows is not None:
+                answered.append(candidate.flows)  # The model has now answered for these leaves.
+            elif attempt > 0:
+                inner = problem.programme.solve(margin, problem.deadline, optimal=True, excluded=answered, inside=True)
+                self._offer({place: inner})
+                return False
+            answer = problem.programme.solve(margin, problem.deadline, optimal=True, excluded=answered)
         return False
 
-    def lower(self, decisions: list[Decision]) -> None:
+    def glance_lower(self) -> np.ndarray:
+        """With two classes: look briefly for each row's worst version. Returns the rows for which that was found."""
+        leads = self._own_leads()
+
+        def lowest(place: int, stop: Event) -> Answer:
+            margin = Margin(self._weights(place), leads[place] - self.replica.margins.rounding)
+            return self._problem(place, stop).glance(margin, optimal=True)
+
+        answers = for_each(range(len(self.rows)), lowest)
+        self._offer(answers)
+        return np.array([answer.is_least or answer.status is Status.INFEASIBLE for answer in answers.values()])
+
+    def lower(self, decisions: Sequence[Decision]) -> None:
         """With two classes: find the worst version of each row that might escape under its own one of `decisions`."""
         label = int(self.labels[0])
         margins = [self.replica.margins.of(decision, label, 1 - label) for decision in decisions]
         leads = self.bounds.least_leads(np.arange(len(self.rows)), margins[0].weights[None])[:, 0]
-        candidates = {}
-        for place in np.flatnonzero(leads <= [margin.sure for margin in margins]).tolist():
-            programme = self._programme(place)
-            deadline = time.monotonic() + self.seconds
-            margin = self.replica.margins.of(decisions[place], label, 1 - label, whole_votes=programme.has_whole_votes)
-            candidate = programme.solve(margin, deadline, optimal=True).candidate
-            if candidate is not None and not candidate.is_faithful:
-                self._offer({place: candidate})
-                candidate = programme.solve(margin, deadline, optimal=True, inside=True).candidate
-            if candidate is not None:
-                candidates[place] = candidate
-        self._offer(candidates)
 
-    def _programme(self, place: int) -> Programme:
-        return Programme(self.replica.splits, self.reach[place : place + 1], self.bounds.own[place])
+        def lowest(place: int, stop: Event) -> list[Answer]:
+            problem = self._problem(place, stop)
+            margin = self._margin(decisions[place], place, problem, 1 - label)
+            answer = problem.solve(margin, optimal=True)
+            if answer.candidate is None or answer.candidate.is_faithful or stop.is_set():
+                return [answer]
+            return [answer, problem.programme.solve(margin, problem.deadline, optimal=True, inside=True)]
 
-    def _margin(self, place: int, programme: Programme, rival: int) -> Margin:
+        found = for_each(np.flatnonzero(leads <= [margin.sure for margin in margins]).tolist(), lowest)
+        self._offer({place: answers[0] for place, answers in found.items()})
+        self._offer({place: answers[1] for place, answers in found.items() if len(answers) > 1})
+
+    def least_leads(self, *, searched: bool) -> np.ndarray:
+        """With two classes: a lower bound on each row's lead, with `base`. A search's candidates go to the model."""
+        least = np.zeros(len(self.rows))
+        for label in (0, 1):
+            places = np.flatnonzero(self.labels == label)
+            least[places] = self.bounds.least_leads(places, self.replica.margins.weights(label, 1 - label)[None])[:, 0]
+        if searched:
+            own = self._own_leads()
+            found = for_each(
+                range(len(self.rows)),
+                lambda place, stop: self._problem(place, stop).least_lead(self._weights(place), own[place]),
+            )
+            self._offer({place: answer for place, (_, answer) in found.items()})
+            least = np.maximum(least, [lead for lead, _ in found.values()])
+        return least + [self._weights(place) @ self.bounds.trees.base for place in range(len(self.rows))]
+
+    def _own_leads(self) -> np.ndarray:
+        """With two classes: of the rows as they are, without `base`."""
+        trees = self.bounds.trees
+        of_second = (trees.scores(self.bounds.ranges.own) - trees.base) @ self.replica.margins.weights(1, 0)
+        return np.where(self.labels == 1, of_second, -of_second)
+
+    def _weights(self, place: int) -> np.ndarray:
         label = int(self.labels[place])
-        return self.replica.margins.of(self.decision, label, rival, whole_votes=programme.has_whole_votes)
+        return self.replica.margins.weights(label, 1 - label)
+
+    def _problem(self, place: int, stop: Event) -> RowProblem:
+        return RowProblem(self.replica.splits, self._plain_rows, place, self.seconds, stop)
+
+    def _margin(self, decision: Decision, place: int, problem: RowProblem, rival: int) -> Margin:
+        label = int(self.labels[place])
+        return self.replica.margins.of(decision, label, rival, whole_votes=problem.has_whole_votes)
 
     def _is_unbroken(self, place: int) -> bool:
         return bool(self.state.unbroken[self.rows[place]])
 
-    def _offer(self, candidates: Mapping[int, Candidate]) -> None:
-        if not candidates:
+    def _offer(self, answers: Mapping[int, Answer]) -> None:
+        found = {place: answer.candidate.cells for place, answer in answers.items() if answer.candidate is not None}
+        if not found:
             return
         cells = {
-            "numbers": np.concatenate([candidate.cells.numbers for candidate in candidates.values()]),
-            "codes": np.concatenate([candidate.cells.codes for candidate in candidates.values()]),
+            "numbers": np.concatenate([each.numbers for each in found.values()]),
+            "codes": np.concatenate([each.codes for each in found.values()]),
         }
         inputs = {name: torch.from_numpy(part).to(self.rows.device) for name, part in cells.items()}
-        self.state.offer(self.rows[list(candidates)], inputs)
+        self.state.offer(self.rows[list(found)], inputs)

@@ -1,21 +1,25 @@
-"""A model without gradients for the evaluator: solved exactly if it is a tree ensemble, and otherwise searched."""
+"""A model without gradients for the evaluator: solved exactly or bounded if it can be read, and otherwise searched."""
 
-import warnings
 from functools import partial
 
 from sparring.core.batches import Batch
-from sparring.core.errors import first_line
 from sparring.evaluation.state import AttackState, Step
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import NO_GRADIENTS, Caveat
 from sparring_tabular.attacks import cell_search
 from sparring_tabular.attacks.threat import CELLS, RowThreat
 from sparring_tabular.constraints.row_rules import RowRules
-from sparring_tabular.models.base import TreeModel
+from sparring_tabular.models.base import ReadableModel, TableModel
+from sparring_tabular.models.calibration import Calibrated
 from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.models.foreign import FrameClassifier
+from sparring_tabular.models.linear import LinearModel
+from sparring_tabular.models.perceptron import Perceptron
+from sparring_tabular.trees.averages import AverageVerifier
+from sparring_tabular.trees.network_bounds import NetworkBounds
+from sparring_tabular.trees.prepared import PreparedVerifier
 from sparring_tabular.trees.unread import why_unread
-from sparring_tabular.trees.verifier import SECONDS, TreeVerifier
+from sparring_tabular.trees.verifier import SECONDS, ReplicaVerifier, TreeVerifier
 
 
 def foreign_subject(
@@ -27,34 +31,49 @@ def foreign_subject(
     subject = partial(Subject, classifier=classifier, threat=threat, ranking=True, kept_inputs=CELLS)
     searches: dict[str, Step] = {"auto": cell_search.search, "deepen": cell_search.deepen}
     try:
-        verifier = _verifier(classifier, threat, batch, seconds)
+        kind = _kind_of_verifier(classifier.model.model, norm)
+        verifier = None if kind is None else kind(classifier, threat, batch, seconds)
     except NotExact as reason:
-        not_exact = Caveat("not-exact", f"Nothing is proved about this tree ensemble, as {reason}.")
+        not_exact = Caveat("not-exact", f"Nothing is proved about this model, as {reason}.")
         return subject(attacks=searches, caveats=[NO_GRADIENTS, not_exact])
     if verifier is None:
         return subject(attacks=searches, caveats=[NO_GRADIENTS])
-
-    # With a verifier to finish the job, the searches only need to find the easy cases.
-    def deepen(state: AttackState) -> None:
-        cell_search.deepen(state, peaks=False)
-        verifier.deepen(state)
-
-    short_search = partial(cell_search.search, sweeps=3, restarts=0)
-    return subject(attacks={"auto": short_search, "deepen": deepen}, verifier=verifier)
+    if isinstance(verifier, ReplicaVerifier):
+        classifier.at_once = verifier.rows_at_once
+    if isinstance(verifier, TreeVerifier):
+        searches = {"auto": partial(_search_beside, verifier), "deepen": partial(_deepen_beside, verifier)}
+    return subject(attacks=searches, verifier=verifier)
 
 
-def _verifier(classifier: FrameClassifier, threat: RowThreat, batch: Batch, seconds: float) -> TreeVerifier | None:
-    """None for a model that has no trees. One that has, and gets no proof, raises `NotExact`."""
-    model = classifier.model.model
+def _kind_of_verifier(model: TableModel, norm: str) -> type[PreparedVerifier] | None:
+    """None for a model of which no proof is to be expected. One that has trees, and gets none, raises `NotExact`."""
     last = model.last
-    if not isinstance(last, TreeModel):
-        if reason := why_unread(model):
-            raise NotExact(reason)
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return TreeVerifier(classifier, last, threat, batch, seconds)
-    except NotExact:
-        raise
-    except Exception as error:  # A library may store its trees in another way than is read here.
-        raise NotExact(f"it could not be read ({first_line(error)})") from error
+    if isinstance(last, Perceptron) or (isinstance(last, LinearModel) and norm != "linf"):
+        return NetworkBounds
+    if isinstance(last, ReadableModel):
+        return TreeVerifier
+    if isinstance(last, Calibrated) and last.is_plain:
+        members = last.members
+        if all(isinstance(member.model.last, ReadableModel) for member in members):
+            return TreeVerifier if len(members) == 1 else AverageVerifier
+    if reason := why_unread(model):
+        raise NotExact(reason)
+    return None
+
+
+def _search_beside(verifier: TreeVerifier, state: AttackState) -> None:
+    """With a verifier to finish the job, the search over cells only needs to find the easy cases."""
+    verifier.glance(state)
+    rows = state.open_rows()
+    if len(verifier.covered(state, rows)) < len(rows):
+        cell_search.search(state)
+    elif len(rows):
+        cell_search.search(state, sweeps=3, restarts=0)
+
+
+def _deepen_beside(verifier: TreeVerifier, state: AttackState) -> None:
+    unfinished = verifier.glance_deeper(state)
+    if len(unfinished):
+        if verifier.leaves_more_to_find(state, unfinished):
+            cell_search.deepen(state, peaks=False)
+        verifier.deepen(state, unfinished)
