@@ -37,6 +37,14 @@ class Window:
         # A tokenizer that adds no special tokens gives nothing for no text.
         return {name: [row or [pad_id if name == "input_ids" else 0] for row in rows] for name, rows in tokens.items()}
 
+    def pieces(self, texts: list[str]) -> list[list[int]]:
+        """The ids of each text alone. For a word or two, the tokenizer's own wrapping takes most of the time."""
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if backend is None:
+            return self.tokenizer(texts, add_special_tokens=False)["input_ids"] if texts else []
+        backend.no_padding()  # Each call of the tokenizer sets this afresh.
+        return [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
+
     def count_longer(self, columns: Sequence[Sequence[str]]) -> int:
         """How many of these examples are cut."""
         tokens = self.tokenizer(*columns, truncation=True, max_length=self.length + 1)

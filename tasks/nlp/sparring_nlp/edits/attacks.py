@@ -2,97 +2,31 @@
 
 import contextlib
 import itertools
-import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from sparring.core.batches import Batch, Strings
-from sparring.evaluation.state import AttackState
-from sparring_nlp.data.texts import Example, fields_of
-from sparring_nlp.edits.allowed import MOST_PER_TEXT, AllowedEdits
+from sparring_nlp.data.texts import Example
+from sparring_nlp.edits.allowed import MOST_PER_TEXT
 from sparring_nlp.edits.neighbours import Edit, Neighbours
-from sparring_nlp.edits.ranking import suggestions_by_gradient
 from sparring_nlp.edits.search import TextSearch
-from sparring_nlp.models.classifiers import TextClassifier
+from sparring_nlp.edits.state import TextState, chunks, seeded_draw
 
-T = TypeVar("T")
-
-CHARACTERS_AT_ONCE = 4_000_000
-TEXTS_AT_ONCE = 4096
 VALIDATION_TRIES = 8
 
 
-class TextState(AttackState):
-    classifier: TextClassifier
-    threat: AllowedEdits
+class _Candidate(NamedTuple):
+    """`read` is as much of what the edits give as the model reads."""
 
-
-class Candidate(NamedTuple):
-    """Edits to the example in that row of the batch. `read` is as much of the result as the model reads."""
-
-    row: int
-    around: Neighbours
     edits: Sequence[Edit]
     read: Example
 
 
-def _candidate(row: int, around: Neighbours, edits: Sequence[Edit]) -> Candidate:
-    return Candidate(row, around, edits, around.as_read(edits))
-
-
-def _chunks(candidates: Iterable[T], read: Callable[[T], Example] = attrgetter("read")) -> Iterator[list[T]]:
-    chunk = []
-    characters = 0
-    for candidate in candidates:
-        chunk.append(candidate)
-        characters += sum(map(len, fields_of(read(candidate))))
-        if characters >= CHARACTERS_AT_ONCE or len(chunk) == TEXTS_AT_ONCE:
-            yield chunk
-            chunk = []
-            characters = 0
-    if chunk:
-        yield chunk
-
-
-def _rows(state: TextState, candidates: list[Candidate]) -> Tensor:
-    return torch.tensor([candidate.row for candidate in candidates], device=state.labels.device)
-
-
-def _scores(state: TextState, candidates: list[Candidate]) -> Tensor:
-    rows = _rows(state, candidates)
-    batch = Batch({"text": Strings(candidate.read for candidate in candidates)}, state.labels[rows])
-    return state.ask(rows, batch)
-
-
-def logits_of(state: TextState, rows: list[int], examples: Iterable[Example]) -> Tensor:
-    """Of a version of the example in each of those rows. Only so many are written out at once."""
-    remaining = iter(rows)
-    parts = []
-    for chunk in _chunks(examples, lambda example: example):
-        some = torch.tensor(list(itertools.islice(remaining, len(chunk))), device=state.labels.device)
-        parts.append(state.asked_logits(some, Batch({"text": Strings(chunk)}, state.labels[some])))
-    return torch.cat(parts)
-
-
-def _offer(state: TextState, candidates: list[Candidate]) -> None:
-    """In full, for the verdict."""
-    if candidates:
-        texts = Strings(candidate.around.applied(candidate.edits) for candidate in candidates)
-        state.offer(_rows(state, candidates), {"text": texts})
-
-
 def _rows_to_attack(state: TextState, past_the_boundary: bool) -> list[int]:
     return (state.movable.nonzero()[:, 0] if past_the_boundary else state.open_rows()).tolist()
-
-
-def seeded_draw() -> random.Random:
-    """Python's generator, seeded from torch's."""
-    return random.Random(int(torch.randint(2**62, ())))
 
 
 def auto(state: TextState, to_the_end: bool = False) -> None:
@@ -105,13 +39,10 @@ def search_edits(
     state: TextState, arounds: Mapping[int, Neighbours], unedited: Mapping[int, float], to_the_end: bool = False
 ) -> dict[int, list[Edit]]:
     """A `TextSearch` for each of these rows, all in step, from its score without edits. Gives the best edits."""
-    draw = seeded_draw()
     searches = {}
     for row, around in arounds.items():
-        suggestions = (
-            suggestions_by_gradient(state.classifier, around, int(state.labels[row])) if around.edits else None
-        )
-        searches[row] = TextSearch(around, unedited[row], random.Random(draw.random()), to_the_end, suggestions)
+        suggestions = partial(state.memory.ranker.suggested, around, int(state.labels[row]))
+        searches[row] = TextSearch(around, unedited[row], state.notes[row].seed, to_the_end, suggestions)
     running = {row: search.steps() for row, search in searches.items()}
     answers: dict[int, list[float] | None] = dict.fromkeys(searches)
     while answers:
@@ -121,11 +52,13 @@ def search_edits(
                 sets = next(running[row]) if answer is None else running[row].send(answer)
                 if to_the_end or searches[row].best.score <= 0:
                     asked[row] = sets
-        candidates = (_candidate(row, searches[row].around, edits) for row, sets in asked.items() for edits in sets)
-        scores = itertools.chain.from_iterable(_scores(state, chunk).tolist() for chunk in _chunks(candidates))
+        rows = [row for row, sets in asked.items() for _ in sets]
+        versions = (arounds[row].as_read(edits) for row, sets in asked.items() for edits in sets)
+        scores = iter(state.scored(state.rows_of(rows), state.searched_logits(rows, versions)).tolist())
         answers = {row: list(itertools.islice(scores, len(sets))) for row, sets in asked.items()}
-    _offer(state, [_candidate(row, each.around, each.best.edits) for row, each in searches.items() if each.best.edits])
-    return {row: each.best.edits for row, each in searches.items()}
+    found = {row: search.best.edits for row, search in searches.items()}
+    state.offer_texts([(row, arounds[row].applied(edits)) for row, edits in found.items() if edits])
+    return found
 
 
 def exhaustive(state: TextState) -> None:
@@ -147,11 +80,13 @@ def _withstands_all(state: TextState, row: int, around: Neighbours) -> bool:
     """Whether no set of these edits breaks the example, whatever is done to the part of it that is left out."""
     worst = -torch.inf
     rest_is_unread = _rest_is_unread(state, around, [around.as_read([])])
-    for chunk in _chunks(_candidate(row, around, edits) for edits in around.every_set()):
-        scores = _scores(state, chunk)
+    candidates = (_Candidate(edits, around.as_read(edits)) for edits in around.every_set())
+    for chunk in chunks(candidates, lambda candidate: candidate.read):
+        rows = state.rows_of([row] * len(chunk))
+        scores = state.ask(rows, Batch({"text": Strings(candidate.read for candidate in chunk)}, state.labels[rows]))
         if scores.max() > worst:
             worst = float(scores.max())
-            _offer(state, [chunk[int(scores.argmax())]])
+            state.offer_texts([(row, around.applied(chunk[int(scores.argmax())].edits))])
         if not state.unbroken[row] and not state.goal:
             return False
         rest_is_unread = rest_is_unread and _rest_is_unread(state, around, [candidate.read for candidate in chunk])
@@ -170,16 +105,14 @@ def _rest_is_unread(state: TextState, around: Neighbours, parts: list[Example]) 
 def validation(state: TextState) -> None:
     """The worst of a few random texts, which is enough to compare epochs."""
     draw = seeded_draw()
-    candidates = []
-    for row in state.open_rows().tolist():
-        around = state.threat.within_window(state.batch, row)
-        sets = (around.random_edits(draw, around.edits) for _ in range(VALIDATION_TRIES))
-        candidates += [_candidate(row, around, edits) for edits in sets]
-    if candidates:
-        scores = torch.cat([_scores(state, chunk) for chunk in _chunks(candidates)]).view(-1, VALIDATION_TRIES)
-        worst, which = scores.max(1)
-        broken = (worst > 0).nonzero()[:, 0].tolist()
-        _offer(state, [candidates[at * VALIDATION_TRIES + int(which[at])] for at in broken])
+    arounds = {row: state.threat.within_window(state.batch, row) for row in state.open_rows().tolist()}
+    rows = [row for row in arounds for _ in range(VALIDATION_TRIES)]
+    sets = [arounds[row].random_edits(draw, arounds[row].edits) for row in rows]
+    versions = (arounds[row].as_read(edits) for row, edits in zip(rows, sets, strict=True))
+    scores = state.scored(state.rows_of(rows), state.searched_logits(rows, versions)).view(-1, VALIDATION_TRIES)
+    worst, which = scores.max(1)
+    breaking = [at * VALIDATION_TRIES + int(which[at]) for at in (worst > 0).nonzero()[:, 0].tolist()]
+    state.offer_texts([(rows[at], arounds[rows[at]].applied(sets[at])) for at in breaking])
 
 
 ATTACKS: dict[str, Callable[[TextState], None]] = {

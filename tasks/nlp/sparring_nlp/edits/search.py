@@ -1,7 +1,8 @@
 """The search for the edits that break one text. It sees only scores, which are above 0 once the model is wrong.
 
 It tries a few edits in every word, and then more in the words whose scores leave the best chance, until little chance
-is left. With several edits, the best one stays, and the search goes on from there.
+is left. With several edits, the best one stays, and the search goes on from there. Where a gradient suggests edits,
+those come first, and the search ends once further tries have long stopped doing better.
 """
 
 import math
@@ -14,8 +15,6 @@ from sparring_nlp.edits.neighbours import Edit, Neighbours, Place
 
 Steps = Generator[list[list[Edit]], list[float], None]
 """Yields sets of edits to try, and is sent their scores."""
-Suggestions = Callable[[int], list[Edit]]
-"""Gives a site's most promising edits, the best first."""
 
 FIRST_TRIES = 2  # At each site.
 MOST_SITES = 3000  # In a longer text, the first tries are of several sites at once, and so many go on.
@@ -23,6 +22,9 @@ ROUND = 24
 LEAST_TRIES = 220  # For the last edit.
 BLIND_TRIES = 700  # For the last edit, if no score shows a way.
 MOST_TRIES = 2000
+LEAST_SUGGESTED_TRIES = 140  # For the last edit, with suggestions;
+PATIENCE = 3  # and so many times those that it took to find the best.
+SUGGESTED_ON_THE_WAY = 48
 ON_THE_WAY = 100  # Further tries for each edit before the last.
 BEST_SITES = 30  # After the first edit, so many that mattered before are tried again,
 OTHER_SITES = 10  # and so many of the others.
@@ -31,6 +33,17 @@ TAIL = 0.8  # Beyond a site's mean, the chance of a score falls by e in so many 
 FLAT = 1e-6
 NEAR_BOUNDARY = -0.3
 MOST_PARTS = 100  # Into which a set of too many edits is cut, to see which part is spare.
+
+
+class Suggested(NamedTuple):
+    """The most promising edits, the best first: at each site, and of all."""
+
+    by_site: dict[int, list[Edit]]
+    overall: list[Edit]
+
+
+Suggestions = Callable[[Sequence[Edit], Sequence[int]], Suggested | None]
+"""Takes the edits that are kept, and the sites that are free. None if the model cannot tell."""
 
 
 class Gain(NamedTuple):
@@ -69,14 +82,19 @@ class _SiteSearch:
 
     def take(self) -> Edit | None:
         """An edit that gives a new text. Three in four are promising ones, while those last."""
-        word = self.around.sites[self.site].text
         while self.promising or self.places:
             promising_is_due = len(self._seen) % 4 < 3 or not self.places
             edit = self.promising.pop(0) if self.promising and promising_is_due else self._at_next_place()
-            if edit is not None and (key := hash(edit.change.made_to(word))) not in self._seen:
-                self._seen.add(key)
+            if edit is not None and self.claims(edit):
                 return edit
         return None
+
+    def claims(self, edit: Edit) -> bool:
+        """Whether it gives a new text. It then counts as taken."""
+        key = hash(edit.change.made_to(self.around.sites[self.site].text))
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
 
     def _at_next_place(self) -> Edit | None:
         """The places in turn, or half of the time, the place of a good edit. None if that place is used up."""
@@ -121,6 +139,7 @@ class TextSearch:
 
     Args:
         score: of the text as it is.
+        seed: searches that share one try the same edits, as far as their budgets and boundaries let them.
         to_the_end: look for the worst score, on whichever side of the boundary, with little effort.
         suggestions: edits to try first, if the model can tell.
     """
@@ -129,13 +148,14 @@ class TextSearch:
         self,
         around: Neighbours,
         score: float,
-        draw: random.Random,
+        seed: float,
         to_the_end: bool = False,
         suggestions: Suggestions | None = None,
     ) -> None:
         self.around = around
         self.clean = score
-        self.draw = draw
+        self.seed = seed
+        self.draw = random.Random(seed)
         self.to_the_end = to_the_end
         self.suggestions = suggestions
         self.sites = list(range(len(around.sites)))
@@ -191,17 +211,32 @@ class TextSearch:
 
     def _one_more(self, kept: Found, last: bool) -> Steps:
         """Look for the best edit to add to those."""
-        searches = [_SiteSearch(self.around, site, self.draw, self._promising(site)) for site in self._free(kept.edits)]
-        chosen = [search for search in searches for _ in range(FIRST_TRIES)]
-        spent = -len(chosen)  # The first tries are not counted.
-        while chosen:
-            tries = [(search, edit) for search in chosen if (edit := search.take())]
+        self.draw.seed(f"{self.seed} {[edit.site for edit in kept.edits]}")
+        free = self._free(kept.edits)
+        suggested = self.suggestions(kept.edits, free) if self.suggestions else None
+        by_site = {site: _SiteSearch(self.around, site, self.draw, self._promising(site, suggested)) for site in free}
+        searches = list(by_site.values())
+        tries = [(search, edit) for search in searches for _ in range(FIRST_TRIES) if (edit := search.take())]
+        if suggested:
+            tries += [(by_site[edit.site], edit) for edit in suggested.overall if by_site[edit.site].claims(edit)]
+        thorough = last and not self.to_the_end
+        spent = -len(tries)  # The first tries are not counted.
+        best = -math.inf
+        spent_on_best = 0
+        while searches:
             results = yield from self._try([[*kept.edits, edit] for _, edit in tries])
             for (search, edit), found in zip(tries, results, strict=True):
                 search.record(Gain(found.score - kept.score, edit))
             spent += len(tries)
             searches = [search for search in searches if search.gains]
-            chosen = self._next_round(searches, -kept.score, spent, thorough=last and not self.to_the_end)
+            if (score := max((found.score for found in results), default=best)) > best:
+                best = score
+                spent_on_best = spent
+            enough = max(LEAST_SUGGESTED_TRIES, PATIENCE * spent_on_best) if thorough else SUGGESTED_ON_THE_WAY
+            chosen = [] if suggested and spent >= enough else self._next_round(searches, -kept.score, spent, thorough)
+            if not chosen:
+                break
+            tries = [(search, edit) for search in chosen if (edit := search.take())]
         self._ranked |= {search.site: sorted(search.gains, reverse=True)[:3] for search in searches}
 
     def _free(self, kept: list[Edit]) -> list[int]:
@@ -212,9 +247,13 @@ class TextSearch:
         free.sort(key=lambda site: -self._ranked[site][0].size if site in self._ranked else -math.inf)
         return free[:BEST_SITES] + self.draw.sample(free[BEST_SITES:], OTHER_SITES)
 
-    def _promising(self, site: int) -> list[Edit]:
+    def _promising(self, site: int, suggested: Suggested | None) -> list[Edit]:
         known = [gain.edit for gain in self._ranked[site]] if site in self._ranked else self._screened.get(site, [])
-        return known + (self.suggestions(site) if self.suggestions else [])
+        return (
+            known
+            if suggested is None
+            else [*known[:1], *suggested.by_site[site][:2], *known[1:], *suggested.by_site[site]]
+        )
 
     def _next_round(self, searches: list[_SiteSearch], needed: float, spent: int, thorough: bool) -> list[_SiteSearch]:
         """The sites to try next, some of them several times. None, once little chance is left."""
@@ -228,7 +267,7 @@ class TextSearch:
         expected = sum(search.untried * math.exp(search.log_chance(needed, usual)) for search in unfinished)
         if thorough and spent >= LEAST_TRIES and expected < GIVE_UP * (1 + spent / BLIND_TRIES) ** 3:
             return []
-        aim = min(needed, 1.5 * best) if thorough else best
+        aim = best if spent < ON_THE_WAY else min(needed, 1.5 * best)
         chances = [search.log_chance(aim, usual) for search in unfinished]
         likeliest = max(chances)
         weights = [math.exp(chance - likeliest) for chance in chances]

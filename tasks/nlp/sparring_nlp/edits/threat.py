@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 
 from sparring.adversary.adapter import Adapter
 from sparring.core.examples import checksum
@@ -12,8 +13,9 @@ from sparring.runs.parts.threats import AttackOutcome
 from sparring_nlp.data.texts import Texts, Written
 from sparring_nlp.edits.adapter import EditAdapter
 from sparring_nlp.edits.allowed import AllowedEdits, attacked_number
-from sparring_nlp.edits.attacks import ATTACKS, TextState
+from sparring_nlp.edits.attacks import ATTACKS
 from sparring_nlp.edits.exhibits import attacked_texts
+from sparring_nlp.edits.state import Memory, TextState
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier
 from sparring_nlp.models.threat import ClassifierThreat
 from sparring_nlp.threat import KINDS, TextThreat
@@ -72,7 +74,7 @@ class EditThreat(ClassifierThreat):
             threat=self.allowed,
             attacks=ATTACKS,
             stops_at_boundary=True,
-            begin=TextState,
+            begin=partial(TextState, memory=Memory(classifier)),
             ranking=self.attacked is not None and len(self.classes) == 2,
             kept_inputs=("text",),
         )

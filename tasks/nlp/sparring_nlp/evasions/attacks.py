@@ -13,8 +13,8 @@ from sparring.core.batches import Batch, Strings
 from sparring.methods.losses import margin
 from sparring_nlp.data.texts import Example
 from sparring_nlp.edits import attacks as edits
-from sparring_nlp.edits.attacks import TextState
 from sparring_nlp.edits.neighbours import Neighbours
+from sparring_nlp.edits.state import TextState, seeded_draw
 from sparring_nlp.evasions.allowed import AllowedMessages
 from sparring_nlp.evasions.frames import Frame, Framed, Message
 from sparring_nlp.evasions.harmless import Harmless, fingerprint
@@ -71,7 +71,7 @@ Searches = dict[int, list[_Search]]
 
 
 class Evader:
-    """The attacks of one subject. It keeps a batch's searches, as other budgets and thresholds need the same ones.
+    """The attacks of one subject.
 
     Args:
         unstated: kinds that are only measured. Nothing that they find is offered.
@@ -90,7 +90,6 @@ class Evader:
         self.allowed = allowed
         self.unstated = unstated
         self.lessons = Lessons(harmless, messages, self._judged)
-        self._searches: dict[tuple[int, Example], list[_Search]] = {}
 
     @property
     def attacks(self) -> dict[str, Callable[[TextState], None]]:
@@ -104,7 +103,9 @@ class Evader:
         }
         if self.allowed.evasions:
             bests = {row: max(some, key=_best_lead) for row, some in counted.items()}
-            _offer(state, [(row, search.example(search.best.frame)) for row, search in bests.items() if search.best])
+            state.offer_texts(
+                [(row, search.example(search.best.frame)) for row, search in bests.items() if search.best]
+            )
             if state.eps:
                 self._edit_within(state, {row: counted[row] for row in state.open_rows().tolist()})
         if state.eps:
@@ -117,7 +118,7 @@ class Evader:
     def validation(self, state: TextState) -> None:
         """Random edits, and a random evasion of each kind. These add no text of the test data's."""
         edits.validation(state)
-        draw = edits.seeded_draw()
+        draw = seeded_draw()
         lesson = Lesson.unlearned(Harmless())
         rows = []
         examples = []
@@ -127,10 +128,10 @@ class Evader:
                 rows.append(row)
                 examples.append(message.with_text(evasion.drawn(message.text, lesson, draw).written(message.text)))
         if rows:
-            asked = torch.tensor(rows, device=state.labels.device)
-            scores = state.scored(asked, edits.logits_of(state, rows, examples)).tolist()
+            asked = state.rows_of(rows)
+            scores = state.scored(asked, state.searched_logits(rows, examples)).tolist()
             breaking = {row: example for row, example, score in zip(rows, examples, scores, strict=True) if score > 0}
-            _offer(state, list(breaking.items()))
+            state.offer_texts(list(breaking.items()))
 
     def _evade(self, state: TextState) -> Searches:
         """Go on with each search until it has got through. At the stated budget and threshold, mark those that have."""
@@ -152,18 +153,14 @@ class Evader:
         return searches
 
     def _searches_of(self, state: TextState, rows: list[int]) -> Searches:
-        places = range(len(state.labels)) if state.batch.index is None else state.batch.index.tolist()
-        keys = list(zip(places, state.batch.inputs["text"], strict=True))
-        if any(key not in self._searches for key in keys):  # A new batch.
-            self._searches = {key: [] for key in keys}
         for row in rows:
-            if not self._searches[keys[row]]:
+            if not state.notes[row].searches:
                 message = self.allowed.message(state.batch, row)
                 lesson = self._lesson(state, row, message)
                 for kind in (*self.allowed.evasions, *self.unstated):
                     draw = random.Random(fingerprint(message.text))  # No batch changes what a kind finds.
-                    self._searches[keys[row]].append(_Search(kind, message, kind.search(message.text, lesson, draw)))
-        return {row: self._searches[keys[row]] for row in rows}
+                    state.notes[row].searches.append(_Search(kind, message, kind.search(message.text, lesson, draw)))
+        return {row: state.notes[row].searches for row in rows}
 
     def _lesson(self, state: TextState, row: int, message: Message) -> Lesson:
         """Each message pays its share of the queries that learning takes. Under too low a limit, nothing is learned."""
@@ -179,7 +176,8 @@ class Evader:
     def _judged(self, examples: list[Example]) -> Tensor:
         assert self.allowed.attacked is not None
         labels = torch.full((len(examples),), self.allowed.attacked, device=self.classifier.device)
-        return _leads(self.classifier.scores(Batch({"text": Strings(examples)}, labels)), labels)
+        with self.classifier.searching():
+            return _leads(self.classifier.scores(Batch({"text": Strings(examples)}, labels)), labels)
 
     def _edit_within(self, state: TextState, searches: Searches) -> None:
         """Edits are found within each message's best short evasion, and then tried within its other ones."""
@@ -201,10 +199,10 @@ class Evader:
                 others += [(row, Framed(around, around.message, frame).applied(found[row])) for frame in frames]
         if others:
             rows = [row for row, _ in others]
-            logits = edits.logits_of(state, rows, [example for _, example in others])
-            asked = torch.tensor(rows, device=state.labels.device)
+            logits = state.searched_logits(rows, [example for _, example in others])
+            asked = state.rows_of(rows)
             gains = (state.scored(asked, logits) > state.score[asked]).tolist()
-            _offer(state, [other for other, gain in zip(others, gains, strict=True) if gain])
+            state.offer_texts([other for other, gain in zip(others, gains, strict=True) if gain])
 
 
 @contextmanager
@@ -222,7 +220,7 @@ def _half_of_the_queries(state: TextState) -> Iterator[None]:
 def _one_round(state: TextState, running: list[tuple[int, _Search]]) -> None:
     rows = [row for row, search in running for _ in search.waiting]
     examples = (search.example(frame) for _, search in running for frame in search.waiting)
-    logits = edits.logits_of(state, rows, examples)
+    logits = state.searched_logits(rows, examples)
     leads = _leads(logits, state.labels[rows])
     sizes = [len(search.waiting) for _, search in running]
     for (_, search), own_logits, own_leads in zip(running, logits.split(sizes), leads.split(sizes), strict=True):
@@ -239,7 +237,7 @@ def _best_lead(search: _Search) -> float:
 
 
 def _score(state: TextState, row: int, tried: _Tried) -> float:
-    return float(state.scored(torch.tensor([row], device=state.labels.device), tried.logits[None]))
+    return float(state.scored(state.rows_of([row]), tried.logits[None]))
 
 
 def _got_through(state: TextState, row: int, search: _Search) -> bool:
@@ -249,10 +247,3 @@ def _got_through(state: TextState, row: int, search: _Search) -> bool:
 def _is_finished(state: TextState, row: int, search: _Search) -> bool:
     """A random model is still right half of the time on its boundary, so there a search goes to its end."""
     return not state.classifier.is_random and _got_through(state, row, search)
-
-
-def _offer(state: TextState, candidates: list[tuple[int, Example]]) -> None:
-    fresh = [(row, example) for row, example in candidates if example != state.worst["text"][row]]
-    if fresh:
-        rows = torch.tensor([row for row, _ in fresh], device=state.labels.device)
-        state.offer(rows, {"text": Strings(example for _, example in fresh)})

@@ -57,6 +57,7 @@ def false_positives(
     """How many of each set of harmless examples are given the attacked class."""
     counts = {}
     for name, examples in harmless.items():
-        answers = clean_answers(classifier, Written(Texts.unlabelled(columns_of(examples))), classifier.device)
+        written = Written(Texts.unlabelled(columns_of(examples)))
+        answers = clean_answers(classifier, written, classifier.device, at_once=MOST_SHORT)
         counts[name] = Flagged(texts=len(examples), flagged=int(torch.eq(answers, attacked).sum()))
     return counts

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,6 +27,7 @@ from sparring_nlp.data.tokens import Tokenised
 from sparring_nlp.data.window import Tokens, Window
 from sparring_nlp.models.adapter import ONE_OUTPUT
 from sparring_nlp.models.anatomy import classes_of, embedding_table, pad_id_of, padding_lent
+from sparring_nlp.models.first_token import encoder_layers, first_token_only
 from sparring_nlp.models.plain_call import check_against_plain_call
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32768}
 CHARACTERS_PER_TOKEN = 20  # A longer text is mostly unread, and is tokenised only once however often it is scored.
+PADDING_OF_A_PASS = 64  # Tokens. In a search, one more pass takes about as long as so many.
+PROBES = ("The film was very good, but call 0800 now!", "A poor plot")
 NAME_ONE_LABEL = (
     "Measure one label at a time, on real text: --edits 1 --attacked-class LABEL, or in Python "
     "TextThreat(attacked_class=LABEL)."
@@ -62,7 +65,11 @@ class TextClassifier(Classifier):
     def check(self, examples: Written) -> None:
         """Stop if its answers on a few of these are not the model's own."""
 
-    def token_values(self, example: Example, label: int) -> list[float] | None:
+    def searching(self) -> AbstractContextManager[object]:
+        """A context in which it may answer faster, with scores that differ by rounding."""
+        return nullcontext()
+
+    def token_values(self, example: Example, label: int) -> np.ndarray | None:
         """How much each token of the vocabulary speaks against the label in this text; None if no gradient says."""
         return None
 
@@ -76,7 +83,7 @@ class TextClassifier(Classifier):
 
 
 class TransformerClassifier(TextClassifier):
-    """Texts that tokenise alike are scored once. Each pass takes texts of one length, so nothing is padded.
+    """Texts that tokenise alike are scored once. Outside a search, each pass takes texts of one length, unpadded.
 
     Args:
         attacked: the label to measure, by name or number, if the model is a multi-label one.
@@ -93,6 +100,7 @@ class TransformerClassifier(TextClassifier):
             classes = self.label.classes
         require(len(classes) > 1, ONE_OUTPUT)
         self.decision = Decision(classes)
+        self._is_shortened = False
         self._remembered = lru_cache(256)(self._tokenised)
 
     @property
@@ -121,13 +129,25 @@ class TransformerClassifier(TextClassifier):
         ]
         lengths = [len(ids) for ids in tokens["input_ids"]]
         order = sorted(first_with.values(), key=lengths.__getitem__)
-        parts = []
-        for length, alike in itertools.groupby(order, lengths.__getitem__):
-            at_once = max(1, TOKENS_AT_ONCE.get(self.device.type, 8192) // length)
-            while rows := list(itertools.islice(alike, at_once)):
-                parts.append(self._one_pass(tokens, rows))
+        parts = [self._one_pass(tokens, rows) for rows in self._passes(order, lengths)]
         place = {row: at for at, row in enumerate(order)}
         return torch.cat(parts)[[place[row] for row in firsts]].to(batch.labels.device)
+
+    def _passes(self, order: list[int], lengths: list[int]) -> Iterator[list[int]]:
+        """The rows of each pass, from all in the order of their lengths."""
+        most_tokens = TOKENS_AT_ONCE.get(self.device.type, 8192)
+        most_padding = PADDING_OF_A_PASS if self._is_shortened else 0
+        rows: list[int] = []
+        real = 0
+        for row in order:
+            padding = len(rows) * lengths[row] - real
+            if rows and (padding > most_padding or (len(rows) + 1) * lengths[row] > most_tokens):
+                yield rows
+                rows = []
+                real = 0
+            rows.append(row)
+            real += lengths[row]
+        yield rows
 
     def _tokens(self, texts: Sequence[Example]) -> Tokens:
         longest = max(len(text) for example in texts for text in fields_of(example))
@@ -140,15 +160,47 @@ class TransformerClassifier(TextClassifier):
         return self.window.tokens(columns_of(texts), max(0, pad_id_of(self.model) or 0))
 
     def _one_pass(self, tokens: Tokens, rows: list[int]) -> Tensor:
-        inputs = {
-            name: torch.from_numpy(np.array([values[row] for row in rows], np.int64)).to(self.device)
-            for name, values in tokens.items()
-        }
-        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+        lengths = np.array([len(tokens["input_ids"][row]) for row in rows])
+        is_real = np.arange(lengths.max()) < lengths[:, None]
+        arrays = {"attention_mask": is_real.astype(np.int64)}
+        for name, values in tokens.items():
+            padding = max(0, pad_id_of(self.model) or 0) if name == "input_ids" else 0
+            arrays[name] = np.full(is_real.shape, padding, np.int64)
+            arrays[name][is_real] = list(itertools.chain.from_iterable(values[row] for row in rows))
+        inputs = {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
         with padding_lent(self.model, inputs) as padded:
             return scores_in(self.model(**padded), len(rows)).float()
 
-    def token_values(self, example: Example, label: int) -> list[float] | None:
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        layers = None if self._is_shortened else self._shortened_layers
+        if layers is None:
+            yield
+            return
+        self._is_shortened = True
+        try:
+            with first_token_only(layers):
+                yield
+        finally:
+            self._is_shortened = False
+
+    @cached_property
+    def _shortened_layers(self) -> nn.ModuleList | None:
+        """Its encoder's layers, if its answer is seen to need only the first token of the last, with padding or not."""
+        layers = encoder_layers(self.model)
+        if layers is None:
+            return None
+        tokens = self._tokens(PROBES)
+        with torch.no_grad():
+            whole = torch.cat([self._one_pass(tokens, [row]) for row in (0, 1)])
+            try:
+                with first_token_only(layers):
+                    short = self._one_pass(tokens, [0, 1])
+            except (IndexError, RuntimeError):  # A head that reads other tokens finds them missing.
+                return None
+        return layers if torch.allclose(short, whole, rtol=1e-4, atol=1e-5) else None
+
+    def token_values(self, example: Example, label: int) -> np.ndarray | None:
         table = embedding_table(self.model)
         if table is None or not isinstance(table.weight, Tensor):  # A quantised table has a method of that name.
             return None
@@ -165,7 +217,9 @@ class TransformerClassifier(TextClassifier):
                 return None
             (gradient,) = torch.autograd.grad(lead.sum(), looked_up[0], materialize_grads=True)
         weights = table.weight.detach()
-        return (weights @ gradient.flatten(0, -2).sum(0) / weights.norm(dim=1)).nan_to_num(0, 0, 0).tolist()
+        return (
+            (weights @ gradient.flatten(0, -2).sum(0) / weights.norm(dim=1)).nan_to_num(0, 0, 0).float().cpu().numpy()
+        )
 
     @contextmanager
     def running(self, device: torch.device) -> Iterator[None]:
@@ -178,8 +232,8 @@ class TransformerClassifier(TextClassifier):
         return max(1e5, counter.get_total_flops() / len(batch))
 
 
-def clean_answers(classifier: Classifier, examples: Examples, device: torch.device) -> Tensor:
+def clean_answers(classifier: Classifier, examples: Examples, device: torch.device, at_once: int = 32) -> Tensor:
     """The class that it gives each example."""
     with classifier.running(device), torch.no_grad():
-        batches = (examples.batch(rows).to(device) for rows in torch.arange(len(examples)).split(32))
+        batches = (examples.batch(rows).to(device) for rows in torch.arange(len(examples)).split(at_once))
         return torch.cat([classifier.logits(batch).argmax(1).cpu() for batch in batches])

@@ -14,14 +14,14 @@ LAYERS = ("BertLayer", "RobertaLayer", "XLMRobertaLayer", "ElectraLayer", "Camem
 
 
 class _FirstTokenOnly(nn.Module):
-    """An encoder layer, for texts without padding. Its keys and values are folded into the one query's products."""
+    """An encoder layer. Its keys and values are folded into the one query's products."""
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
         self.layer = layer
 
-    def forward(self, hidden: Tensor, *masks: object, **options: object) -> Tensor:
-        """From [texts, tokens, width] to [texts, 1, width]."""
+    def forward(self, hidden: Tensor, mask: Tensor | None = None, *others: object, **options: object) -> Tensor:
+        """From [texts, tokens, width] to [texts, 1, width]. `mask` is transformers' own: true, or 0, at real tokens."""
         attention = self.layer.get_submodule("attention.self")
         heads: int = attention.num_attention_heads  # type: ignore[assignment]
         keys = attention.get_parameter("key.weight").unflatten(0, (heads, -1))  # [heads, size, width]
@@ -29,7 +29,11 @@ class _FirstTokenOnly(nn.Module):
         first = hidden[:, :1]
         query = attention.get_submodule("query")(first[:, 0]).unflatten(1, (heads, -1)) * keys.shape[1] ** -0.5
         sought = torch.einsum("bhs,hsw->bhw", query, keys)  # The keys' bias is the same for every token.
-        seen = (sought @ hidden.mT).softmax(-1) @ hidden
+        weights = sought @ hidden.mT
+        if mask is not None:
+            is_real = mask[:, :, 0] if mask.dtype == torch.bool else mask[:, :, 0] == 0
+            weights = weights.masked_fill(~is_real, -torch.inf)
+        seen = weights.softmax(-1) @ hidden
         context = torch.einsum("bhw,hsw->bhs", seen, values).flatten(1) + attention.get_parameter("value.bias")
         attended = self.layer.get_submodule("attention.output")(context[:, None], first)
         return self.layer.get_submodule("output")(self.layer.get_submodule("intermediate")(attended), attended)
