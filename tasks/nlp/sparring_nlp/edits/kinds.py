@@ -1,5 +1,6 @@
 """The five kinds of edit. Each lists its changes at one position of a site, so that no long list is ever built."""
 
+import random
 import string
 import sys
 from abc import ABC, abstractmethod
@@ -61,6 +62,11 @@ class Kind(ABC):
     def changes(self, site: Site, at: int) -> list[Change]:
         """Those that a search tries at one of those positions."""
 
+    def random_change(self, site: Site, at: int, draw: random.Random) -> Change | None:
+        """One of those, each as likely as any other."""
+        changes = self.changes(site, at)
+        return draw.choice(changes) if changes else None
+
     def count(self, site: Site, at: int) -> int:
         """How many changes are allowed there."""
         return len(self.changes(site, at))
@@ -107,15 +113,23 @@ class Disguises(Kind):
         return ONLY_WHOLE if site.role == "run" else NOWHERE
 
     def changes(self, site: Site, at: int) -> list[Change]:
-        word = site.text
         if at == WHOLE:
-            return [Change(0, len(word), form) for form in dict.fromkeys(_restyled(word)) if form != word]
-        letter = word[at]
-        forms = [*lookalikes(letter), letter.swapcase(), *(letter * (1 + more) for more in REPEATS)]
-        changes = [Change(at, at + 1, form) for form in forms if form != letter]
+            return list(_disguises_of_word(site.text))
+        changes = list(_disguises_of_letter(at, site.text[at]))
         if at > 0 or site.role == "letter":
             changes += _insertions(at, SEPARATORS + INVISIBLE)
         return changes
+
+
+@lru_cache(4096)
+def _disguises_of_letter(at: int, letter: str) -> tuple[Change, ...]:
+    forms = [*lookalikes(letter), letter.swapcase(), *(letter * (1 + more) for more in REPEATS)]
+    return tuple(Change(at, at + 1, form) for form in forms if form != letter)
+
+
+@lru_cache(4096)
+def _disguises_of_word(word: str) -> tuple[Change, ...]:
+    return tuple(Change(0, len(word), form) for form in dict.fromkeys(_restyled(word)) if form != word)
 
 
 def _restyled(word: str) -> list[str]:
@@ -154,6 +168,15 @@ class Characters(Kind):
 
     def changes(self, site: Site, at: int) -> list[Change]:
         return self.changes_typing(site, at, self._tried)
+
+    def random_change(self, site: Site, at: int, draw: random.Random) -> Change:
+        """Without listing them, as each example has its own."""
+        inserted = "" if site.role == "after word" else self._tried
+        replacing = ["", *self._tried.replace(site.text[at], "")] if at < len(site.text) else []
+        number = draw.randrange(len(inserted) + len(replacing))
+        if number < len(inserted):
+            return Change(at, at, inserted[number])
+        return Change(at, at + 1, replacing[number - len(inserted)])
 
     def count(self, site: Site, at: int) -> int:
         return 2 * sys.maxunicode

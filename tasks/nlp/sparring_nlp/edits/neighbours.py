@@ -109,8 +109,8 @@ class Neighbours:
         """Each kind is as likely as any other."""
         own = self.sites[site]
         kind = draw.choice([kind for kind in self.kinds if kind.positions(own)])
-        changes = kind.changes(own, draw.choice(kind.positions(own)))
-        return Edit(site, draw.choice(changes)) if changes else None
+        change = kind.random_change(own, draw.choice(kind.positions(own)), draw)
+        return None if change is None else Edit(site, change)
 
     def random_edits(self, draw: random.Random, count: int) -> list[Edit]:
         """So many, or fewer where the sites run out or overlap."""
