@@ -185,7 +185,10 @@ def needs_sentence(cheapest: Cheapest) -> str:
     if cheapest["examples"] == 0:
         return "The model gets no attacked example right, so none needs any attack."
     if median is None:
-        return f"Only {cheapest['found']:,} of {examples} fall to {amount_words(cheapest['limit'], cheapest)} or less."
+        few = f"Only {cheapest['found']:,}" if cheapest["found"] else "None"
+        return f"{few} of {examples} fell to {amount_words(cheapest['limit'], cheapest)} or less."
+    if median == 0:
+        return f"Half of {examples}, or more, fall to changes that take {amount_words(0, cheapest)}."
     return f"Half of {examples} fall to {amount_words(median, cheapest)} or less."
 
 

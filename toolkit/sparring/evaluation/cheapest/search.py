@@ -35,8 +35,9 @@ def with_cheapest(evaluator: Evaluator, *, own_curve: bool = True) -> Evaluator:
     subject = evaluator.subject
     threat = subject.threat
     check_cheapest(subject)
+    require(not evaluator.only_replays, "The attack replay searches for nothing, so it finds no cheapest evasions.")
     curve = evaluator.curve
-    if own_curve and not curve:
+    if own_curve and not curve and evaluator.limit is None:  # An example whose queries ran out would pass for robust.
         curve = [eps_at(threat, amount) for amount in curve_amounts(threat.budget)]
     if subject.verifier is not None:
         subject = replace(subject, verifier=subject.verifier.up_to(REACH * threat.eps))
