@@ -32,7 +32,8 @@ def run(finished, tmp_path):
 def test_a_run_holds_data_only_and_the_promised_figures(run):
     files = {path.relative_to(run).as_posix() for path in run.rglob("*") if path.is_file()}
     assert {"config.json", "history.jsonl", "model/model.safetensors", "last/model.safetensors", "report.html"} <= files
-    assert {Path(name).suffix for name in files - {".lock"}} == {".json", ".jsonl", ".safetensors", ".html"}
+    data_only = {".json", ".jsonl", ".safetensors", ".html", ".csv", ".parquet", ".sha256"}
+    assert {Path(name).suffix for name in files - {".lock"}} == data_only
     assert all(safetensors.safe_open(path, "np").keys() for path in run.rglob("*.safetensors"))
     metrics, history = sparring.Run(run).metrics, sparring.Run(run).history
     assert (metrics["examples"], metrics["eps"], metrics["norm"]) == (114, 0.2, "linf")
@@ -49,7 +50,9 @@ def test_a_run_holds_data_only_and_the_promised_figures(run):
 
 def test_the_report_stands_alone_and_its_command_reproduces_the_run(run, command, tmp_path):
     page = (run / "report.html").read_text()
-    assert not re.search(r"(src|href)=\"(?!data:)|<script", page) and page.index("Robust accuracy") < page.index("<img")
+    assert not re.search(r"(src|href)=\"(?!data:|#)|<script", page) and page.index("Robust accuracy") < page.index(
+        "<img"
+    )
     command("", *shlex.split(re.search("<pre>sparring (.*) --out", page)[1]), "--out", tmp_path / "again")
     assert sparring.Run(tmp_path / "again").metrics == sparring.Run(run).metrics
 

@@ -288,13 +288,17 @@ def validation(state: GradientState) -> None:
 def search_only(state: GradientState) -> None:
     """The whole search without gradients on every example, for a model that has none."""
     rows = state.rows_short_of_goal()
+    left = state.queries_left()
     if len(rows):
+        most = QUERIES[-1].stop
+        if left is not None:  # The query past the limit is refused, which records that the search was cut short.
+            most = min(most, int(left[rows].max()) + 1)
         found = random_search(
             state.probe(rows),
             state.domain.select(rows),
             eps=state.eps,
             norm=state.norm,
-            queries=range(QUERIES[-1].stop),
+            queries=range(most),
             goal=state.goal,
         )
         state.record(rows, found)

@@ -264,8 +264,10 @@ class Evaluator:
         clean = self._clean_logits(batch)
         steady = Steadiness(torch.full_like(batch.labels, known_random, dtype=torch.bool), known_random)
         if not known_random and list(self.attacks) not in ([], ["validation"]):
-            # An exact verifier has already reproduced thousands of the model's answers.
-            steady = steadiness(classifier, batch, clean, thoroughly=first and not self._is_exact)
+            # An exact verifier has already reproduced thousands of the model's answers, and a replay is to be quick.
+            steady = steadiness(
+                classifier, batch, clean, thoroughly=first and not (self._is_exact or self.only_replays)
+            )
         with over_draws(classifier) if steady.is_random else nullcontext():
             if steady.is_random:
                 clean = self._clean_logits(batch)

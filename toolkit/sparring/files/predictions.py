@@ -1,14 +1,10 @@
 """Predictions as a table, and tables as CSV files that are safe to open in a spreadsheet."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from sparring.core.decision import Decision
-
-FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+from sparring.core.spreadsheets import inert
 
 
 def prediction_table(probabilities: np.ndarray, decision: Decision) -> pd.DataFrame:
@@ -18,11 +14,6 @@ def prediction_table(probabilities: np.ndarray, decision: Decision) -> pd.DataFr
     return table
 
 
-def _inert(cell: object) -> object:
-    """A leading apostrophe makes a spreadsheet show the text, where it would otherwise run it."""
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
-
-
 def csv_content(table: pd.DataFrame) -> bytes:
-    safe = table.apply(lambda cells: cells if pd.api.types.is_numeric_dtype(cells) else cells.map(_inert))
-    return safe.rename(columns=_inert).to_csv(index=False).encode(errors="backslashreplace")
+    safe = table.apply(lambda cells: cells if pd.api.types.is_numeric_dtype(cells) else cells.map(inert))
+    return safe.rename(columns=inert).to_csv(index=False).encode(errors="backslashreplace")

@@ -3,13 +3,13 @@
 A receipt lists them, so that a file of the user's with one of these names is never replaced.
 """
 
-import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sparring.core.errors import UsageError, require
+from sparring.core.spreadsheets import as_it_was
 from sparring.storage.ownership import receipt_line, unchanged_files
 from sparring.storage.writing import damaged, write_text
 
@@ -22,7 +22,6 @@ EVASION_FOLDER = "evasions"
 ORIGINALS = "originals.parquet"
 RECEIPT = "evidence.sha256"
 EARLIER = "earlier"  # Has a folder for each evaluation of a run that another question has followed.
-GUARD = re.compile(r"^'(?=\s*[=+\-@]|[\t\r])")
 UNFINISHED = ".unfinished"  # Has the work of an attack, until its figures are written.
 
 
@@ -43,13 +42,10 @@ def read_examples(folder: Path) -> "pd.DataFrame":
     """Names stay text, though they be NA or 007, and lose the apostrophe that guards a spreadsheet."""
     import pandas as pd
 
-    names = ("file", "label", "prediction")
     try:
-        table = pd.read_csv(folder / EXAMPLES, converters=dict.fromkeys(names, str))
+        return pd.read_csv(folder / EXAMPLES, converters=dict.fromkeys(("file", "label", "prediction"), as_it_was))
     except ValueError as error:
         raise damaged(folder / EXAMPLES, error) from error
-    guarded = {name: table[name].str.replace(GUARD, "", regex=True) for name in names if name in table}
-    return table.assign(**guarded)
 
 
 def evidence_folders(folder: Path) -> list[Path]:

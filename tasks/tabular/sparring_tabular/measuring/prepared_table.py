@@ -86,7 +86,7 @@ class PreparedTable:
         eps: float,
         norm: Norm,
         threshold: float | None,
-        seconds: float = SECONDS,
+        seconds: float | None = SECONDS,
         *,
         decided: bool = False,
     ) -> Subject:

@@ -28,6 +28,7 @@ from sparring_tabular.runs.splits import tests_of
 from sparring_tabular.runs.threat import TableThreat
 from sparring_tabular.settings import TableSettings
 from sparring_tabular.threat import ThreatModel
+from sparring_tabular.trees.verifier import SECONDS
 
 Held = TypeVar("Held", bound=HeldModel)
 
@@ -96,7 +97,8 @@ class AuditedTable:
             table.model = model_of(other)
             table.foreign = ForeignModel(other, table.frame).knowing(table.frame, table.reference)
         decided = settings.false_positive_rate is not None
-        return table.subject(self.labels, eps, settings.norm, settings.threshold, decided=decided)
+        seconds = None if settings.attack == "replay" else SECONDS  # Reading large trees takes longer than a replay.
+        return table.subject(self.labels, eps, settings.norm, settings.threshold, seconds, decided=decided)
 
     def trial(self, model: Held, subject_at: Callable[[float], Subject], decision: Decision) -> Trial[Held]:
         """With these rows as the test rows."""

@@ -23,13 +23,15 @@ from sparring_tabular.trees.verifier import SECONDS, ReplicaVerifier, TreeVerifi
 
 
 def foreign_subject(
-    classifier: FrameClassifier, rules: RowRules, batch: Batch, eps: float, norm: str, seconds: float = SECONDS
+    classifier: FrameClassifier, rules: RowRules, batch: Batch, eps: float, norm: str, seconds: float | None = SECONDS
 ) -> Subject:
-    """`batch` has all the rows that will be evaluated."""
+    """`batch` has all the rows that will be evaluated. With no `seconds` nothing is proved, and the model is not read."""
     attacked = rules.threat.attacked_among(classifier.decision.classes)
     threat = RowThreat(rules=rules, attacked=attacked, eps=eps, norm=norm)
     subject = partial(Subject, classifier=classifier, threat=threat, ranking=True, kept_inputs=CELLS)
     searches: dict[str, Step] = {"auto": cell_search.search, "deepen": cell_search.deepen}
+    if seconds is None:
+        return subject(attacks=searches, caveats=[NO_GRADIENTS])
     try:
         kind = _kind_of_verifier(classifier.model.model, norm)
         verifier = None if kind is None else kind(classifier, threat, batch, seconds)
