@@ -25,7 +25,7 @@ from sparring_tabular.trees.verifier import SECONDS, ReplicaVerifier, TreeVerifi
 def foreign_subject(
     classifier: FrameClassifier, rules: RowRules, batch: Batch, eps: float, norm: str, seconds: float | None = SECONDS
 ) -> Subject:
-    """`batch` has all the rows that will be evaluated. With no `seconds` nothing is proved, and the model is not read."""
+    """`batch` has all the rows that will be evaluated. With no `seconds`, the model is not read for proofs."""
     attacked = rules.threat.attacked_among(classifier.decision.classes)
     threat = RowThreat(rules=rules, attacked=attacked, eps=eps, norm=norm)
     subject = partial(Subject, classifier=classifier, threat=threat, ranking=True, kept_inputs=CELLS)
