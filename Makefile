@@ -37,6 +37,7 @@ bench-proofs: .venv/installed
 
 bench-text: .venv/installed .venv-peers/installed
 	$(BENCH)/typos.py
+	$(BENCH)/text_audit.py
 	$(BENCH)/text_peers.py
 	$(BENCH)/disguises.py
 

@@ -119,6 +119,10 @@ class TextSettings(FileLayout, Settings):
         require(self.max_characters >= 1, "--max-characters must be 1 or more.")
         require(self.edit_candidates >= 1, "--edit-candidates must be 1 or more.")
         object.__setattr__(self, "harmless", tuple(str(Path(each).resolve()) for each in self.harmless))
+        require(
+            all(isinstance(each, str) for each in self.evasions),
+            "Settings are stored, so an evasion of your own is named here as 'module:function'.",
+        )
         has_evasions = bool(checked_evasions(self.evasions))
         if has_evasions and self.edits is None:
             object.__setattr__(self, "edits", 0)
