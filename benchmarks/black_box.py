@@ -22,7 +22,7 @@ exact = right & (np.abs(model.decision_function(test)) <= flags.eps * np.abs(las
 
 start = time.perf_counter()
 threat = ThreatModel(ranges=dict.fromkeys(X, (None, None)))
-result = evaluate_table(model, test, labels, threat=threat, eps=flags.eps, reference=X[flags.rows :])
+result = evaluate_table(model.predict_proba, test, labels, threat=threat, eps=flags.eps, reference=X[flags.rows :])
 ours = time.perf_counter() - start
 
 scaled = model[0].transform(test)[right]  # ART has one ε for all columns, so it gets them standardised.

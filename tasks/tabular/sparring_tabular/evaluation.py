@@ -37,8 +37,8 @@ def evaluate_table(
 ) -> Evaluation:
     """Clean and robust figures of any fitted table model. `adversarial` is a frame like `X`, with each row's worst.
 
-    Tree ensembles get an exact answer under L∞, in `certified`. Other models get a search, and Sparring's own networks
-    a gradient attack. The model is never changed.
+    Tree ensembles, linear models and scorecards get an exact answer under L∞, in `certified`. Other models get a
+    search, and Sparring's own networks a gradient attack. The model is never changed.
 
     Args:
         model: anything with `predict_proba`, a booster of XGBoost or LightGBM, or a function from a frame to
@@ -53,7 +53,7 @@ def evaluate_table(
         false_positive_rate: sets the threshold, on the negatives in `X`.
         attack: "auto", an `Attack` of your own, or a list of these.
         categorical: columns of numbers that stand for categories. Those that the model itself encodes are found.
-        seconds_per_row: a tree ensemble's row that is not decided in this time is neither broken nor proved.
+        seconds_per_row: a row that an exact solver has not decided in this time is neither broken nor proved.
         cheapest: also find each row's cheapest evasion, up to four times the budget: its price, or with no prices the
             multiple of all budgets that it takes. `adversarial` then holds those.
         replay: folders of audits or runs, whose evasions of these rows are tried first. With attack="replay",

@@ -48,10 +48,12 @@ class Calibration:
         """
         if self.method == "isotonic":
             return Span(self._least_from(responses.low), self._most_up_to(responses.high))
-        slack = LAST_DIGITS * float(np.finfo(precision).eps)
-        low, high = (self._smooth(ends.astype(float)) for ends in responses)
-        # The error of an exponential grows with its argument.
-        return Span(low - slack * low * (1 - np.log(low + 1e-300)), high + slack * high * (1 - np.log(high + 1e-300)))
+        chances = np.array([self._smooth(ends.astype(float)) for ends in responses])
+        sizes = chances * (1 - np.log(chances + 1e-300))  # The error of an exponential grows with its argument.
+        if self.method == "temperature":  # The first class's probability is rounded on its own.
+            sizes += 1
+        errors = LAST_DIGITS * float(np.finfo(precision).eps) * sizes
+        return Span(chances[0] - errors[0], chances[1] + errors[1])
 
     def _smooth(self, responses: np.ndarray) -> np.ndarray:
         if self.method == "sigmoid":

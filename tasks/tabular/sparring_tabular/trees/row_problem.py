@@ -37,8 +37,8 @@ class RowProblem:
         self.has_whole_votes = False
         if self.trees.has_forks and not self.has_moving_slopes:
             self.choices = PlainChoices(rows, place) if rows.is_plain[place] else RuledChoices(self.options)
-            votes = self.trees.value[self.choices.reached.nodes]
-            self.has_whole_votes = self.trees.counts_votes and bool((votes % 1 == 0).all())
+            nodes = self.choices.reached.nodes
+            self.has_whole_votes = self.trees.counts_votes and bool((self.trees.value[nodes] % 1 == 0).all())
 
     @cached_property
     def options(self) -> RowOptions:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Event
 from typing import TypeVar
 
+import sklearn
 import torch
 
 Result = TypeVar("Result")
@@ -16,7 +18,8 @@ def for_each(places: Sequence[int], work: Callable[[int, Event], Result]) -> dic
     threads = min(torch.get_num_threads(), len(places))
     if threads <= 1:
         return {place: work(place, stop) for place in places}
-    with ThreadPoolExecutor(threads) as pool:
+    configure = partial(sklearn.set_config, **sklearn.get_config())  # Each thread has its own, which steps read.
+    with ThreadPoolExecutor(threads, initializer=configure) as pool:
         try:
             return dict(zip(places, pool.map(work, places, [stop] * len(places)), strict=True))
         finally:
