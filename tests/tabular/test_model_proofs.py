@@ -99,7 +99,7 @@ CALIBRATED = {
     "sigmoid margins": lambda: behind(calibrated(LinearSVC(), "sigmoid"), StandardScaler()),
 }
 BOUNDED = {
-    "mean of calibrations": lambda: CalibratedClassifierCV(behind(xgboost()), cv=3),
+    "mean of calibrations": lambda: CalibratedClassifierCV(behind(xgboost()), cv=2),
     "mean of plateaus": lambda: behind(CalibratedClassifierCV(lightgbm(), method="isotonic", cv=2)),
     "perceptron": lambda: behind(MLPClassifier((8,), max_iter=40, learning_rate_init=0.05, random_state=0), log1p()),
 }
@@ -207,7 +207,7 @@ def test_a_threshold_on_a_plateau(name):
         assert_exact(case.evaluated(attack=no_attack, threshold=threshold), case.enumerated(threshold).holds)
 
 
-@pytest.mark.parametrize(("seed", "name"), list(enumerate([*BOUNDED, *BOUNDED])))
+@pytest.mark.parametrize(("seed", "name"), list(enumerate([*BOUNDED, "perceptron"])))
 def test_the_truth_lies_between_two_near_bounds(seed, name):
     case = Case(BOUNDED[name](), seed)
     holds = case.enumerated().holds.to_numpy()

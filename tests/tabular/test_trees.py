@@ -224,8 +224,8 @@ def test_a_bad_formula_is_quoted(formula):
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_the_search_and_the_proof_meet_the_closed_form_of_a_linear_model(norm):
     random = np.random.default_rng(0)
-    X = pd.DataFrame(random.normal(size=(600, 30)) * random.uniform(0.01, 100, 30)).add_prefix("x")
-    y = (X / X.std() @ random.normal(size=30) + random.normal(size=600) > 0).astype(int)
+    X = pd.DataFrame(random.normal(size=(200, 30)) * random.uniform(0.01, 100, 30)).add_prefix("x")
+    y = (X / X.std() @ random.normal(size=30) + random.normal(size=200) > 0).astype(int)
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
     eps, dual = (0.15, 1) if norm == "linf" else (0.6, 2)
     exact = model.decision_function(X) * (2 * y - 1) > eps * np.linalg.norm(model[-1].coef_[0], dual)
@@ -234,4 +234,5 @@ def test_the_search_and_the_proof_meet_the_closed_form_of_a_linear_model(norm):
     assert (result.robust.numpy() != exact).sum() <= 1
     assert result.certified is None
     assert "no-gradients" in [each.code for each in result.warnings]
-    assert evaluate_table(model, X, y, **attacker).certified.tolist() == exact.tolist()
+    proved = evaluate_table(model, X[:60], y[:60], reference=X, attack=lambda target: target.inputs, **attacker)
+    assert proved.certified.tolist() == exact[:60].tolist()

@@ -16,7 +16,7 @@ from sparring_tabular.trees.plain_rows import PlainChoices, PlainRows
 from sparring_tabular.trees.solver import Status
 from sparring_tabular.trees.splits import Splits
 
-GLANCE = 2_000_000  # Units of work, in which most rows are settled.
+GLANCE = 10_000_000  # Units of work, in which most rows are settled: some hundredths of a second.
 UNDER_RULES = 200_000_000  # After so much, the programme does better: its bound knows every linear rule.
 LEAST_STEP = 1e-7  # A lead that is lower by less is no lower.
 
