@@ -10,9 +10,13 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import sparring
 from sparring.core.batches import Batch, Strings
-from sparring_nlp import TextSettings
+from sparring.evaluation.evaluator import Evaluator
+from sparring_nlp import TextSettings, TextThreat
+from sparring_nlp.data.texts import Texts, Written
 from sparring_nlp.data.window import Window
+from sparring_nlp.edits.threat import EditThreat
 from sparring_nlp.models.classifiers import TransformerClassifier
+from sparring_nlp.models.pipelines import scoring_classifier
 
 TEXTS = ["good", "the film was very good", "a poor plot", "quite awful, the plot was"]
 ASKED = Counter()
@@ -48,6 +52,25 @@ def test_a_search_gets_the_models_own_logits(architecture, attention, pools_all,
             searched = classifier.scores(Batch({"text": Strings(TEXTS)}, torch.zeros(len(TEXTS))))
     torch.testing.assert_close(searched, own, rtol=1e-4, atol=1e-5)
     assert list(model.state_dict()) == names
+
+
+def test_a_model_that_has_learned_is_asked_afresh():
+    """As at each epoch's validation."""
+    chances = {"plain": 0.9, "edited": 0.8}
+
+    def model(texts):
+        return np.array([chances["plain" if text == "prize" else "edited"] for text in texts])
+
+    texts = Texts([["prize"]], torch.tensor([1]))
+    subject = EditThreat(TextThreat(1), scoring_classifier(model, texts), texts).subject(1)
+    evaluator = Evaluator(subject=subject, attacks=["validation"])
+
+    def is_robust():
+        return bool(evaluator.batches([Written(texts).batch(torch.arange(1))], lambda count: None)[0].robust)
+
+    assert is_robust()
+    chances.update(plain=0.7, edited=0.1)
+    assert not is_robust()
 
 
 def by_length(texts):

@@ -5,7 +5,7 @@ are kept, and the model is asked about it only once.
 """
 
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -67,24 +67,22 @@ class Memory:
     def __init__(self, classifier: TextClassifier) -> None:
         self.classifier = classifier
         self.ranker = Ranker(classifier)
-        self._notes: dict[tuple[int, Example], Notes] = {}
-        self._decision = classifier.decision
+        self._notes: dict[Hashable, Notes] = {}
 
-    def notes_on(self, batch: Batch) -> list[Notes]:
-        """For each row. Some rows of the last batch keep their notes, and any other batch begins afresh."""
+    def notes_on(self, batch: Batch, clean: Tensor) -> list[Notes]:
+        """For each row. Rows of the last batch keep theirs, unless their logits show that the model has changed."""
         places = range(len(batch)) if batch.index is None else batch.index.tolist()
-        keys = list(zip(places, batch.inputs["text"], strict=True))
-        if self._decision is not self.classifier.decision or any(key not in self._notes for key in keys):
+        keys = list(zip(places, batch.inputs["text"], map(tuple, clean.tolist()), strict=True))
+        if any(key not in self._notes for key in keys):
             draw = seeded_draw()
             self._notes = {key: Notes(draw.random()) for key in keys}
-            self._decision = self.classifier.decision
             self.ranker.forget_gradients()
         return [self._notes[key] for key in keys]
 
     @property
     def room(self) -> int:
         """How many versions of each example are remembered."""
-        return MOST_REMEMBERED // (len(self._notes) * max(2, len(self._decision.classes)))
+        return MOST_REMEMBERED // (len(self._notes) * max(2, len(self.classifier.decision.classes)))
 
 
 class TextState(AttackState):
@@ -96,7 +94,7 @@ class TextState(AttackState):
     ) -> None:
         super().__init__(classifier, threat, batch, clean)
         self.memory = memory
-        self.notes = memory.notes_on(batch)
+        self.notes = memory.notes_on(batch, clean)
 
     def rows_of(self, rows: list[int]) -> Tensor:
         return torch.tensor(rows, dtype=torch.long, device=self.labels.device)

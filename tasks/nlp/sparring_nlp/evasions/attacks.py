@@ -13,7 +13,6 @@ from sparring.core.batches import Batch, Strings
 from sparring.methods.losses import margin
 from sparring_nlp.data.texts import Example
 from sparring_nlp.edits import attacks as edits
-from sparring_nlp.edits.neighbours import Neighbours
 from sparring_nlp.edits.state import TextState, seeded_draw
 from sparring_nlp.evasions.allowed import AllowedMessages
 from sparring_nlp.evasions.frames import Frame, Framed, Message
@@ -98,14 +97,10 @@ class Evader:
     def auto(self, state: TextState) -> None:
         with _half_of_the_queries(state):
             searches = self._evade(state)
-        counted = {
-            row: [each for each in some if each.evasion in self.allowed.evasions] for row, some in searches.items()
-        }
-        if self.allowed.evasions:
+        if stated := self.allowed.evasions:
+            counted = {row: [each for each in some if each.evasion in stated] for row, some in searches.items()}
             bests = {row: max(some, key=_best_lead) for row, some in counted.items()}
-            state.offer_texts(
-                [(row, search.example(search.best.frame)) for row, search in bests.items() if search.best]
-            )
+            state.offer_texts([(row, each.example(each.best.frame)) for row, each in bests.items() if each.best])
             if state.eps:
                 self._edit_within(state, {row: counted[row] for row in state.open_rows().tolist()})
         if state.eps:
@@ -145,7 +140,7 @@ class Evader:
         running = [(row, each) for row, some in searches.items() for each in some if each.evasion in kinds]
         every = running
         while running := [(row, each) for row, each in running if each.waiting and not _is_finished(state, row, each)]:
-            _one_round(state, running)
+            _one_round(state, sorted(running, key=lambda each: len(each[1].waiting)))  # A limit cuts the longest short.
         if is_stated_question:
             state.marks |= {kind.name: torch.zeros_like(is_caught) for kind in kinds}
             for row, search in every:
@@ -181,20 +176,19 @@ class Evader:
 
     def _edit_within(self, state: TextState, searches: Searches) -> None:
         """Edits are found within each message's best short evasion, and then tried within its other ones."""
-        arounds: dict[int, Neighbours] = {}
+        arounds: dict[int, Framed] = {}
         scores = {}
         for row, some in searches.items():
             search = max(some, key=lambda each: each.best_short.lead if each.best_short else -math.inf)
             if search.best_short:
-                arounds[row] = Framed(
-                    state.threat.within_window(state.batch, row), search.message, search.best_short.frame
-                )
+                plain = state.threat.within_window(state.batch, row)
+                arounds[row] = Framed(plain, search.message, search.best_short.frame)
                 scores[row] = _score(state, row, search.best_short)
         found = edits.search_edits(state, arounds, scores)
         others = []
         for row in state.open_rows().tolist():
             around = arounds.get(row)
-            if isinstance(around, Framed) and around.frame.rewritten is None and found[row]:
+            if around and around.frame.rewritten is None and found[row]:
                 frames = [each.best.frame for each in searches[row] if each.best and each.best.frame.rewritten is None]
                 others += [(row, Framed(around, around.message, frame).applied(found[row])) for frame in frames]
         if others:

@@ -88,7 +88,8 @@ class Respell(_Patterned):
     def search(self, text: str, lesson: Lesson, draw: random.Random) -> Rounds:
         frames = [Frame(spelling=spelling) for spelling in self.spellings]
         yield frames[:FIRST_SPELLINGS]
-        yield frames[FIRST_SPELLINGS:]
+        for first in range(FIRST_SPELLINGS, len(frames), ROUND):
+            yield frames[first : first + ROUND]
 
     def patterns(self, text: str) -> Iterable[Pattern]:
         return (Pattern(spelling=spelling) for spelling in self.spellings)
