@@ -127,6 +127,10 @@ class LinfBall(Ball):
 
 
 class L2Ball(Ball):
+    @property
+    def _has_bounds(self) -> bool:
+        return isinstance(self.least, Tensor) or isinstance(self.most, Tensor)
+
     def _masked(self, values: Tensor) -> Tensor:
         return values if self.mask is None else values * self.mask
 
@@ -144,6 +148,8 @@ class L2Ball(Ball):
 
     def ascend(self, delta: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
         slope = self._stretch(gradient.nan_to_num(0.0, 1e30, -1e30))
+        if not self._has_bounds:
+            return delta + self._stretch(unit(slope)) * per_example(size, delta)
         # An element that presses against its bound cannot move, and must not use up the step.
         blocked = ((delta >= self.most) & (slope > 0)) | ((delta <= self.least) & (slope < 0))
         pressed = slope.masked_fill(blocked, 0)
@@ -157,7 +163,7 @@ class L2Ball(Ball):
         scale = 1.0 if self.scale is None else self.scale
         squares = (delta / scale).square()
         factor = (self.eps / total(squares).sqrt().clamp(min=TINY)).clamp(max=1)
-        if not (isinstance(self.least, Tensor) or isinstance(self.most, Tensor)):
+        if not self._has_bounds:
             return delta * factor
         room = (self.zeros() + torch.where(delta > 0, self.most, self.least)) / scale
         limits = room.square()
