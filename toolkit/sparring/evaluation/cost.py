@@ -16,6 +16,7 @@ FORWARD_PASSES["replay"] = FORWARD_PASSES["auto"]  # So that a replay takes the 
 FLOPS_PER_SECOND = {"cpu": 5e10, "cuda": 1e13}
 BATCH_SECONDS = 0.15  # Of one forward pass. Smaller batches waste their time on overhead, as broken examples drop out.
 LARGEST_BATCH = 2048
+LARGEST_OF_IMAGES_ON_CPU = 512  # So that 10,000 images take no more memory than 1,000.
 LARGEST_OF_ROWS = 20_000  # Most rows are proved at once, which leaves few to attack.
 VALUES_OF_ROWS = 2_500_000
 WHOLE_SET_SECONDS = 3600  # A test set that would take longer is cut to a subset,
@@ -41,6 +42,8 @@ class Cost:
         x = batch.inputs.get("x")
         if x is not None and x.ndim == 2:
             largest = max(largest, min(LARGEST_OF_ROWS, VALUES_OF_ROWS // x.shape[1]))
+        elif x is not None and device.type == "cpu":
+            largest = LARGEST_OF_IMAGES_ON_CPU
         # Whoever accumulates gradients is short of memory, and gets no more examples at once than training takes.
         roomy = min(largest, int(BATCH_SECONDS / forward)) if settings.accumulate == 1 else 0
         return cls(max(trained, roomy), forward * FORWARD_PASSES[settings.attack])

@@ -30,6 +30,7 @@ from sparring.evaluation.state import AttackState, QueryLimit, Step
 from sparring.evaluation.subject import Subject, Verifier
 from sparring.evaluation.verdicts import Verdicts
 from sparring.evaluation.warnings import REPLAY
+from sparring.runtime.memory import release_freed_memory
 from sparring.runtime.processes import Processes
 from sparring.runtime.seeds import seeded
 
@@ -161,6 +162,8 @@ class Evaluator:
                     numbers, processes.gather(work(numbers[processes.rank]) if processes.rank < len(numbers) else None)
                 )
                 advance(sum(plan[number].attacked for number in numbers))
+                if journal is not None:
+                    release_freed_memory()
         return Verdicts.joined(list(done.values()))
 
     def batches(self, batches: Iterable[Batch], advance: Callable[[int], None]) -> list[Verdicts]:

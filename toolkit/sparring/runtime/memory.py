@@ -22,8 +22,16 @@ def keep_freed_memory() -> None:
 
     This waits for training to begin, as it would raise the peak while large files are read.
     """
-    if not _is_own_process or platform.libc_ver()[0] != "glibc":
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BLOCK)
-    libc.mallopt(M_TRIM_THRESHOLD, FREED_BYTES_KEPT)
+    if libc := _own_glibc():
+        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BLOCK)
+        libc.mallopt(M_TRIM_THRESHOLD, FREED_BYTES_KEPT)
+
+
+def release_freed_memory() -> None:
+    """After a batch of a long attack. Its few lasting tensors lie between the freed ones, so the heap would grow."""
+    if libc := _own_glibc():
+        libc.malloc_trim(0)
+
+
+def _own_glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if _is_own_process and platform.libc_ver()[0] == "glibc" else None

@@ -33,8 +33,8 @@ def check_replayable(folder: Path) -> None:
     require(folder.is_dir(), f"There is no folder {folder} to replay. Name that of an audit or a run.")
     require(
         has_evasions(folder),
-        f"{folder} holds no evasions to replay: it has no {ORIGINALS}. An attack on embeddings leaves none, nor does "
-        "an unfinished or an older audit or run. Audit or evaluate it again, and copy the whole folder.",
+        f"{folder} holds no evasions to replay: it has no {ORIGINALS}. An unfinished or older audit or run has none, "
+        "nor has an attack on the model's encoding of its inputs. Make it again, or copy all of the folder.",
     )
 
 
