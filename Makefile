@@ -39,7 +39,6 @@ bench-text: .venv/installed .venv-peers/installed
 	$(BENCH)/typos.py
 	$(BENCH)/text_audit.py
 	$(BENCH)/text_peers.py
-	$(BENCH)/disguises.py
 
 race: .venv/installed .venv-peers/installed
 	$(BENCH)/race.py

@@ -33,6 +33,7 @@ from sparring_nlp.edits.threat import EditThreat
 from sparring_nlp.embeddings.threat import EmbeddingThreat
 from sparring_nlp.evasions.odd_texts import Flagged
 from sparring_nlp.evasions.threat import MessageThreat
+from sparring_nlp.guard.estimator import TextGuard
 from sparring_nlp.models.anatomy import window_of
 from sparring_nlp.models.classifiers import TextClassifier, TransformerClassifier
 from sparring_nlp.models.pipelines import UsersModel, scoring_classifier
@@ -167,6 +168,9 @@ def _classifier(
     max_length: int | None,
 ) -> Iterator[TextClassifier]:
     attacked = None if threat is None else threat.attacked_class
+    if threat is not None and isinstance(model, TextGuard):
+        yield model.classifier()
+        return
     if threat is not None and tokenizer is None:
         yield scoring_classifier(model, texts, attacked)
         return

@@ -91,7 +91,7 @@ class TextSettings(FileLayout, Settings):
     harden_path: ClassVar = "sparring_nlp.runs.harden:TEXT_HARDENING"
     harden_only: ClassVar = (*Settings.harden_only, "window", "max_characters")
     harden_defaults: ClassVar = {
-        "method": "at", "edit_candidates": 2, "epochs": DefaultCount(3), "lr": DefaultAmount(2e-5),
+        "method": "at", "edit_candidates": 2, "epochs": DefaultCount(2), "lr": DefaultAmount(2e-5),
     }  # fmt: skip
     audit_flags: ClassVar = (
         *Settings.audit_flags, *vars(FileLayout()), "eps_unit", "text", "label", "max_length", "edits", "edit_kinds",

@@ -1,8 +1,8 @@
 """A guard and its model, as the evaluator and a `TextGuard` call them."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ from sparring_nlp.models.pipelines import UsersModel, scoring_classifier
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+MOST_REMEMBERED = 50_000
 SAMPLE = (
     "See you at the station tomorrow morning.",
     "WINNER! Claim your free prize now: call 09061701461",
@@ -107,13 +108,32 @@ class GuardedClassifier(TextClassifier, ProbabilityClassifier):
         self.current = current
         self.decision = decision
         self.label = current().inner.label
+        self._remembered: dict[str, np.ndarray] = {}
+        self._is_searching = False
 
     @property
     def device(self) -> torch.device:
         return self.current().inner.device
 
     def probabilities(self, batch: Batch) -> np.ndarray:
-        return self.current().probabilities(list(batch.inputs["text"]))
+        guarded = self.current()
+        texts = list(batch.inputs["text"])
+        if guarded.screen is None or not self._is_searching or self.is_random:
+            return guarded.probabilities(texts)
+        return guarded.screen.probabilities(texts, self._remembering(reader_of(guarded.inner)))
+
+    def _remembering(self, reader: Reader) -> Reader:
+        """Most of a search's tries fold to pieces that it has met before."""
+        known = self._remembered
+
+        def probabilities(pieces: list[str]) -> np.ndarray:
+            if len(known) > MOST_REMEMBERED:
+                known.clear()
+            if new := [piece for piece in pieces if piece not in known]:
+                known.update(zip(new, reader.probabilities(new), strict=True))
+            return np.array([known[piece] for piece in pieces])
+
+        return replace(reader, probabilities=probabilities)
 
     def scores(self, batch: Batch) -> Tensor:
         guarded = self.current()
@@ -123,10 +143,18 @@ class GuardedClassifier(TextClassifier, ProbabilityClassifier):
         return self.current().inner.predicted(batch)
 
     def running(self, device: torch.device) -> AbstractContextManager[object]:
+        self._remembered = {}  # The model may have changed since.
         return self.current().inner.running(device)
 
-    def searching(self) -> AbstractContextManager[object]:
-        return self.current().inner.searching()
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        was_searching = self._is_searching
+        self._is_searching = True
+        try:
+            with self.current().inner.searching():
+                yield
+        finally:
+            self._is_searching = was_searching
 
     def operations(self, batch: Batch) -> float:
         return self.current().inner.operations(batch)

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 import regex
@@ -38,8 +39,8 @@ class Context(NamedTuple):
 
 def context_of(tokens: list[str]) -> Context:
     many = max(1, DISGUISED_SHARE * len(tokens))
-    has_signs = sum(1 for token in tokens if not token.isalpha() and SIGN_BY_LETTER.search(token)) > many
-    foreign = [token for token in tokens if not token.isascii()]
+    has_signs = len(list(filter(SIGN_BY_LETTER.search, filterfalse(str.isalpha, tokens)))) > many
+    foreign = list(filterfalse(str.isascii, tokens))
     if not foreign:
         return Context(has_signs_for_letters=has_signs)
     native = sum(map(is_native, foreign))

@@ -14,7 +14,7 @@ from sparring.core.errors import UsageError, require
 from sparring.core.settings import check_decision
 from sparring_nlp.edits.allowed import attacked_number
 from sparring_nlp.evasions.noise import Noise
-from sparring_nlp.guard.classifier import Guarded, classifier_of
+from sparring_nlp.guard.classifier import Guarded, GuardedClassifier, classifier_of
 from sparring_nlp.guard.folding import in_plain_characters
 from sparring_nlp.guard.known_words import known_words
 from sparring_nlp.guard.practice import Practice, Style
@@ -116,6 +116,11 @@ class TextGuard(ClassifierMixin, BaseEstimator):
     def pieces(self, text: str) -> list[str]:
         """The folded windows that the model is given of a text."""
         return self._guarded.pieces(text)
+
+    def classifier(self) -> GuardedClassifier:
+        """As Sparring's evaluator takes it."""
+        guarded = self._guarded
+        return GuardedClassifier(lambda: guarded, self.decision_.named([str(name) for name in self.classes_]))
 
     @property
     def classes_(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A text as a person, or a language model, would read it."""
 
+import itertools
 from functools import lru_cache
 
 from sparring_nlp.guard.context import Context, context_of
@@ -61,16 +62,17 @@ class Folding:
     def _rejoined(self, tokens: list[str]) -> list[str]:
         """With the two halves of a known word together, unless each is a word itself."""
         known = self.vocabulary.costs
-        whole = tokens[:1]
-        for token in tokens[1:]:
-            first = whole[-1].lower()
-            second = token.lower().rstrip(ENDINGS)
-            is_split_word = first + second in known and first.isalpha() and second.isalpha()
-            if is_split_word and not (self._stands_alone(first) and self._stands_alone(second)):
-                whole[-1] += token
-            else:
-                whole.append(token)
-        return whole
+        lower = [token.lower() for token in tokens]
+        pairs = enumerate(itertools.pairwise(lower))
+        splits = [at for at, (first, second) in pairs if first + second.rstrip(ENDINGS) in known]
+        last_joined = -2
+        for at in splits:
+            halves = (lower[at], lower[at + 1].rstrip(ENDINGS))
+            if at > last_joined + 1 and all(map(str.isalpha, halves)) and not all(map(self._stands_alone, halves)):
+                tokens[at] += tokens[at + 1]
+                tokens[at + 1] = ""
+                last_joined = at
+        return list(filter(None, tokens))
 
     def _stands_alone(self, word: str) -> bool:
         if len(word) == 1:

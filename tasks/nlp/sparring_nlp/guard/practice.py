@@ -32,7 +32,7 @@ class Learned:
     @classmethod
     def of(cls, texts: Sequence[str], is_attacked: Sequence[bool]) -> "Learned":
         """The texts are in plain characters and lower case."""
-        keywords = Keywords.of_texts(texts, is_attacked) if any(is_attacked) else Keywords({})
+        keywords = Keywords.of_texts(texts, is_attacked) if len(set(is_attacked)) == 2 else Keywords({})
         return cls(Vocabulary.of_texts(texts).costs, keywords)
 
 

@@ -45,8 +45,11 @@ def word_count(text: str) -> int:
 
 def _units(text: str) -> list[str]:
     """Each with the space before it, if it has one."""
+    tokens = text.split(" ")
+    if max(map(len, tokens)) <= LONGEST_UNIT and (text.isascii() or not UNSPACED_LETTER.search(text)):
+        return [" " + token for token in tokens]
     units = []
-    for token in text.split(" "):
+    for token in tokens:
         if len(token) <= LONGEST_UNIT and (token.isascii() or not UNSPACED_LETTER.search(token)):
             units.append(" " + token)
         else:

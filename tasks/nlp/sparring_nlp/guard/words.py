@@ -22,7 +22,7 @@ RUN = re.compile(r"([^\W\d])\1+")
 LETTERS_OF = {
     sign: "".join(letter for letter, signs in STAND_INS.items() if sign in signs)
     for sign in "".join(STAND_INS.values())
-} | {"6": "gb"}
+} | {"6": "gb", "I": "il"}
 MOST_SPELLINGS = 64
 MOST_SHORTENED = 4
 MOST_RUNS = 3
@@ -169,7 +169,7 @@ def _letters_for(sign: str) -> str:
 
 def _spellings(word: str) -> Iterator[str]:
     """Each way to read its odd characters as letters, and its signs as separators. Equal characters are read alike."""
-    odd = [each for each in dict.fromkeys(word) if not (each.isascii() and each.isalpha())]
+    odd = [each for each in dict.fromkeys(word) if each == "I" or not (each.isascii() and each.isalpha())]
     choices = [_readings_of(each) for each in odd]
     # The likeliest readings of all come first, and then those that differ from them in one character.
     usual = [each[0] for each in choices]
