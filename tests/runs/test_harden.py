@@ -138,6 +138,14 @@ def test_an_original_that_nothing_beats_is_kept(harden, changes, capsys):
     assert run.metrics["before"]["detection"] == run.metrics["detection"]
 
 
+def test_a_candidate_that_flags_too_much_is_tried_at_the_originals_false_positives(harden):
+    run = harden(model="fragile", candidates=("sturdy",), bias=9.0)
+    assert run.metrics["hardening"]["chosen"] == "sturdy, at the original's false positives"
+    validation = readings(100, 2)
+    highest_negative = validation.tensors["x"][validation.labels == 0, 0].max()
+    assert run.metrics["detection"]["threshold"] == pytest.approx((highest_negative + 9).sigmoid().item(), abs=1e-6)
+
+
 def test_training_refuses_what_is_for_hardening():
     with pytest.raises(sparring.UsageError, match="--validation-data is for sparring harden"):
         sparring.train(ReadingSettings(data="readings", validation_data="held.csv"))

@@ -73,6 +73,14 @@ def data(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _without_charts():
+    """Drawing them takes longer than hardening these models."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sparring.reports.pages._in_two_widths", lambda *arguments: [])
+        yield
+
+
 @pytest.fixture
 def harden(data, tmp_path):
     def run(model, **changes):
@@ -145,7 +153,7 @@ def test_a_librarys_file_comes_back_in_its_format_with_the_figures_of_enumeratio
 
 OBJECTS = {
     "calibrated": lambda: CalibratedClassifierCV(encoded(booster()), cv=2, ensemble=False),
-    "members": lambda: encoded(CalibratedClassifierCV(HistGradientBoostingClassifier(max_iter=8, max_depth=2), cv=2)),
+    "members": lambda: CalibratedClassifierCV(HistGradientBoostingClassifier(max_iter=8, max_depth=2), cv=2),
     "linear": lambda: encoded(LogisticRegression(C=3), StandardScaler()),
     "scorecard": lambda: encoded(LogisticRegression(), KBinsDiscretizer(6)),
     "threshold": lambda: FixedThresholdClassifier(
@@ -157,7 +165,7 @@ OBJECTS = {
 @pytest.mark.parametrize("name", OBJECTS)
 def test_an_object_keeps_its_kind_and_its_parameters(name, harden, tmp_path):
     original = OBJECTS[name]()
-    run = harden(dumped(original, tmp_path))
+    run = harden(dumped(original, tmp_path, typed))
     result = sparring.load(run).estimator_
     assert not run.metrics["hardening"]["kept_original"]
     assert type(result) is type(original)

@@ -20,7 +20,16 @@ def sentences(metrics: Metrics) -> list[str]:
     hardening = metrics["hardening"]
     if hardening["kept_original"]:
         return ["No candidate beat the original on the validation examples, so this run keeps the original."]
-    return [_outcome(metrics), _pairing(Pairing(**hardening["paired"])), *_more_false_alarms(metrics)]
+    paired = Pairing(**hardening["paired"])
+    return [_outcome(metrics), _pairing(paired), _result(metrics), *_more_false_alarms(metrics)]
+
+
+def _result(metrics: Metrics) -> str:
+    counts = metrics["detection"]
+    sentence = f"The result is the candidate “{metrics['hardening']['chosen']}”."
+    if counts is None or counts["threshold"] == 0.5:
+        return sentence
+    return f"{sentence} Its threshold is {short_threshold(counts['threshold'])}, which an export applies."
 
 
 def _outcome(metrics: Metrics) -> str:

@@ -2,13 +2,11 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from sparring.core.examples import Examples
-from sparring.evaluation.evaluator import Evaluator
 from sparring.evaluation.pairing import Pairing
 from sparring.evaluation.verdicts import Verdicts
 from sparring.reports.hardening import sentences
-from sparring.runs.assessment import AnyTrial, Assessed, Assessment
-from sparring.runs.contest import Choice, at_false_positives, false_positives_in, is_attacked
+from sparring.runs.assessment import Assessed, Assessment
+from sparring.runs.contest import Choice, at_false_positives, false_positives_in, false_positives_on, is_attacked
 from sparring.runs.figures import Brief
 from sparring.runs.parts.trainers import RunTrial
 from sparring.runs.verdict_book import VerdictBook
@@ -31,11 +29,13 @@ class BeforeAndAfter:
         figures = after.record.figures
         verdicts = after.verdicts
         original = trained.before.put_into(self.trial)
+        processes = self.assessment.processes
+        tested = original.tested(self.assessment.test_size)
         has_own_threshold = original.settings.false_positive_rate is None
-        as_served = self._false_positives(original) if has_own_threshold else None
+        as_served = false_positives_on(tested, original, processes) if has_own_threshold else None
         if winner is not None:
             count = false_positives_in(after.verdicts, original)
-            level = at_false_positives(original, count, self._tested(original), self.assessment.processes)
+            level = at_false_positives(original, count, tested, processes)
             apart = replace(self.assessment, book=VerdictBook())  # The run's book is about the run's own models.
             measured = apart.in_brief(level, "Attacking the original")
             figures = measured.figures
@@ -59,13 +59,3 @@ class BeforeAndAfter:
         """The result is the first. Where one class is attacked, the others' examples are level, and are left out."""
         attacked = is_attacked(result.labels, self.trial)
         return Pairing.of(result.robust[attacked], original.robust[attacked])
-
-    def _tested(self, trial: AnyTrial) -> Examples:
-        return trial.tested(self.assessment.test_size)
-
-    def _false_positives(self, trial: AnyTrial) -> int | None:
-        subject = replace(trial.subject(), verifier=None, ranking=False)
-        assessment = self.assessment
-        unattacked = Evaluator(subject=subject, attacks=[])
-        verdicts = unattacked.examples(self._tested(trial), assessment.processes, assessment.cost.batch_size)
-        return false_positives_in(verdicts, trial)

@@ -5,6 +5,7 @@ the original at the threshold that gives it as many false positives. So no candi
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -99,14 +100,10 @@ class Contest:
         stand_in = trained.stand_in
         rival = original if stand_in is None else stand_in.unseen
         candidates = trained.candidates or [Candidate(self.trial.settings.method, trained.best)]
-        scores_of_rival: dict[int | None, Score] = {}
-        matches = []
-        for candidate in candidates:
-            decided = replace(candidate, snapshot=self.with_threshold(candidate.snapshot))
-            score = self._score(decided.snapshot.put_into(self.trial), f"Validating {candidate.name}")
-            if score.false_positives not in scores_of_rival:
-                scores_of_rival[score.false_positives] = self._level_with(rival, score)
-            matches.append(Match(decided, score, scores_of_rival[score.false_positives]))
+        decided = [replace(each, snapshot=self.with_threshold(each.snapshot)) for each in candidates]
+        matches = self._matches(decided, rival)
+        if not any(match.is_won for match in matches):
+            matches += self._matches(self._with_fewer_alarms(matches, rival), rival)
 
         won = [match for match in matches if match.is_won]
         winner = max(won, key=lambda match: match.score.lead_over(match.original), default=None)
@@ -124,6 +121,34 @@ class Contest:
             return snapshot
         decided = at_stated_rate(snapshot.put_into(self.trial), self.validation, self.processes)
         return replace(snapshot, decision=decided.decision)
+
+    def _matches(self, candidates: Sequence[Candidate], rival: Snapshot) -> list[Match]:
+        scores_of_rival: dict[int | None, Score] = {}
+        matches = []
+        for candidate in candidates:
+            score = self._score(candidate.snapshot.put_into(self.trial), f"Validating {candidate.name}")
+            if score.false_positives not in scores_of_rival:
+                scores_of_rival[score.false_positives] = self._level_with(rival, score)
+            matches.append(Match(candidate, score, scores_of_rival[score.false_positives]))
+        return matches
+
+    def _with_fewer_alarms(self, matches: Sequence[Match], rival: Snapshot) -> list[Candidate]:
+        """The candidates that flag more than the original does, at its false positives, if the threshold is free.
+
+        Any model is robust once it flags enough, so a candidate may win only where the original is really used.
+        """
+        settings = self.trial.settings
+        if settings.threshold is not None or settings.false_positive_rate is not None:
+            return []
+        own = false_positives_on(self._examples, rival.put_into(self.trial), self.processes)
+        candidates = []
+        for match in matches:
+            if own is not None and own < (match.score.false_positives or 0):
+                snapshot = match.candidate.snapshot
+                level = at_false_positives(snapshot.put_into(self.trial), own, self._examples, self.processes)
+                name = f"{match.candidate.name}, at the original's false positives"
+                candidates.append(Candidate(name, replace(snapshot, decision=level.decision)))
+        return candidates
 
     def _keeping(self, trained: Trained, original: Snapshot, rival: Snapshot) -> Trained:
         """A stated rate is met on examples that are new to the model, so the stand-in's threshold is the one."""
@@ -184,6 +209,11 @@ def false_positives_in(verdicts: Verdicts, trial: AnyTrial) -> int | None:
     if len(decision.classes) != 2:
         return None
     return int(((verdicts.labels != decision.positive) & (verdicts.clean == decision.positive)).sum())
+
+
+def false_positives_on(examples: Examples, trial: AnyTrial, processes: Processes) -> int | None:
+    unattacked = Evaluator(subject=replace(trial.subject(), verifier=None, ranking=False), attacks=[])
+    return false_positives_in(unattacked.examples(examples, processes, cost_of(trial, processes).batch_size), trial)
 
 
 def at_false_positives(trial: AnyTrial, count: int | None, examples: Examples, processes: Processes) -> AnyTrial:

@@ -1,13 +1,16 @@
 """Which learner fits a model's last step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from sparring.core.errors import UsageError, require
 from sparring_tabular.models.base import TreeModel
+from sparring_tabular.models.ensemble import ModelInputs
 from sparring_tabular.models.libraries import model_of
 from sparring_tabular.refitting.boosters import catboost_learner, lightgbm_learner, xgboost_learner
 from sparring_tabular.refitting.learner import Hyperparameters, Learner, with_changes
@@ -57,7 +60,24 @@ def learner_for(last: Any, stated: Stated) -> Learner:
     require(package in model.packages, f"{type(last).__name__} is a class of your own. {WHAT_CAN}")
     if package in BOOSTERS:
         return BOOSTERS[package](model, changes)
-    return Learner(type(model)(with_changes(model.unfitted(), changes)))
+    template = type(model)(with_changes(model.unfitted(), changes))
+    if getattr(last, "is_categorical_", None) is not None:
+        return _WithCategories(template, categorical=np.flatnonzero(last.is_categorical_).tolist())
+    return Learner(template)
+
+
+@dataclass(frozen=True)
+class _WithCategories(Learner):
+    """scikit-learn's boosting predicts from categories of any dtype, and in fitting may tell them by their dtype."""
+
+    categorical: Sequence[int] = ()
+
+    def fit(
+        self, inputs: ModelInputs, targets: np.ndarray, weights: np.ndarray | None, constraints: np.ndarray | None
+    ) -> Any:
+        if isinstance(inputs, pd.DataFrame):
+            inputs = inputs.astype(dict.fromkeys(inputs.columns[list(self.categorical)], "category"))
+        return super().fit(inputs, targets, weights, constraints)
 
 
 def cannot_harden(served: object) -> UsageError:

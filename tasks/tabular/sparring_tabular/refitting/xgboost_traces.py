@@ -14,7 +14,7 @@ FITS = 1e-3  # The relative error within which a split agrees with a set of hype
 TRIES = 200
 CROWD = 5  # So many values just above the least show that it is a limit,
 JUST_ABOVE = 1.05  # within this factor.
-TELLING_SPLITS = 30  # So many splits on a feature, all one way, show a monotone constraint.
+TELLING = 30  # So many splits on a feature, all one way, show a constraint; and so many trees of one size, a limit.
 
 SavedTree = dict[str, Any]
 
@@ -33,16 +33,16 @@ class Traces:
         loss = self.learner["objective"].get("reg_loss_param", {})
         found: dict[str, Any] = {
             "n_estimators": self.rounds,
-            "scale_pos_weight": _tidy(float(loss.get("scale_pos_weight", 1)), 7),
             "num_parallel_tree": int(model["gbtree_model_param"]["num_parallel_tree"]),
             **_shape(trees),
             **_shrinkage(trees),
             "min_child_weight": _limit([each["sum_hessian"][at] for each in trees for at in _leaves(each) if at], 1),
             "gamma": _limit([each["loss_changes"][at] for each in trees for at in _splits(each)], 0),
         }
-        found["learning_rate"] = found.get("learning_rate", 0) * found["num_parallel_tree"]
-        if not found["learning_rate"]:
-            del found["learning_rate"]
+        if "learning_rate" in found:  # The trees of one round share it.
+            found["learning_rate"] = _tidy(found["learning_rate"] * found["num_parallel_tree"])
+        if loss:
+            found["scale_pos_weight"] = _tidy(float(loss["scale_pos_weight"]), 7)
         directions = _directions(trees, int(self.learner["learner_model_param"]["num_feature"]))
         return found | ({"monotone_constraints": directions} if any(directions) else {})
 
@@ -72,7 +72,7 @@ def _shape(trees: list[SavedTree]) -> dict[str, Any]:
     """Where most trees have the very same number of leaves, and room for more, they were grown leaf by leaf."""
     depth = max(1, *map(_depth, trees))
     leaves = np.array([len(_leaves(tree)) for tree in trees])
-    is_capped = (leaves == leaves.max()).sum() > max(CROWD, len(trees) / 2) and 2 < leaves.max() < 2**depth
+    is_capped = (leaves == leaves.max()).sum() > max(TELLING, len(trees) / 2) and 2 < leaves.max() < 2**depth
     return {"max_depth": depth} | ({"grow_policy": "lossguide", "max_leaves": int(leaves.max())} if is_capped else {})
 
 
@@ -156,7 +156,7 @@ def _directions(trees: list[SavedTree], features: int) -> tuple[int, ...]:
                 splits[feature] += 1
                 rises[feature] &= high[left] <= low[right]
                 falls[feature] &= low[left] >= high[right]
-    return tuple(((rises.astype(int) - falls) * (splits >= TELLING_SPLITS)).tolist())
+    return tuple(((rises.astype(int) - falls) * (splits >= TELLING)).tolist())
 
 
 def _tidy(value: float, digits: int = 4) -> float:
