@@ -145,6 +145,7 @@ class CandidateTrainer(Trainer):
         return Plan(precision="fp32", test_size=planned_test_size(trial, processes, note))
 
     def train(self, job: Job, method: Method, folder: Path, processes: Processes) -> Trained:
+        console.say("Finding the attacker's worst version of each training row.")
         candidates = []
         for name, lesson in self.training.lessons():
             console.say(f"Fitting a candidate: {name}.")
