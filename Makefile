@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := PYTHONPATH=.venv-peers $(BIN)/python benchmarks
 
-.PHONY: demo test bench bench-gpu bench-evaluation bench-trees bench-proofs bench-text race
+.PHONY: demo test bench bench-gpu bench-evaluation bench-trees bench-harden bench-proofs bench-text race
 
 demo: .venv/installed
 	$(BIN)/sparring demo
@@ -29,6 +29,9 @@ bench-evaluation: .venv/installed .venv-peers/installed
 bench-trees: .venv/installed .venv-peers/installed
 	$(BENCH)/trees.py
 	$(BENCH)/black_box.py
+
+bench-harden: .venv/installed
+	$(BENCH)/hardening.py
 
 bench-proofs: .venv/installed
 	$(BENCH)/table_proofs.py

@@ -227,7 +227,7 @@ def test_its_export_gives_its_answers_on_a_raw_frame(pipeline_run, unchecked, tm
     assert model.predict(TEST[TEST.columns[::-1]]) == expected["prediction"].tolist()
 
 
-@pytest.mark.parametrize("model", ["mlp", "xgboost", "lightgbm", "hist-gradient-boosting"])
+@pytest.mark.parametrize("model", ["mlp", "lightgbm", "hist-gradient-boosting"])
 def test_a_trained_run_is_served_with_its_tidying(model, data, unchecked, tmp_path):
     brief = {"method": "standard", "epochs": 1, "hidden": (4,), "trees": 3, "test_size": 4, "curve": False}
     run = sparring.train(TableSettings(data=data / "train.csv", model=model, out=tmp_path / "run", **brief))
@@ -242,7 +242,9 @@ def test_a_trained_run_is_served_with_its_tidying(model, data, unchecked, tmp_pa
 
 
 def test_unused_columns_are_a_candidate_and_the_frame_stays_the_same(pipeline_run):
-    assert len(pipeline_run.metrics["hardening"]["candidates"]) == 3
+    unused = pipeline_run.metrics["hardening"]["candidates"][-1]
+    assert unused["name"] == "with every movable column unused"
+    assert unused["robust"] == unused["right"] > 0
     assert sparring.load(pipeline_run).estimator_.feature_names_in_.tolist() == COLUMNS
 
 

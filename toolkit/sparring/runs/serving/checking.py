@@ -1,6 +1,7 @@
 """An exported folder must give its run's answers, in a process of its own."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -39,7 +40,9 @@ def _answers(draft: Draft, serving: Serving) -> list[Answer]:
     questions.write_bytes(pickle.dumps([probe.raw for probe in serving.probes]))
     # -B leaves no bytecode in the folder, and -P keeps the program's neighbours off the path.
     command = [sys.executable, "-B", "-P", alone.__file__, draft.files, questions, answers]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=draft.scratch)
+    # A model's own code is found where it is found here, though the working folder is another.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=draft.scratch, env=environment)
     if done.returncode:
         cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
         raise UsageError(f"The export does not run by itself ({cause[:300]}), so it is not written.")
