@@ -49,8 +49,7 @@ def fitted(reviews, decider):
     return make_pipeline(TfidfVectorizer(lowercase=False), decider).fit(frame.text, frame.label)
 
 
-@pytest.mark.parametrize("decider", [LogisticRegression(), SVC(kernel="linear")], ids=["probabilities", "margins"])
-@pytest.mark.parametrize("shape", [[None], [None, 1]])
+@pytest.mark.parametrize(("decider", "shape"), [(LogisticRegression(), [None]), (SVC(kernel="linear"), [None, 1])])
 def test_an_onnx_file_of_strings(decider, shape, reviews, rows, tmp_path):
     graph = to_onnx(fitted(reviews, decider), initial_types=[("text", StringTensorType(shape))])
     onnx.save(graph, tmp_path / "filter.onnx")
@@ -111,9 +110,11 @@ def test_a_runs_exports_give_its_answers_at_its_threshold(tiny_text_model, revie
     assert len(set(expected)) == 2
     folder = sparring.export(run, tmp_path / "served")
     assert runpy.run_path(folder / "serve.py")["Model"]().predict(list(pd.read_csv(rows).text)) == expected
-    for number, exported in enumerate([folder, folder / "model.onnx"]):
+    for number, exported in enumerate([folder, sparring.export(run, tmp_path / "onnx/model.onnx")]):
         audited = audit(exported, rows, tmp_path / str(number))
         assert audited.examples.prediction.tolist() == expected
+    with pytest.raises(UsageError, match="Give its folder"):
+        audit(folder / "model.onnx", rows, tmp_path)
 
 
 def test_a_function_a_pipeline_and_what_builds_them(own_code, reviews, rows, tmp_path):

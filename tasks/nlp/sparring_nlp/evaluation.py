@@ -14,6 +14,7 @@ from sparring.adversary.balls import Norm
 from sparring.adversary.calling import unwrapped
 from sparring.adversary.checks import check_budget, class_numbers
 from sparring.adversary.gradients import autograd_on
+from sparring.core.console import printable
 from sparring.core.errors import UsageError, require, unknown
 from sparring.core.settings import Folders, check_decision
 from sparring.evaluation.api import as_found
@@ -22,7 +23,7 @@ from sparring.evaluation.evaluator import AnyAttack, Evaluator, listed
 from sparring.evaluation.measuring import DataSet, measure
 from sparring.evaluation.multi_label import OneLabel
 from sparring.evaluation.replay import replay_of
-from sparring.evaluation.result import Evaluation
+from sparring.evaluation.result import Evaluation, describe
 from sparring.evaluation.warnings import Caveat
 from sparring.runtime.processes import Processes
 from sparring_nlp.data.files import Columns
@@ -56,13 +57,15 @@ class TextEvaluation(Evaluation):
 
     by_evasion: dict[str, int] = field(default_factory=dict)
     odd_false_positives: dict[str, Flagged] = field(default_factory=dict)
+    threat_summary: str = field(default="", repr=False)
     remarks: Sequence[str] = field(default=(), repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"by_evasion": self.by_evasion, "odd_false_positives": self.odd_false_positives}
 
     def __str__(self) -> str:
-        return "\n".join([super().__str__(), *self.remarks])
+        figures = describe(self.to_dict() | {"threat": {"summary": self.threat_summary}})
+        return printable("\n".join([figures, *self.remarks]))
 
 
 def evaluate_text(
@@ -139,6 +142,7 @@ def evaluate_text(
                 result,
                 by_evasion=effects.by_evasion,
                 odd_false_positives=effects.odd_false_positives,
+                threat_summary=attacker.statement(0.0).summary,
                 remarks=effects.lines,
             )
     worst = measured.verdicts.worst

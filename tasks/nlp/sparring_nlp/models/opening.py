@@ -31,6 +31,10 @@ def open_filter(name: str, texts: Texts, attacked: object, max_length: int, note
     """
     path = Path(name)
     if path.suffix.lower() == ".onnx":
+        require(
+            not (path.parent / SERVED).is_file(),
+            f"{path} is only a part of an exported model, without its threshold. Give its folder, {path.parent}.",
+        )
         return onnx_classifier(path, texts, attacked, max_length, note)
     if (path / SERVED).is_file():
         model: UsersModel = _Exported(path, texts)
