@@ -59,7 +59,7 @@ def test_each_kind_of_table_model_file(file, rows, command, tmp_path):
     command(f"audit tabular --model {file} --data rows.csv --out audit --no-curve")
     direct = evaluate_table(model, X, y)
     assert metrics()["clean_accuracy"] == model.score(X, y) and metrics()["robust_accuracy"] == direct.robust_accuracy
-    assert metrics()["certified_accuracy"] == (None if path.stem == "m" else direct.robust_accuracy)
+    assert metrics()["certified_accuracy"] == (None if path.suffix == ".onnx" else direct.robust_accuracy)
     assert path.read_bytes() == before and (tmp_path / "audit/report.html").exists()
 
 
@@ -122,9 +122,10 @@ def test_a_runs_threshold_holds_in_predict_and_in_the_estimator(rows, command, t
 def test_an_attack_of_ones_own_is_checked_and_not_trusted(rows):
     X, y = rows
     model = LogisticRegression().fit(X, y)
+    searched = model.predict_proba  # No solver follows the attack.
     threat = ThreatModel(budgets={"a": 0.5}, mutable=["a"], attacked_class=1, ranges={"a": (None, None)})
     fair, cheat = (
-        evaluate_table(model, X, y, threat=threat, attack=lambda t, by=by: t.inputs.assign(a=t.inputs.a - by))
+        evaluate_table(searched, X, y, threat=threat, attack=lambda t, by=by: t.inputs.assign(a=t.inputs.a - by))
         for by in (0.499, 5)
     )
     assert fair.detection["still_caught"] == model.predict(X.assign(a=X.a - 0.499))[y == 1].sum()

@@ -10,6 +10,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBClassifier
@@ -50,7 +51,8 @@ MODELS = {
         XGBClassifier(n_estimators=10, max_depth=3, n_jobs=1),
     ),
     "forest": lambda: behind_an_imputer(RandomForestClassifier(5, max_depth=5, random_state=0)),
-    "black box": lambda: behind_an_imputer(LogisticRegression()),
+    "linear": lambda: behind_an_imputer(LogisticRegression()),
+    "black box": lambda: behind_an_imputer(GaussianNB()),
     "network": lambda: AdversarialClassifier("standard", hidden=(12,), epochs=8, lr=0.03, random_state=0),
 }
 RULES = {
@@ -107,6 +109,7 @@ def threat(rule, **more):
     [
         *itertools.product(RULES, ["xgboost"]),
         ("derived", "forest"),
+        ("derived", "linear"),
         ("implication", "black box"),
         ("none", "network"),
     ],
@@ -117,7 +120,7 @@ def test_every_row_is_decided_as_enumeration_decides_it(rule, kind):
     truth = withstands(model, X, y, rule)
     result = evaluate_table(model, X[:TESTED], y[:TESTED], threat=threat(rule), reference=X)
     assert result.robust.tolist() == truth.tolist()
-    if kind in ("xgboost", "forest"):
+    if kind in ("xgboost", "forest", "linear"):
         assert result.certified.tolist() == truth.tolist()
     if kind == "network":
         assert result.certified.any()

@@ -247,6 +247,11 @@ def test_a_catboost_file_gives_the_estimators_answers_at_its_own_threshold(tmp_p
         open_model(str(tmp_path / "cut.cbm"))
 
 
+def quantiles_of_sparse():
+    columns = make_column_transformer((OneHotEncoder(), ["shop"]), remainder="passthrough", sparse_threshold=1)
+    return make_pipeline(columns, QuantileTransformer(n_quantiles=30, output_distribution="normal"), lightgbm())
+
+
 def mixed(X):
     return X + X[:, ::-1]
 
@@ -258,10 +263,11 @@ def mixed(X):
         (behind(LogisticRegression(), FunctionTransformer(np.abs)), 2, "FunctionTransformer of absolute"),
         (behind(xgboost(), StandardScaler(), log1p(), SimpleImputer()), 2, "where its log1p is not defined"),
         (behind(xgboost(), bins("onehot-dense")), 2, "its bins are encoded as categories"),
+        (quantiles_of_sparse(), 2, "leaves a sparse matrix's zeros"),
         (CALIBRATED["sigmoid"](), 3, "more than two classes"),
         (behind(MLPClassifier((2,), activation="tanh", max_iter=2)), 2, "tanh"),
     ],
-    ids=["mixed", "folded", "undefined", "bins", "classes", "tanh"],
+    ids=["mixed", "folded", "undefined", "bins", "sparse", "classes", "tanh"],
 )
 def test_a_model_that_gets_no_proof_gets_the_reason(unfitted, classes, reason):
     result = Case(unfitted, seed=0, classes=classes).evaluated(attack=no_attack)

@@ -90,7 +90,7 @@ def trees():
 
 def test_the_search_keeps_it_and_finds_the_worst_row_within_it():
     model = LogisticRegression().fit(X, Y)
-    result = evaluate_table(model, ROWS, LABELS, threat=threat())
+    result = evaluate_table(model.predict_proba, ROWS, LABELS, threat=threat())
     assert withstands(model, MOST).sum() > withstands(model, 3 * BUDGET).sum()
     assert result.robust.tolist() == withstands(model, MOST).tolist()
     assert distances(result.adversarial).max() == MOST
@@ -115,7 +115,7 @@ def test_the_evaluator_refuses_a_candidate_that_breaks_it():
     def corner(target):
         return target.inputs + np.where(target.labels.numpy()[:, None] == 1, -1, 1) * [BUDGET, -BUDGET, BUDGET]
 
-    result = evaluate_table(LogisticRegression().fit(X, Y), ROWS, LABELS, threat=threat(), attack=corner)
+    result = evaluate_table(LogisticRegression().fit(X, Y).predict_proba, ROWS, LABELS, threat=threat(), attack=corner)
     assert "invalid-candidates" in [warning.code for warning in result.warnings]
     assert result.robust_accuracy == result.clean_accuracy
 

@@ -127,7 +127,8 @@ def test_the_search_finds_the_best_bins_of_a_scorecard():
         least += [points[start : stop + 1].min() for start, stop in zip(first, last, strict=True)]
     middle = np.sort(least)[len(least) // 2 :][:2].mean()
     threat = ThreatModel(attacked_class=1, budgets=dict.fromkeys(X, 0.8))
-    result = evaluate_table(model, rows, y[y == 1], threat=threat, reference=X, threshold=1 / (1 + np.exp(-middle)))
+    threshold = 1 / (1 + np.exp(-middle))
+    result = evaluate_table(model.predict_proba, rows, y[y == 1], threat=threat, reference=X, threshold=threshold)
     assert result.robust.tolist() == (least > middle).tolist()
 
 

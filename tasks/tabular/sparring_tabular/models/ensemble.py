@@ -218,7 +218,7 @@ class Ensemble:
 
 def plain(values: np.ndarray) -> np.ndarray:
     """Writeable, and in C's order. numba would compile again for any other kind of array."""
-    return np.require(values, requirements="CW")
+    return np.require(values, requirements=["C", "W"])
 
 
 def _joined(parts: Iterable[ArrayLike], dtype: type) -> np.ndarray:

@@ -34,7 +34,7 @@ def dense_layers(weights: Sequence[np.ndarray], biases: Sequence[np.ndarray], *,
         if is_last and len(bias) == 1:
             weight = np.column_stack([np.zeros_like(weight), weight])
             bias = np.append(0, bias)
-        layer = nn.Linear(*weight.shape, device="meta")  # It draws no random numbers.
+        layer = nn.Linear(len(weight), len(bias), device="meta")  # It draws no random numbers.
         layer.weight = nn.Parameter(torch.tensor(weight.T, dtype=torch.float64), requires_grad=False)
         layer.bias = nn.Parameter(torch.tensor(bias, dtype=torch.float64), requires_grad=False)
         layers += [layer, nn.ReLU()] if has_relu and not is_last else [layer]

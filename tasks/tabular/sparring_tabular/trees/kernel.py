@@ -233,7 +233,7 @@ def narrowed(case: Case, keeps: np.ndarray) -> Case:
         first = case.choice_starts[column]
         for link in range(case.link_starts[column], case.link_starts[column + 1]):
             members = case.group_of[case.member_starts[link] : case.member_starts[link + 1]]
-            live = 0
+            live = np.int64(0)
             for at in range(len(members)):
                 live |= np.int64(keeps[first + at]) << np.int64(members[at])
             live_groups[link] = live

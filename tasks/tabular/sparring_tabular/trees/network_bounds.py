@@ -78,7 +78,7 @@ class NetworkBounds(PreparedVerifier):
         rules = self.threat.rules
         assert isinstance(last, Perceptron | LinearModel)
         module = last.network() if isinstance(last, Perceptron) else _as_network(last)
-        width = module[0].in_features
+        width = next(module.parameters()).shape[1]
 
         def read(is_sparse: bool) -> Ensemble:
             return Ensemble([], by_value, None, np.full(width, np.nan), slopes=np.zeros((width, 1)))

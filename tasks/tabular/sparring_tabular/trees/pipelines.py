@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn import feature_selection, preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
@@ -132,6 +133,9 @@ class Trace:
         if isinstance(step, SCALERS):
             return [each.made(Shape.RISING if getattr(step, "clip", False) else Shape.STRAIGHT) for each in sources]
         if isinstance(step, CURVES):
+            is_normal = getattr(step, "output_distribution", None) == "normal"
+            if is_normal and sparse.issparse(followed(route, self.at_ends)):
+                raise NotExact("its QuantileTransformer leaves a sparse matrix's zeros above its other small values")
             return [each.made(Shape.RISING) for each in sources]
         if isinstance(step, feature_selection.SelectorMixin):
             return [sources[at] for at in step.get_support(indices=True)]

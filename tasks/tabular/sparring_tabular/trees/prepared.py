@@ -30,6 +30,8 @@ class PreparedVerifier(Verifier, ABC):
         seconds: after so long on one row, that row stays unknown.
     """
 
+    seconds: float
+
     def __init__(self, classifier: FrameClassifier, threat: RowThreat, batch: Batch, seconds: float) -> None:
         if classifier.decision.by_predict:
             raise NotExact("its predict follows no threshold on its probabilities")
