@@ -42,7 +42,9 @@ class AllowedMessages(AllowedEdits):
         return torch.tensor(found, device=before.labels.device)
 
     def touches(self, batch: Batch) -> Tensor:
-        return batch.labels == self.attacked if self.evasions else super().touches(batch)
+        if self.attacked is None or not self.evasions:
+            return super().touches(batch)
+        return batch.labels == self.attacked
 
     def check(self, attacks: Sequence[object], examples: Examples) -> None:
         require(

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 from sparring.core.errors import UsageError, first_line, require
 from sparring.core.imports import imported
@@ -239,7 +240,7 @@ class Own(Evasion):
         function = self.function
         try:
             answer = function(text)
-            versions = list(answer) if isinstance(answer, list | tuple | Iterator) else [answer]
+            versions: list[Any] = list(answer) if isinstance(answer, list | tuple | Iterator) else [answer]
         except Exception as error:  # It is the user's code.
             raise UsageError(f"The evasion {self.name} fails on a text ({first_line(error)}). Mend it.") from error
         for version in versions:

@@ -44,7 +44,8 @@ class NoiseAdapter(EditAdapter):
     def random_versions(self, batch: Batch) -> list[Versions | None]:
         stated = self.allowed.stated
         examples = batch.inputs["text"]
-        harmless = examples[(batch.labels != self.allowed.attacked).nonzero()[:, 0]]
+        labels = batch.labels.tolist()
+        harmless = [example for example, label in zip(examples, labels, strict=True) if label != self.allowed.attacked]
         noise = Noise(stated, (Message.of(example, stated.attacked_text).text for example in harmless))
         arounds = (Neighbours(each, stated, stated.edits, self.window.spans(each, stated.edits)) for each in examples)
         return [partial(noise.version_among, around) for around in arounds]

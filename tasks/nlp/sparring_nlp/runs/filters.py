@@ -1,6 +1,5 @@
 """The filter that an audit or a hardening is given, with its classes matched to the data's."""
 
-import re
 from dataclasses import replace
 
 import torch
@@ -32,7 +31,7 @@ def matched_filter(
     """`given` is the model itself, in place of the one that the settings name."""
     settings = opening.settings
     classifier = _classifier(opening, next(iter(data.tests.values())), given)
-    is_order_guessed = not opening.classes and re.fullmatch(r"(?i)label_0", classifier.decision.classes[0])
+    is_order_guessed = not opening.classes and classifier.decision.classes[0].lower() == "label_0"
     if guessed := _guessed_classes(classifier, data.columns, opening):
         opening.note(
             f"The model names no classes, so its score is taken for {settings.attacked_class!r}; see --classes."
