@@ -98,11 +98,10 @@ def parse_settings(
     ]
     flat = make_dataclass("Flags", specs, kw_only=True)
     parsed = vars(tyro.cli(flat, prog=program, description=description, args=arguments))
-
-    parsed["hardens"] = purpose == "harden"
+    values = {**parsed, "hardens": purpose == "harden"}
 
     def build(source: Any) -> Any:
-        return source(**{option.name: parsed[option.name] for option in fields(source) if option.name in parsed})
+        return source(**{option.name: values[option.name] for option in fields(source) if option.name in values})
 
     return Parsed(build(kind), build(extra), preset)
 

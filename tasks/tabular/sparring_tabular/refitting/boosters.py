@@ -53,9 +53,9 @@ class BoosterLearner(Learner):
     def fit(
         self, inputs: ModelInputs, targets: np.ndarray, weights: np.ndarray | None, constraints: np.ndarray | None
     ) -> Any:
-        is_frame = isinstance(inputs, pd.DataFrame)
-        if is_frame and not self.has_names and not any(has_category_dtype(cells) for _, cells in inputs.items()):
-            inputs = inputs.to_numpy()
+        if isinstance(inputs, pd.DataFrame) and not self.has_names:
+            has_categories = any(has_category_dtype(cells) for _, cells in inputs.items())
+            inputs = inputs if has_categories else inputs.to_numpy()
         fitted = super().fit(inputs, targets, weights, constraints)
         return fitted if self.bare is None else getattr(fitted, self.bare)
 

@@ -11,13 +11,13 @@ from sparring_tabular.models.features import has_category_dtype
 def rows_of(inputs: ModelInputs, rows: np.ndarray) -> ModelInputs:
     if isinstance(inputs, pd.DataFrame):
         return inputs.iloc[rows]
-    return inputs.tocsr()[rows] if sparse.issparse(inputs) else inputs[rows]
+    return sparse.csr_matrix(inputs)[rows] if sparse.issparse(inputs) else inputs[rows]
 
 
 def feature_of(inputs: ModelInputs, at: int) -> np.ndarray:
     """One that is a number."""
     if sparse.issparse(inputs):
-        return inputs.tocsc()[:, [at]].toarray().ravel()
+        return sparse.csc_matrix(inputs)[:, [at]].toarray().ravel()
     return pd.DataFrame(inputs).iloc[:, at].to_numpy(float, na_value=np.nan)
 
 
@@ -45,7 +45,7 @@ def without(inputs: ModelInputs, features: np.ndarray) -> ModelInputs:
     if len(features) == 0:
         return inputs
     if sparse.issparse(inputs):
-        kept = inputs.tocsr(copy=True)
+        kept = sparse.csr_matrix(inputs, copy=True)
         kept.data[np.isin(kept.indices, features)] = 0
         kept.eliminate_zeros()
         return kept

@@ -120,12 +120,13 @@ class Refitting:
 
 
 def _resampled_shares(sampler: Any, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Of each class's rows, after a fitted sampler of imbalanced-learn, whose counts are of rows to add or to keep."""
+    """Each class's weight after a sampler of imbalanced-learn. A number as its strategy is the classes' new ratio."""
     counts = np.bincount(labels, minlength=classes)
     strategy = getattr(sampler, "sampling_strategy", "auto")
     if classes == 2 and isinstance(strategy, float):
         return np.where(counts == counts.min(), strategy * counts.max() / counts.min(), 1)
-    return np.ones(classes) if sampler._sampling_type == "clean-sampling" else counts.max() / counts
+    balances = getattr(sampler, "_sampling_type", None) in ("over-sampling", "under-sampling")
+    return counts.max() / counts if balances else np.ones(classes)
 
 
 @dataclass(frozen=True)
