@@ -73,6 +73,7 @@ def test_the_planted_rules_are_found_and_the_attacked_rows_keep_them(seed, tmp_p
     frame = pd.DataFrame(rows)
     if seed >= len(PLANTED):
         frame.loc[random.random(ROWS) < 0.1, ["real", "fee", "computed"]] = np.nan
+        frame.loc[3, "cents"] = np.nan
         frame = frame[random.permutation(frame.columns)]
     names = dict(zip(frame, random.permutation(ODD_NAMES).tolist() if seed % 2 else frame, strict=False))
     threat = drafted(frame.rename(columns=names), tmp_path, suffix="parquet" if seed % 3 else "csv")

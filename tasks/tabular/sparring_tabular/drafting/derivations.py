@@ -22,6 +22,7 @@ SAMPLE = 3000
 PROBES = 32  # Rows on which each formula of one or two columns is tried first.
 MOST_SUGGESTED = 12  # Formulas of one form, for one column.
 MOST_TERMS = 30
+LEAST_COMPLETE = 0.9  # Of a column's cells, those whose sources are not blank.
 NEGLIGIBLE = 1e-6  # In standard deviations.
 FEWEST_ROUNDED = 10  # Distinct values. A column with fewer is too easily the rounding of something.
 FINE_PLACES = 6  # Rounding to so many places is how the file was saved.
@@ -97,9 +98,10 @@ class DerivationSearch:
         for target in self.usable.tolist():
             cells = self.sample[:, target]
             rows = self.sample[~np.isnan(cells) & (cells != self.columns[target].usual)][:PROBES]
-            if len(rows) == 0:
+            if len(rows) < PROBES // 2:
                 continue
-            others = self.usable[self.usable != target]
+            is_filled = ~np.isnan(rows[:, self.usable])
+            others = self.usable[(self.usable != target) & (is_filled.mean(0) >= LEAST_COMPLETE**2)]
             pairs = np.array(np.meshgrid(others, others, indexing="ij")).reshape(2, -1)
             pairs = pairs[:, pairs[0] != pairs[1]]
             for forms, sources in (OF_ONE, others[None]), (OF_TWO, pairs):
@@ -108,7 +110,8 @@ class DerivationSearch:
                     for row in rows:
                         with np.errstate(all="ignore"):
                             errors = np.abs(function(*row[left]) - row[target])
-                        left = left[:, errors <= 0.51 * self._last_digit(target) + 1e-5 * abs(row[target])]
+                        is_near = errors <= 0.51 * self._last_digit(target) + 1e-5 * abs(row[target])
+                        left = left[:, is_near | np.isnan(row[left]).any(0)]
                         if left.size == 0:
                             break
                     yield from (_Suggestion(target, tuple(each), form) for each in left.T[:MOST_SUGGESTED].tolist())
@@ -150,7 +153,9 @@ class DerivationSearch:
         present = ~np.isnan(rows).any(1)
         # Each source must matter: with one that is nearly always 0 or 1, a sum or a product shows nothing.
         usual = [self.columns[at].usual for at in (target, *sources)]
-        if ((rows[present] != usual).sum(0) < EVIDENCE).any() or present.sum() < (~np.isnan(column.cells)).sum():
+        if ((rows[present] != usual).sum(0) < EVIDENCE).any():
+            return None
+        if present.sum() < LEAST_COMPLETE * column.counts.sum():
             return None
         cells = column.cells[present]
         size = np.abs(rows[present] if "+" in form or "-" in form else cells[:, None]).sum(1)

@@ -24,7 +24,7 @@ from sparring_tabular.constraints.rows import Cells, differ
 
 MOST_TOGETHER = 3
 FAVOURITES = 8  # The best single columns, all of whose combinations may be tried.
-MOST_TRIED = 8  # Combinations of one size.
+MOST_TRIED = 12  # Of those combinations, for each size.
 ROWS_AT_ONCE = 512
 
 Columns = frozenset[int]
@@ -87,17 +87,22 @@ class LockDown:
         return [self._locked(columns) for columns in singles + better]
 
     def _best_together(self, size: int, best_fewer: Columns) -> Columns:
-        """A count is an upper bound until its columns are tried. So once the highest has been, it is the best."""
+        """The best that one more column makes of the best smaller set, unless some of the favourites do better."""
         uses = self._changed.sum(0)
         ranked = sorted(self.movable, key=lambda at: (self._count(frozenset([at])), uses[at]), reverse=True)
         extended = [best_fewer | {at} for at in ranked if at not in best_fewer]
         options = [*extended, *map(frozenset, itertools.combinations(ranked[:FAVOURITES], size))]
-        for attempt in range(MOST_TRIED):
-            # The first tries add to the best smaller set, which is the safest guess while the bounds are loose.
-            highest = max(extended if attempt < MOST_TRIED // 2 else options, key=self._count)
-            if highest not in self._proofs:
-                self._try(highest)
+        self._try_highest(extended, tries=len(extended))
+        self._try_highest(options, tries=MOST_TRIED)
         return max((columns for columns in options if columns in self._proofs), key=self._count)
+
+    def _try_highest(self, options: list[Columns], tries: int) -> None:
+        """A count is an upper bound until its columns are tried. So once the highest has been, it is the best."""
+        for _ in range(tries):
+            highest = max(options, key=lambda columns: (self._count(columns), columns in self._proofs))
+            if highest in self._proofs:
+                return
+            self._try(highest)
 
     def _recovered(self, columns: Columns) -> np.ndarray:
         """For each broken row: whether every evasion that is known of it changes one of these columns."""

@@ -38,6 +38,11 @@ def lock_down_findings(outcome: AttackOutcome) -> Findings:
     return Findings(figures, [section], _lines(nothing, [*singles[:1], *together[-1:]]))
 
 
+def _named(locked: Locked) -> str:
+    *others, last = locked.columns or ["Nothing"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def _section(shown: list[Locked], amounts: np.ndarray | None, *, is_exact: bool, is_recall: bool) -> Exhibit:
     before = int(shown[0].holds.sum())
     columns = ["Frozen", "Still caught", "Recovered", "Recall under attack"]
@@ -47,7 +52,7 @@ def _section(shown: list[Locked], amounts: np.ndarray | None, *, is_exact: bool,
     rows = []
     for each in shown:
         count = int(each.holds.sum())
-        row = [" and ".join(each.columns) or "Nothing", f"{count:,}", f"{count - before:,}", percent(each.holds.mean())]
+        row = [_named(each), f"{count:,}", f"{count - before:,}", percent(each.holds.mean())]
         if is_exact:
             row.append(f"{each.proved.sum():,}")
         if amounts is not None:
@@ -66,7 +71,7 @@ def _section(shown: list[Locked], amounts: np.ndarray | None, *, is_exact: bool,
 def _lines(nothing: Locked, best: list[Locked]) -> list[str]:
     before = int(nothing.holds.sum())
     lines = [
-        f"With {' and '.join(each.columns)} locked down, {each.holds.sum():,} of {len(each.holds):,} withstand the "
+        f"With {_named(each)} locked down, {each.holds.sum():,} of {len(each.holds):,} withstand the "
         f"attack, where {before:,} do now."
         for each in best
         if each.holds.sum() > before
