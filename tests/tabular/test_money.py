@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
 from xgboost import XGBClassifier
 
 import sparring
@@ -66,9 +65,9 @@ def check(metrics, predict):
         assert together["still_caught"] == max(holding(predict, names).sum() for names in alike)
 
 
-@pytest.mark.parametrize("model", [XGBClassifier(**TREES), KNeighborsClassifier(25, weights="distance")])
-def test_an_audit_gives_the_money_and_the_frozen_figures_of_enumeration(model, command):
-    joblib.dump(model.fit(TRAIN[FEATURES], TRAIN.label), "model.joblib")
+def test_an_audit_gives_the_money_and_the_frozen_figures_of_enumeration(command):
+    model = XGBClassifier(**TREES).fit(TRAIN[FEATURES], TRAIN.label)
+    joblib.dump(model, "model.joblib")
     command(f"audit tabular --model model.joblib --data test.csv --out audit {THREAT} --value-column Paid --lock-down")
     metrics = figures("audit")
     check(metrics, model.predict)

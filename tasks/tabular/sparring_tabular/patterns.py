@@ -35,7 +35,7 @@ class Patterns:
     def expanded(self, patterns: Mapping[str, Value], key: str, eligible: Collection[str]) -> dict[str, Value]:
         """Each eligible column that a pattern matches, with the value of the narrowest such pattern."""
         matched = {pattern: self.matches(pattern, key) for pattern in patterns}
-        values = {}
+        values: dict[str, Value] = {}
         for pattern in sorted(patterns, key=lambda pattern: -len(matched[pattern])):
             names = [name for name in matched[pattern] if name in eligible]
             require(

@@ -306,7 +306,9 @@ class ThreatModel:
         """
         patterns = Patterns(schema.columns)
         keys = [key for key in (*COLUMN_LISTS, *TABLES) if key != "derived"]
-        stated = {key: getattr(self, key) if key in TABLES else dict.fromkeys(getattr(self, key)) for key in keys}
+        stated: dict[str, Mapping[Any, Any]] = {
+            key: getattr(self, key) if key in TABLES else dict.fromkeys(getattr(self, key)) for key in keys
+        }
         named = {
             key: {
                 _column_named(name, key, schema): each

@@ -55,11 +55,6 @@ class Move(NamedTuple):
     unit: float
 
 
-class WeightedSum(NamedTuple):
-    variables: np.ndarray
-    weights: np.ndarray
-
-
 class Term(NamedTuple):
     """A variable, less its value in the row as it is."""
 
@@ -121,7 +116,6 @@ class RowProgramme:
 
     Attributes:
         margin: the share of a sum's range by which to keep within a rule.
-        price: what the changes cost, if the threat model has prices.
         stays: by position, a variable that is 1 only if that number does not move at all.
     """
 
@@ -134,7 +128,6 @@ class RowProgramme:
         self.choices = choices
         self.count = reach.numbers.shape[1]
         self.margin = tolerances.INSIDE * inside
-        self.price: WeightedSum | None = None
         self.stays: dict[int, int] = {}
         self._moves: dict[int, Move] = {}
         self._changes: dict[int, Change | None] = {}

@@ -4,7 +4,7 @@ import numpy as np
 
 from sparring_tabular.constraints import tolerances
 from sparring_tabular.constraints.cells import CellLimits
-from sparring_tabular.constraints.programme import RowProgramme, WeightedSum
+from sparring_tabular.constraints.programme import RowProgramme
 from sparring_tabular.constraints.rows import Cells, Reach
 from sparring_tabular.constraints.rule import Repair, Rule
 from sparring_tabular.formulas import Span
@@ -66,7 +66,9 @@ class Spending(Rule):
 
     def add_to(self, programme: RowProgramme) -> None:
         """A cell costs at least the price of the nearest value in its span, and more where a rule moves it further."""
-        solver = programme.solver
+        most = float(self._most(programme.reach)[0])
+        if np.isinf(most):
+            return
         variables: list[int] = []
         weights: list[float] = []
         for at, choices in programme.choices.items():
@@ -84,10 +86,8 @@ class Spending(Rule):
             else:
                 variables += choices.variables.tolist()
                 weights += costs.tolist()
-        programme.price = WeightedSum(np.array(variables, int), np.array(weights, float))
-        most = float(self._most(programme.reach)[0])
-        if variables and np.isfinite(most):
-            solver.constraint(variables, weights, high=most * (1 - programme.margin))
+        if variables:
+            programme.solver.constraint(variables, weights, high=most * (1 - programme.margin))
 
     def _exact_cost(self, programme: RowProgramme, at: int, span_costs: np.ndarray) -> int:
         """A variable that is at least the price of a number's move."""

@@ -6,7 +6,7 @@ A few rows suggest formulas. Each is then parsed as a threat file's would be, an
 import keyword
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -27,14 +27,17 @@ NEGLIGIBLE = 1e-6  # In standard deviations.
 FEWEST_ROUNDED = 10  # Distinct values. A column with fewer is too easily the rounding of something.
 FINE_PLACES = 6  # Rounding to so many places is how the file was saved.
 INDEPENDENT = 0.9  # The determinant of some columns' correlations, above which they look like a formula's sources.
-OF_TWO = {
+OF_TWO: dict[str, Callable[..., np.ndarray]] = {
     "{} + {}": np.add,
     "{} - {}": np.subtract,
     "{} * {}": np.multiply,
     "{} / {}": np.divide,
     "100 * {} / {}": lambda part, whole: 100 * part / whole,
 }
-OF_ONE = {f"{name}({{}})": FUNCTIONS[name] for name in ("log", "log1p", "sqrt", "abs")} | {"{0} * {0}": np.square}
+OF_ONE: dict[str, Callable[..., np.ndarray]] = {
+    f"{name}({{}})": FUNCTIONS[name] for name in ("log", "log1p", "sqrt", "abs")
+}
+OF_ONE["{0} * {0}"] = np.square
 
 
 class Fit(IntEnum):

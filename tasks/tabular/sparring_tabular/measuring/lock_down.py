@@ -4,7 +4,6 @@ Freezing only weakens the attacker, so a row that held still holds, and an evasi
 still works. Only the other rows are attacked again, and each evasion that this finds serves every later question.
 """
 
-import copy
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -147,10 +146,7 @@ class LockDown:
 
     def _try(self, columns: Columns) -> None:
         self._undo(columns)
-        subject = replace(self.subject, threat=self._frozen(columns), verifier=copy.copy(self.subject.verifier))
-        if subject.verifier:
-            vars(subject.verifier)["threat"] = subject.threat
-        evaluator = Evaluator(subject=subject, attacks=["auto"])
+        evaluator = Evaluator(subject=replace(self.subject, threat=self._frozen(columns)), attacks=["auto"])
         proofs = np.zeros(len(self.broken), bool)
         for places in self._open(columns):
             (verdicts,) = evaluator.batches([self._rows(places)], lambda count: None)

@@ -10,5 +10,5 @@ EVALUATION_OPTIONS = ("value_column", "lock_down")
 
 def for_evaluation(settings: TableSettings, changes: dict[str, Any], eps: float | None) -> TableSettings:
     """A run's own `lock_down` is repeated only beside the full attack."""
-    changed = replace(settings, **changes | {"lock_down": False})
-    return replace(changed, lock_down=changes.get("lock_down", settings.lock_down and changed.attacks_in_full))
+    changed = replace(replace(settings, lock_down=False), **changes)
+    return replace(changed, lock_down=True) if settings.lock_down and changed.attacks_in_full else changed
