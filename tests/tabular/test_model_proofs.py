@@ -29,7 +29,7 @@ from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
 from sparring import UsageError
-from sparring_tabular import ThreatModel, evaluate_table
+from sparring_tabular import HardenedTrees, ThreatModel, evaluate_table
 from sparring_tabular.models.loading import open_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -245,6 +245,15 @@ def test_a_catboost_file_gives_the_estimators_answers_at_its_own_threshold(tmp_p
     (tmp_path / "cut.cbm").write_bytes((tmp_path / "model.bin").read_bytes()[:900])
     with pytest.raises(UsageError, match="cannot be opened as a classifier of CatBoost"):
         open_model(str(tmp_path / "cut.cbm"))
+
+
+def test_catboost_with_categories_is_hardened_and_proved():
+    case = Case(EXACT["catboost's own categories"](), seed=0)
+    threat = ThreatModel(budgets=dict.fromkeys(NUMBERS, 1), attacked_class=1)
+    labels = case.model.predict(case.reference)
+    hardened = HardenedTrees(make_pipeline("passthrough", case.model), threat=threat).fit(case.reference, labels)
+    before = evaluate_table(case.model, case.reference[:60], labels[:60], threat=threat).detection
+    assert hardened.evaluate(case.reference[:60], labels[:60]).detection["proved"] > before["proved"]
 
 
 def quantiles_of_sparse():

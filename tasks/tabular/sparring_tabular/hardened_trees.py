@@ -1,5 +1,6 @@
 """Hardening of a tree ensemble, as a scikit-learn estimator."""
 
+import copy
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Literal, Self
@@ -96,7 +97,7 @@ class HardenedTrees(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_decision(self.threshold, self.false_positive_rate)
         if self.method not in METHODS:
             raise unknown("method for trees", self.method, METHODS)
-        pilot = clone(self.estimator)
+        pilot = _unfitted(self.estimator)
         trees = _trees_of(pilot)
         threat = as_threat(self.threat)
         frame = as_frame(X)
@@ -217,9 +218,19 @@ def _trees_of(estimator: BaseEstimator) -> TreeModel:
     trees = model_of(estimator)
     if not isinstance(trees, TreeModel):
         raise UsageError(
-            f"HardenedTrees takes XGBoost, LightGBM or scikit-learn's tree ensembles, not {type(estimator).__name__}."
+            f"HardenedTrees takes XGBoost, LightGBM, CatBoost or scikit-learn's trees, not {type(estimator).__name__}."
         )
     return trees
+
+
+def _unfitted(estimator: BaseEstimator) -> BaseEstimator:
+    """`clone`, but the trees are copied as their library needs."""
+    if not isinstance(estimator, Pipeline):
+        return _trees_of(estimator).unfitted()
+    *steps, (name, last) = estimator.steps
+    pipeline = clone(copy.copy(estimator).set_params(steps=[*steps, (name, "passthrough")]))
+    pipeline.steps[-1] = (name, _unfitted(last))
+    return pipeline
 
 
 def _with_last(model: BaseEstimator, last: BaseEstimator) -> BaseEstimator:

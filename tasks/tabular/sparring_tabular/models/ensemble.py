@@ -3,13 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import softmax
+
+from sparring_tabular.models.nodes import Nodes, Ranges
 
 ModelInputs: TypeAlias = pd.DataFrame | np.ndarray | sparse.sparray | sparse.spmatrix
 """What the last step of a pipeline is called with."""
@@ -33,31 +35,6 @@ class Tree:
     value: np.ndarray  # [nodes, outputs]
     left_codes: Mapping[int, Iterable[int]]  # For a split on categories: those that go left,
     others_left: bool = False  # or with this, those that go right.
-
-
-class Nodes(NamedTuple):
-    """An ensemble's arrays of these names, for the compiled walks."""
-
-    roots: np.ndarray
-    leaf: np.ndarray
-    left: np.ndarray
-    right: np.ndarray
-    feature: np.ndarray
-    threshold: np.ndarray
-    missing_left: np.ndarray
-    set_of: np.ndarray
-    sets: np.ndarray
-    missing: np.ndarray
-
-
-class Ranges(NamedTuple):
-    """What each feature of each row can be: its own value, one from `low` to `high`, or perhaps a missing one."""
-
-    own: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    may_be_missing: np.ndarray
-    varies: np.ndarray
 
 
 @dataclass(frozen=True)

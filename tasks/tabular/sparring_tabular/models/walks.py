@@ -1,12 +1,9 @@
 """Walks through an ensemble's trees, compiled. `Ensemble` is their only caller, and imports them when it needs them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numba import njit
 
-if TYPE_CHECKING:
-    from sparring_tabular.models.ensemble import Nodes, Ranges
+from sparring_tabular.models.nodes import Nodes, Ranges
 
 compiled = njit(cache=True, nogil=True, no_cfunc_wrapper=True)
 inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)  # Python cannot call these.
@@ -26,7 +23,7 @@ def _goes_left(
 
 
 @compiled
-def goes_left(nodes: "Nodes", at: np.ndarray, values: np.ndarray, ways: np.ndarray) -> None:
+def goes_left(nodes: Nodes, at: np.ndarray, values: np.ndarray, ways: np.ndarray) -> None:
     for place in range(len(at)):
         node = at[place]
         missing = nodes.missing[nodes.feature[node]]
@@ -36,7 +33,7 @@ def goes_left(nodes: "Nodes", at: np.ndarray, values: np.ndarray, ways: np.ndarr
 
 
 @compiled
-def walk(nodes: "Nodes", features: np.ndarray, value: np.ndarray, sums: np.ndarray, visitor: np.ndarray) -> None:
+def walk(nodes: Nodes, features: np.ndarray, value: np.ndarray, sums: np.ndarray, visitor: np.ndarray) -> None:
     """Add each row's leaves to its `sums`. Each node's `visitor` becomes the last row that passes it."""
     for root in nodes.roots:
         for row in range(len(features)):
@@ -60,7 +57,7 @@ def walk(nodes: "Nodes", features: np.ndarray, value: np.ndarray, sums: np.ndarr
 
 @compiled
 def reach(
-    nodes: "Nodes", ranges: "Ranges", row: int, reached: np.ndarray, entry: np.ndarray, tree_starts: np.ndarray
+    nodes: Nodes, ranges: Ranges, row: int, reached: np.ndarray, entry: np.ndarray, tree_starts: np.ndarray
 ) -> None:
     """Fill in the arrays of a `Reached`."""
     waiting = np.empty(len(reached), np.int64)  # The places of the forks whose right sides are still to come.
@@ -105,7 +102,7 @@ def reach(
 
 
 @compiled
-def least_sums(nodes: "Nodes", ranges: "Ranges", rows: np.ndarray, leads: np.ndarray, sums: np.ndarray) -> None:
+def least_sums(nodes: Nodes, ranges: Ranges, rows: np.ndarray, leads: np.ndarray, sums: np.ndarray) -> None:
     """For each of `leads`, [rivals, nodes], add up the least leaf that each row may come to in each tree."""
     reached = np.empty(len(nodes.leaf), np.int64)
     entry = np.empty(len(nodes.leaf), np.int64)

@@ -7,7 +7,8 @@ import numpy as np
 
 from sparring.core.batches import Batch
 from sparring_tabular.constraints.rows import Reach, differ
-from sparring_tabular.models.ensemble import Ranges, plain
+from sparring_tabular.models.ensemble import plain
+from sparring_tabular.models.nodes import Ranges
 from sparring_tabular.trees.features import with_cells
 from sparring_tabular.trees.layout import Layout
 
