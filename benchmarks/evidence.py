@@ -15,6 +15,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -32,6 +33,11 @@ WITHOUT_SPARRING = "import sys, joblib, numpy as np, pandas as pd; sys.modules['
 CHECK_TABLE = """
 import xgboost
 model = xgboost.XGBClassifier(); model.load_model('trees.json')
+rows = pd.read_parquet('audit/evasions.parquet')
+print((model.predict(rows[model.feature_names_in_]) != rows.Class).sum(), len(rows))
+"""
+CHECK_FOREST = """
+model = joblib.load('forest.joblib')
 rows = pd.read_parquet('audit/evasions.parquet')
 print((model.predict(rows[model.feature_names_in_]) != rows.Class).sum(), len(rows))
 """
@@ -57,17 +63,28 @@ class Case:
     name: str
     audit: str
     usual: str
-    tenfold: str
+    tenfold: str | None
     check: str
     quick: str = ""
 
 
-def card_fraud(share):
+def fraud_training_rows(share):
+    """It writes the other half of the rows, to test on."""
     rows = pd.read_csv(local_copy("fraud", "creditcard.csv")).drop(columns="Time").sample(frac=1, random_state=0)
     training, test = rows[: len(rows) // 2], rows[len(rows) // 2 :].sample(frac=share, random_state=0)
-    XGBClassifier().fit(training.drop(columns="Class"), training.Class).save_model("trees.json")
     test.to_csv("fraud.csv", index=False)
     pd.concat([test] * 10).to_csv("fraud10.csv", index=False)
+    return training.drop(columns="Class"), training.Class
+
+
+def forest(share):
+    joblib.dump(RandomForestClassifier(random_state=0).fit(*fraud_training_rows(share)), "forest.joblib")
+    audit = "audit tabular --model forest.joblib --attacked-class 1 --eps 0.5"
+    return Case("Random forest, card fraud", audit, "--data fraud.csv", None, CHECK_FOREST)
+
+
+def card_fraud(share):
+    XGBClassifier().fit(*fraud_training_rows(share)).save_model("trees.json")
     audit = "audit tabular --model trees.json --attacked-class 1 --eps 0.5"
     return Case("XGBoost, card fraud", audit, "--data fraud.csv", "--data fraud10.csv", CHECK_TABLE, "--no-curve")
 
@@ -169,7 +186,7 @@ def memory_row(case):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, cases="card_fraud,sms_spam,cifar10", share=1.0, tables="checks,memory")
+    chosen = options(__doc__, cases="card_fraud,forest,sms_spam,cifar10", share=1.0, tables="checks,memory")
     os.environ["SPARRING_DATA"] = str(Path(os.environ.get("SPARRING_DATA", "")).resolve())
     makers = {"checks": checked_row, "memory": memory_row}
     rows = {
@@ -187,6 +204,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             case = globals()[name](chosen.share)
             for table in chosen.tables.split(","):
-                rows[table].append(makers[table](case))
+                if table == "checks" or case.tenfold:
+                    rows[table].append(makers[table](case))
     for table in chosen.tables.split(","):
         print(*rows[table], sep="\n", end="\n\n")

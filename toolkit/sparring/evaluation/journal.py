@@ -37,7 +37,8 @@ class Journal:
         try:
             parts = load_state(self._path(number))
             parts["attacks"] = tuple(parts["attacks"])
-            return Verdicts(**parts | {name: _unpacked(parts[name]) for name in WITH_INPUTS})
+            parts.update({name: _unpacked(parts[name]) for name in WITH_INPUTS})
+            return Verdicts(**parts)
         except (UsageError, KeyError, TypeError):
             return None
 

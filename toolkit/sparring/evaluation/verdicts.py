@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -76,7 +77,7 @@ class Verdicts:
         first = parts[0]
         order = torch.cat([part.index for part in parts]).argsort()
         names = [each.name for each in fields(cls) if each.type is Tensor]
-        columns = {name: torch.cat([getattr(part, name) for part in parts])[order] for name in names}
+        columns: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in parts])[order] for name in names}
         kept = [part.worst for part in parts if part.worst]
         worst = {name: join([each[name] for each in kept])[order] for name in kept[0]} if kept else None
         further = {name: torch.cat([part.columns[name] for part in parts])[order] for name in first.columns}

@@ -60,7 +60,7 @@ def planned_test_size(trial: AnyTrial, processes: Processes, note: Note) -> int 
             note(f"The first {first:,} test examples are of {present} class(es) only. --test-size takes some of each.")
         return first
     if (wanted := trial.settings.attacked_size) is not None:
-        present = int((trial.tested(None).labels == trial.attacked).sum())
+        present = trial.tested(None).labels.tolist().count(trial.attacked)
         if present < wanted:
             note(f"The test data has only {present:,} examples of the attacked class, and all are used.")
         return None
@@ -303,7 +303,7 @@ class Assessment:
         return states[0]
 
 
-def _journal(trial: AnyTrial, evaluator: Evaluator, work: list[object]) -> Journal:
+def _journal(trial: AnyTrial, evaluator: Evaluator, work: Sequence[object]) -> Journal:
     """Its name stands for all that the verdicts depend on. Files may move, so `work` goes by their content."""
     settings = trial.settings
     stated = {name: value for name, value in stored(settings).items() if name not in (*settings.stored_paths, "replay")}

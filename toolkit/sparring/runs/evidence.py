@@ -74,7 +74,7 @@ class Evidence:
 
     def first_evasions(self, count: int) -> Evasions:
         """Up to so many, from the first batches."""
-        found = []
+        found: list[Evasions] = []
         for batch in self.evasions():
             wanted = slice(count - sum(len(each.places) for each in found))
             found.append(Evasions(batch.places[wanted], {name: part[wanted] for name, part in batch.inputs.items()}))
