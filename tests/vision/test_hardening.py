@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -125,6 +126,15 @@ def test_pillow_alone_gives_timms_pixels_or_the_export_is_refused(tmp_path):
     corner = Processor("corner", lambda image: torch.from_numpy(levels_of(image.crop((0, 0, 8, 8)))) / 255, 3)
     with pytest.raises(UsageError, match="cannot give exactly the pixels"):
         scaling_of(corner)
+
+
+def test_a_smoothed_hardening_of_two_classes_is_set_beside_the_smoothed_original(hardened, tmp_path):
+    flags = {"method": "standard", "attack": "auto", "smooth": 0.1, "eps": 1.0, "epochs": 3, "test_size": 6}
+    run = sparring.harden(
+        replace(hardened.settings, **flags, norm="l2", out=tmp_path / "run"), classes={"dark": "night", "bright": "day"}
+    )
+    assert run.metrics["before"]["certified_accuracy"] == 0  # No 1,000 votes prove ten times σ.
+    assert (run.metrics["before"]["robust_accuracy"], run.metrics["robust_accuracy"]) == (0, 1)
 
 
 def test_an_onnx_file_is_refused_with_what_to_do(tmp_path):

@@ -9,7 +9,6 @@ from torch import nn
 
 import sparring
 from sparring import UsageError
-from sparring.runs.train import check_plan
 from sparring.storage.folder import command_for, stored
 from sparring_vision import VisionSettings
 from sparring_vision.data import open_data
@@ -72,9 +71,9 @@ def test_a_stored_run_gives_its_command_again():
         ({"smooth": 64}, "would drown"),
     ],
 )
-def test_flags_that_do_not_go_together_are_named(flags, message):
+def test_flags_that_do_not_go_together_are_named(flags, message, tmp_path):
     with pytest.raises(UsageError, match=message):
-        check_plan(settings(**flags))
+        sparring.train(settings(**flags, out=tmp_path / "run"))
 
 
 @pytest.mark.parametrize("threat", [{"patch": 2}, {"rotate": 12, "shift": 1}])

@@ -171,7 +171,8 @@ def _timm_sized_for(name: str, weights: StateDict) -> nn.Module:
     import timm
 
     network = timm.create_model(name)
-    head = weights.tensors.get(f"{network.pretrained_cfg.get('classifier')}.weight")
+    last_layer = vars(network)["pretrained_cfg"].get("classifier")
+    head = weights.tensors.get(f"{last_layer}.weight")
     return network if head is None else timm.create_model(name, num_classes=len(head))
 
 

@@ -229,11 +229,6 @@ class VisionSettings(Settings):
             (self.smooth or 0) <= 2,
             f"--smooth is in pixel values from 0 to 1, such as 0.25. {self.smooth or 0:g} would drown every image.",
         )
-        if self.smooth:
-            require(
-                self.threshold is None and self.false_positive_rate is None,
-                "A smoothed classifier decides by majority, so --smooth takes no --threshold or --false-positive-rate.",
-            )
         if moves is not None:
             require(
                 self.step_size is None and self.sigma is None,

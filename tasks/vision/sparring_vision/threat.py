@@ -109,6 +109,10 @@ def smoothing_of(settings: VisionSettings) -> Smoothing | None:
 
 def check_threat_fits(settings: VisionSettings, shape: Sequence[int]) -> None:
     """`shape` is that of the images that are attacked."""
+    require(
+        not settings.smooth or (settings.threshold is None and settings.false_positive_rate is None),
+        "A smoothed classifier decides by majority, so --smooth takes no --threshold or --false-positive-rate.",
+    )
     if settings.moves is None:
         check_budget(settings.eps, settings.norm, (0, 1), torch.Size(shape).numel(), norms=BALLS)
     else:
@@ -127,7 +131,8 @@ def for_evaluation(settings: VisionSettings, changes: dict[str, Any], eps: float
         changes = anew | changes | ({} if eps is None else {"eps": eps})
     if changes.get("smooth"):
         changes = {"certify": False, "threshold": None} | changes
-    return replace(settings, **changes | {"augment": "none", "aroid_affinity_model": None, "aroid_policies": None})
+    finished = replace(settings, augment="none", aroid_affinity_model=None, aroid_policies=None)  # AROID needs a ball.
+    return replace(finished, **changes)
 
 
 def with_threat_of(settings: VisionSettings, trained: VisionSettings) -> VisionSettings:
@@ -139,6 +144,7 @@ def with_threat_of(settings: VisionSettings, trained: VisionSettings) -> VisionS
         )
     if trained.hardens and settings.image_size is None and not settings.is_name("data"):
         settings = replace(settings, image_size=trained.image_size)
+    settings = replace(settings, attacked_class=settings.attacked_class or trained.attacked_class)
     if settings.moves is not None or (settings.smooth and not trained.smooth and trained.norm != "l2"):
         return settings
     if trained.moves is None:

@@ -58,7 +58,7 @@ class PatchThreat(MoveThreat):
         x = before.inputs["x"]
         moved = after.inputs["x"]
         changed = (moved != x).any(1)
-        side = self.moves.patch
+        side = self.moves.patch or 0
         fits = (_extent(changed.any(1)) <= side) & (_extent(changed.any(2)) <= side)
         may_change = self.touches(before) | ~changed.flatten(1).any(1)
         return fits & may_change & within_bounds(x, moved, self.adapter.bounds)
