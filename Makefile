@@ -24,6 +24,7 @@ bench-gpu: .venv/installed .venv-peers/installed
 bench-evaluation: .venv/installed .venv-peers/installed
 	$(BENCH)/evaluation.py
 	$(BENCH)/cheapest.py
+	$(BENCH)/image_threats.py --device cpu
 	$(BENCH)/evidence.py --device cpu
 
 bench-trees: .venv/installed .venv-peers/installed

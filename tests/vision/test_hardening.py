@@ -129,7 +129,7 @@ def test_pillow_alone_gives_timms_pixels_or_the_export_is_refused(tmp_path):
 
 
 def test_a_smoothed_hardening_of_two_classes_is_set_beside_the_smoothed_original(hardened, tmp_path):
-    flags = {"method": "standard", "attack": "auto", "smooth": 0.1, "eps": 1.0, "epochs": 3, "test_size": 6}
+    flags = {"method": "at", "attack": "auto", "smooth": 0.1, "eps": 1.0, "test_size": 6}
     run = sparring.harden(
         replace(hardened.settings, **flags, norm="l2", out=tmp_path / "run"), classes={"dark": "night", "bright": "day"}
     )

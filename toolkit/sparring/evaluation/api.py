@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from sparring.adversary.outputs import Outputs
 from sparring.adversary.pgd import PGD
 from sparring.core.batches import Batch
 from sparring.core.combinations import check_combination
+from sparring.core.defaults import DefaultName, is_stated
 from sparring.core.errors import require
 from sparring.core.moves import Moves
 from sparring.evaluation.attacker import Attacker
@@ -46,6 +47,7 @@ from sparring.runtime.models import device_of
 from sparring.runtime.seeds import seeded
 
 LARGE = 1000
+USUAL_NORM = cast(Norm, DefaultName("linf"))
 
 
 def evaluate(
@@ -54,7 +56,7 @@ def evaluate(
     y: Tensor | np.ndarray | Sequence[int] | None = None,
     *,
     eps: float | Tensor | None = None,
-    norm: Norm | None = None,
+    norm: Norm = USUAL_NORM,
     bounds: tuple[Any, Any] | None = None,
     attack: AnyAttack | Sequence[AnyAttack] = "auto",
     batch_size: int = 256,
@@ -81,7 +83,7 @@ def evaluate(
         x: inputs, [examples, ...]; or a DataLoader or Dataset of (x, y) pairs, and then no `y`.
         y: class numbers.
         eps: the budget, in the units of x. Under L∞ it may be one per channel; the result's `eps` is the largest.
-        norm: "linf", "l2" or "l1". None means "linf", or with `smooth`, "l2".
+        norm: "linf", "l2" or "l1". With `smooth`, the default is "l2".
         bounds: the least and greatest valid input value, such as (0, 1) for images, or None. Each may be one
             value per channel.
         attack: "auto", "autoattack", "pgd" (20 steps of eps / 4), "fgsm", a `PGD` whose steps to follow, an
@@ -115,7 +117,7 @@ def evaluate(
         model = model.network
     require(smooth or smooth_draws is None, "smooth_draws belongs to smooth. Give that too.")
     attacker = Attacker(
-        norm=norm or ("l2" if smooth else "linf"),
+        norm="l2" if smooth and not is_stated(norm) else norm,
         moves=Moves.given(patch, rotate, shift),
         smoothing=Smoothing(smooth, DRAWS if smooth_draws is None else smooth_draws, seed) if smooth else None,
     )

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from sparring.storage.folder import Run, command_for, command_of, shell_line
 from sparring.storage.ownership import is_run
@@ -28,8 +29,7 @@ def next_step(run: Run) -> NextStep:
         command = command_of(run.config, replace(settings, attack="auto"), ["--overwrite"])
         return NextStep("This attack is a quick one. Measure the model with the thorough one:", command)
     is_broken = metrics["robust_accuracy"] < metrics["clean_accuracy"]
-    is_smoothed = any(warning["code"] == "smoothed" for warning in metrics["warnings"])
-    can_look_further = metrics.get("cheapest") is None and metrics["eps"] > 0 and not is_smoothed
+    can_look_further = metrics.get("cheapest") is None and metrics["eps"] > 0 and not _is_smoothed(metrics)
     is_export = Path(settings.model).suffix.lower() == ".onnx"
     if can_look_further and (is_export or not is_broken):
         command = command_of(run.config, replace(settings, cheapest=True), ["--overwrite"])
@@ -45,14 +45,21 @@ def next_step(run: Run) -> NextStep:
     return step
 
 
+def _is_smoothed(metrics: dict[str, Any]) -> bool:
+    return any(warning["code"] == "smoothed" for warning in metrics["warnings"])
+
+
 def _after_training(run: Run) -> NextStep:
     settings = run.settings
     if settings.method == "standard" and not settings.hardens:
         out = _beside(run.folder, "adversarial")
         command = command_for(replace(settings, method=type(settings).method, method_options=(), out=out))
         return NextStep("This model was trained without an attacker. Train it with one:", command, (out,))
-    served = _beside(run.folder, "served")
     own_code = ["--model", settings.model] if OWN_CODE.fullmatch(settings.model) else []
+    if _is_smoothed(run.own_metrics):
+        command = shell_line(["sparring", "predict", str(run.folder), "IMAGES", *own_code])
+        return NextStep("Classify a folder of images by vote, with a proved radius for each:", command, (run.folder,))
+    served = _beside(run.folder, "served")
     command = shell_line(["sparring", "export", str(run.folder), *own_code, "--out", str(served)])
     return NextStep("Write a folder that serves this model without Sparring:", command, (run.folder, served))
 
