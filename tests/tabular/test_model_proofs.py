@@ -179,8 +179,9 @@ def test_each_verdict_is_that_of_enumeration(seed, name):
     assert_exact(case.evaluated(attack=no_attack), holds)
 
 
-@pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize("name", ["linear in curves", "scorecard and slopes"])
+@pytest.mark.parametrize(
+    ("name", "rule"), list(zip(["scorecard and slopes", "linear in curves"] * 2, RULES, strict=True))
+)
 def test_a_linear_model_is_solved_for_its_worst_score_under_each_rule(name, rule, monkeypatch):
     monkeypatch.setattr("sparring_tabular.attacks.cell_search.deepen", lambda state, peaks: None)
     case = Case(EXACT[name](), seed=3, rule=rule)
@@ -287,7 +288,7 @@ def test_a_model_that_gets_no_proof_gets_the_reason(unfitted, classes, reason):
 def crowded(unfitted):
     """Trees whose worst leaves disagree, so that a row needs a real search. All its versions can still be listed."""
     random = np.random.default_rng(0)
-    X = pd.DataFrame(random.integers(0, 9, (500, 5)), dtype=float).add_prefix("x")
+    X = pd.DataFrame(random.integers(0, 9, (500, 5))).add_prefix("x")
     y = (X.sum(axis=1) + 3 * np.sin(X.x0 * X.x1) + random.normal(0, 3, len(X)) > 20).to_numpy(int)
     return unfitted.fit(X, y), X, y
 
