@@ -56,13 +56,11 @@ def test_the_draws_that_choose_the_class_are_not_counted():
 
 
 @pytest.mark.parametrize("detaches", [False, True])
-@pytest.mark.parametrize(("norm", "eps"), [(None, 0.3), ("linf", 0.15)])
-def test_proofs_and_attacks_close_in_on_the_boundary_from_both_sides(norm, eps, detaches):
+@pytest.mark.parametrize("ball", [{"eps": 0.3}, {"eps": 0.15, "norm": "linf"}])
+def test_proofs_and_attacks_close_in_on_the_boundary_from_both_sides(ball, detaches):
     distances = torch.tensor([-0.2, 0.0, 0.1, 0.2, 0.29, 0.4, 0.6])
     y = torch.ones(7, dtype=torch.long)
-    result = sparring.evaluate(
-        HalfSpace(detaches=detaches), at_distances(distances), y, eps=eps, norm=norm, smooth=SIGMA
-    )
+    result = sparring.evaluate(HalfSpace(detaches=detaches), at_distances(distances), y, smooth=SIGMA, **ball)
     assert result.evidence["verdict"].tolist() == ["wrong"] * 2 + ["broken"] * 3 + ["proved"] * 2
     assert result.certified_accuracy == 2 / 7
     assert result.evidence["radius"].tolist() == pytest.approx(distances.clamp(min=0).tolist(), abs=0.13)
