@@ -72,7 +72,8 @@ def sms(file: Path, folder: Path) -> Data:
     rows = pd.read_csv(file, sep="\t", names=["label", "text"], quoting=csv.QUOTE_NONE).drop_duplicates("text")
     rest, test = split(rows, seed=0)
     train, validation = split(rest, seed=1)
-    return Data(**saved({"train": train, "validation": validation, "test": test}, folder), attacked_class="spam")
+    paths = saved({"train": train, "validation": validation, "test": test}, folder)
+    return Data(paths["train"], paths["validation"], paths["test"], attacked_class="spam")
 
 
 def prompts(source: Path, folder: Path) -> Data:
@@ -103,7 +104,9 @@ def plain_filter(name: Filter, data: Data, folder: Path) -> Path:
 
 def still_caught(run: sparring.Run, data: Data, edits: int, evasions: tuple[str, ...]) -> dict[str, int]:
     """The run's own test texts, under a part of its threat."""
-    test = pd.read_parquet(data.test).iloc[run.examples["row"]]
+    examples = run.examples
+    assert examples is not None
+    test = pd.read_parquet(data.test).iloc[examples["row"]]
     threat = TextThreat(edits, evasions=evasions, attacked_class=data.attacked_class)
     result = evaluate_text(sparring.load(run), None, test["text"], test["label"], threat=threat)
     return {"still_caught": int(result.robust[(test["label"] == data.attacked_class).to_numpy()].sum())}

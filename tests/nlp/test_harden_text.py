@@ -9,9 +9,12 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from skl2onnx import to_onnx
+from skl2onnx.common.data_types import StringTensorType
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
 
 import sparring
 from sparring_nlp import TextSettings, fold_lookalikes
@@ -148,3 +151,29 @@ def test_what_a_guard_cannot_do_is_refused_at_once(files, run, command, tmp_path
     assert "has pairs" in command(f"{line} {files / 'filter.joblib'} --text text reply", status=2)
     assert "hardened already" in command(f"{line} {run.folder}", status=2)
     assert not (tmp_path / "run").exists()
+
+
+def test_an_onnx_file_goes_into_the_run(files, tmp_path):
+    fitted = joblib.load(saved_filter(files, tmp_path / "filter.joblib"))
+    graph = to_onnx(
+        fitted, initial_types=[("text", StringTensorType([None]))], options={TfidfVectorizer: {"locale": "C"}}
+    )
+    (tmp_path / "filter.onnx").write_bytes(graph.SerializeToString())
+    run = harden(files, tmp_path / "filter.onnx", tmp_path / "run")
+    (tmp_path / "filter.onnx").unlink()
+    texts = pd.read_csv(files / "test.csv").text
+    assert np.allclose(sparring.load(run).predict_proba(texts), fitted.predict_proba(texts), atol=1e-5)
+
+
+def test_an_original_that_is_kept_decides_by_its_own_predict(files, tmp_path):
+    train = pd.read_csv(files / "train.csv")
+    original = make_pipeline(TfidfVectorizer(), SVC()).fit(train.text, train.label)
+    joblib.dump(original, tmp_path / "svc.joblib")
+    (tmp_path / "synonyms.txt").write_text("big, large")  # No text has either, so nothing can be broken.
+    threat = {"evasions": (), "edits": 1, "edit_kinds": ("synonyms",), "synonyms": str(tmp_path / "synonyms.txt")}
+    run = harden(
+        files, tmp_path / "svc.joblib", tmp_path / "run", **threat, attacked_class=None, false_positive_rate=None
+    )
+    assert run.metrics["hardening"]["kept_original"]
+    texts = [*DISGUISED, *BODIES["spam"], *BODIES["ham"]]
+    assert sparring.load(run).predict(texts).tolist() == original.predict(texts).tolist()

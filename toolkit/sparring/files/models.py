@@ -19,6 +19,10 @@ KNOWN_HELPERS = (
     "numpy.floating",
     "numpy.integer",
     "numpy.number",
+    "scipy.sparse._csc.csc_array",
+    "scipy.sparse._csc.csc_matrix",
+    "scipy.sparse._csr.csr_array",
+    "scipy.sparse._csr.csr_matrix",
     "sklearn.compose._column_transformer.make_column_selector",
     "sklearn.utils.validation.check_array",
 )

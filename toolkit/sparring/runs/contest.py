@@ -21,6 +21,7 @@ from sparring.runs.parts.trainers import Candidate, RunTrial, Snapshot, StandIn,
 from sparring.runtime.processes import Processes
 
 MOST_ATTACKED = 500  # Validation examples.
+LEAST_ATTACKED = 30  # However low --attacked-size is.
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ class Score:
 
     Attributes:
         right: for each, whether the model gets it right; `robust`, whether it still does under attack.
+        resisted: for each, how many of the attacks that are measured one by one leave it right.
         false_positives: among all the examples. None with more than two classes.
     """
 
     right: Tensor
     robust: Tensor
+    resisted: Tensor
     false_positives: int | None
     says_one_class: bool
 
@@ -44,6 +47,11 @@ class Score:
         """By more than the standard error of the paired difference, since two equal fits always differ a little."""
         disagreements = int((self.robust != other.robust).sum())
         return not self.says_one_class and self.lead_over(other) > math.sqrt(disagreements)
+
+    def resists_more(self, other: "Score") -> bool:
+        """Where one attack breaks both models everywhere, it still counts to stop the others."""
+        signs = (self.resisted - other.resisted).sign()
+        return self.lead_over(other) >= 0 and int(signs.sum()) > math.sqrt(int(signs.abs().sum()))
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,11 @@ class Match:
     @property
     def is_won(self) -> bool:
         can_be_broken = bool((self.original.right & ~self.original.robust).any())
-        return can_be_broken and self.score.beats(self.original)
+        return can_be_broken and (self.score.beats(self.original) or self.score.resists_more(self.original))
+
+    @property
+    def merit(self) -> tuple[int, int]:
+        return self.score.lead_over(self.original), int(self.score.resisted.sum() - self.original.resisted.sum())
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -106,7 +118,7 @@ class Contest:
             matches += self._matches(self._with_fewer_alarms(matches, rival), rival)
 
         won = [match for match in matches if match.is_won]
-        winner = max(won, key=lambda match: match.score.lead_over(match.original), default=None)
+        winner = max(won, key=lambda match: match.merit, default=None)
         if winner is not None and stand_in is not None and self._outdoes_its_stand_in(original, stand_in, winner.score):
             matches = [replace(match, original=self._level_with(original, match.score)) for match in matches]
             return Choice(self._keeping(trained, original, rival), None, matches, with_stand_in=False)
@@ -179,6 +191,7 @@ class Contest:
         is_target = is_attacked(validation.labels, self.trial)
         attacked = is_target.nonzero()[:, 0]
         most = min(MOST_ATTACKED, 2 * cost_of(self.trial, self.processes).curve_size)
+        most = min(most, max(LEAST_ATTACKED, self.trial.settings.attacked_size or most))
         chosen = attacked[rows_at_most(validation.subset(attacked), most, self.trial.settings.data_seed)]
         return validation.subset(torch.cat([chosen, (~is_target).nonzero()[:, 0]]).sort().values)
 
@@ -191,8 +204,13 @@ class Contest:
             self._examples, self.processes, batch_size, title
         )
         attacked = is_attacked(verdicts.labels, trial)
+        right = torch.eq(verdicts.clean, verdicts.labels)
+        resisted = sum(
+            (right & ~broken.bool() for broken in verdicts.marks.values()), torch.zeros_like(verdicts.labels)
+        )
         return Score(
-            right=(verdicts.clean == verdicts.labels)[attacked],
+            right=right[attacked],
+            resisted=resisted[attacked],
             robust=verdicts.robust[attacked],
             false_positives=false_positives_in(verdicts, trial),
             says_one_class=len(verdicts.clean.unique()) == 1,

@@ -13,7 +13,6 @@ from sparring.core.decision import Decision
 from sparring.core.errors import UsageError, require
 from sparring.core.settings import check_decision
 from sparring_nlp.edits.allowed import attacked_number
-from sparring_nlp.evasions.noise import Noise
 from sparring_nlp.guard.classifier import Guarded, GuardedClassifier, classifier_of
 from sparring_nlp.guard.folding import in_plain_characters
 from sparring_nlp.guard.known_words import known_words
@@ -91,10 +90,9 @@ class TextGuard(ClassifierMixin, BaseEstimator):
         classes, numbers = np.unique(np.asarray(labels), return_inverse=True)
         require(len(numbers) == len(given), f"There are {len(given)} texts, and {len(numbers)} labels.")
         flagged = self._flagged([str(name) for name in classes])
-        harmless = [text for text, number in zip(given, numbers, strict=True) if number != flagged]
         threat = TextThreat(2, evasions=() if flagged is None else "all", attacked_class=flagged)
         base = Screen(flagged=flagged, max_characters=self.max_characters)
-        practice = Practice(given, numbers.tolist(), base, Noise(threat, harmless).version)
+        practice = Practice(given, numbers.tolist(), base, threat)
         style = Style(self.window)
         fitted = Refitting(self.model, practice, given, classes[numbers].tolist()).fitted(style)
         return self.holding(fitted, practice.screen(style))
@@ -125,7 +123,7 @@ class TextGuard(ClassifierMixin, BaseEstimator):
     @property
     def classes_(self) -> np.ndarray:
         """Those of a scikit-learn model; or a transformers model's names; or for a function, numbers."""
-        model = getattr(self, "model_", self.model)
+        model: UsersModel = getattr(self, "model_", self.model)
         if hasattr(model, "classes_") and self._guarded.inner.label is None:
             return np.asarray(model.classes_)
         if isinstance(model, BaseEstimator) and not hasattr(model, "classes_"):
@@ -176,7 +174,7 @@ class TextGuard(ClassifierMixin, BaseEstimator):
 
     def _forget(self) -> None:
         for name in ("model_", "screen_", "own_decision_", "_assembled"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: part for name, part in super().__getstate__().items() if name != "_assembled"}

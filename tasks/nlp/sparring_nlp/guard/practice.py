@@ -2,24 +2,24 @@
 
 import random
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sparring_nlp.evasions.harmless import at_least, fingerprint
+from sparring_nlp.evasions.noise import Noise
 from sparring_nlp.guard.folding import in_plain_characters
 from sparring_nlp.guard.keywords import Keywords, terms_of
 from sparring_nlp.guard.screen import Screen
 from sparring_nlp.guard.vocabulary import Vocabulary
 from sparring_nlp.guard.windows import Fits, word_count
+from sparring_nlp.threat import TextThreat
 
 FOLDS = 5
 KEYWORD_WIDENING = 2
 WINDOWS = (12, 16, 24, 32, 48, 64, 96, 128)
 MOST_ERASED = 2
 SURROUNDED = 0.3  # The share of the noisy versions that stand among harmless texts, as a long text's windows do.
-
-Rewrite = Callable[[str, random.Random], str]
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,14 @@ class Practice:
 
     Args:
         base: has the flagged class and the limit.
-        noise: gives a random version of a text.
+        threat: its edits and evasions make the noise.
     """
 
-    def __init__(self, texts: Sequence[str], labels: Sequence[int], base: Screen, noise: Rewrite) -> None:
+    def __init__(self, texts: Sequence[str], labels: Sequence[int], base: Screen, threat: TextThreat) -> None:
         self.base = replace(base, lowercase=True, reads_whole=False)
         self.texts = [" ".join(in_plain_characters(text[: base.max_characters]).lower().split()) for text in texts]
         self.is_attacked = [label == base.flagged for label in labels]
-        self.noise = noise
+        self.noise = Noise(threat, (text for text, label in zip(texts, labels, strict=True) if label != base.flagged))
         self.learned = Learned.of(self.texts, self.is_attacked)
         self._harmless = [
             text for text, label in zip(self.texts, labels, strict=True) if text and label != base.flagged
@@ -95,7 +95,7 @@ class Practice:
         return [usual, Style(window or KEYWORD_WIDENING * usual.window, only_keywords=True)]
 
     def noisy(self, text: str, draw: random.Random) -> str:
-        version = self.noise(text[: self.base.max_characters], draw)
+        version = str(self.noise.version(text[: self.base.max_characters], draw))
         if self.base.flagged is None or not self._harmless or draw.random() >= SURROUNDED:
             return version
         sides = [at_least(draw.randint(1, self.usual_window), draw.choices(self._harmless, k=8)) for _ in range(2)]

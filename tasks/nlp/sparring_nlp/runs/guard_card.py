@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -107,7 +107,10 @@ class GuardCard:
         stored = read_json(folder / GUARD_CARD, "format_version", "form", "columns", "screen")
         del stored["format_version"]
         try:
-            parts = {"columns": Columns(**stored["columns"]), "screen": stored["screen"] and Screen(**stored["screen"])}
+            parts: dict[str, Any] = {
+                "columns": Columns(**stored["columns"]),
+                "screen": stored["screen"] and Screen(**stored["screen"]),
+            }
             card = cls(**stored | parts)
         except TypeError as error:
             raise damaged(folder / GUARD_CARD, error) from error

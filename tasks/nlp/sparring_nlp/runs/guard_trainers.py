@@ -24,7 +24,6 @@ from sparring.runs.parts.trainers import Candidate, Job, Plan, Snapshot, StandIn
 from sparring.runtime.processes import Processes
 from sparring_nlp.data.texts import Texts, Written
 from sparring_nlp.edits.threat import EditThreat
-from sparring_nlp.evasions.noise import Noise
 from sparring_nlp.guard.adapter import GuardAdapter
 from sparring_nlp.guard.calibration import calibrated
 from sparring_nlp.guard.classifier import Guarded, GuardedClassifier, reader_of
@@ -74,11 +73,8 @@ class GuardTrainer(Trainer):
 
     @cached_property
     def practice(self) -> Practice:
-        texts = _texts_of(self.training)
-        labels = self.training.labels.tolist()
         base = Screen(flagged=self.threat.attacked, max_characters=self.settings.max_characters)
-        harmless = [text for text, label in zip(texts, labels, strict=True) if label != base.flagged]
-        return Practice(texts, labels, base, Noise(self.threat.stated, harmless).version)
+        return Practice(_texts_of(self.training), self.training.labels.tolist(), base, self.threat.stated)
 
     def guard_alone(self, original: Fitting, rate: float | None) -> Candidate:
         """It changes as little of plain text as it can, since the model was trained on that."""

@@ -59,7 +59,7 @@ def transformer_serving(guarded: Guarded, decision: Decision, draft: Draft, *, t
     )
     if takes_pairs:
         pairs = list(zip(PROBES, reversed(PROBES), strict=True))
-        probe = Probe(pairs, guarded.answers(pairs))
+        probe = Probe(pairs, guarded.answers(pairs))  # type: ignore[arg-type]
     else:
         probe = Probe(list(PROBES), guarded.answers(list(PROBES)))
     (draft.files / "model.onnx").write_bytes(exported(OpenedModel(inner.model, tokenizer)).content())

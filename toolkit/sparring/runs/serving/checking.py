@@ -39,7 +39,7 @@ def _answers(draft: Draft, serving: Serving) -> list[Answer]:
     answers = draft.scratch / "answers.json"
     questions.write_bytes(pickle.dumps([probe.raw for probe in serving.probes]))
     # -B leaves no bytecode in the folder, and -P keeps the program's neighbours off the path.
-    command = [sys.executable, "-B", "-P", alone.__file__, draft.files, questions, answers]
+    command = [sys.executable, "-B", "-P", alone.__file__, str(draft.files), str(questions), str(answers)]
     # A model's own code is found where it is found here, though the working folder is another.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=draft.scratch, env=environment)
