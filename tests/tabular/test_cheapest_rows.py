@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBClassifier
@@ -93,6 +94,18 @@ def test_real_numbers_move_to_a_trees_threshold_and_no_needless_cell_moves(real_
     broken = (result.evidence.verdict == "broken").to_numpy()
     assert broken.any()
     assert (result.adversarial == X.head(10))[broken][["v", "w", "z"]].all(axis=None)
+
+
+def test_a_linear_model_is_proved_up_to_its_closed_form(real_numbers):
+    X, y = real_numbers
+    model = LogisticRegression().fit(X, y)
+    rows = X.head(3)
+    threat = ThreatModel(budgets=dict.fromkeys(X, 1.0), ranges=dict.fromkeys(X, (-9, 9)))
+    evidence = evaluate_table(model, rows, model.predict(rows), threat=threat, reference=X, cheapest=True).evidence
+    exact = np.abs(model.decision_function(rows)) / np.abs(model.coef_).sum()
+    np.testing.assert_allclose(evidence.cheapest, exact, rtol=1e-5)
+    np.testing.assert_allclose(evidence.proved_below, exact, rtol=2e-4)
+    assert (evidence.proved_below <= exact).all()
 
 
 def test_a_black_box_gets_the_closed_form_of_the_linear_score_in_it(real_numbers):

@@ -67,7 +67,8 @@ class Pairing:
         return f"{p_value:.6g}" if is_close else f"{p_value:.2g}"
 
     def wins_in_words(self, first: str, second: str) -> str:
-        return f"{first} wins {self.first_wins:,} and {second} {self.second_wins:,} (McNemar's exact p = {self.p_words})"
+        wins = f"{first} wins {self.first_wins:,} and {second} {self.second_wins:,}"
+        return f"{wins} (McNemar's exact p = {self.p_words})"
 
     def sentence(self, first: str, second: str) -> str:
         """The wins and the conclusion, for models of these names."""

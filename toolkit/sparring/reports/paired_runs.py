@@ -164,10 +164,11 @@ def _questions(entrants: list[Entrant]) -> list[_Question]:
     """The one that decides comes first."""
     everything = _Question("test examples", [entrant.outcomes.robust for entrant in entrants])
     runs = [entrant.run for entrant in entrants]
-    positives = entrants[0].positives
-    are_detectors = all(detection_of(run.metrics) for run in runs) and positives is not None
-    if not (are_detectors and all(np.array_equal(entrant.positives, positives) for entrant in entrants)):
+    marks = [entrant.positives for entrant in entrants if entrant.positives is not None]
+    are_detectors = all(detection_of(run.metrics) for run in runs) and len(marks) == len(runs)
+    if not (are_detectors and all(np.array_equal(each, marks[0]) for each in marks)):
         return [everything]
+    positives = marks[0]
     questions = [
         _Question(
             "positive examples, at each model's own threshold",
