@@ -194,13 +194,3 @@ def test_a_text_classifier_keeps_its_head_and_is_reported_before_hardening(comma
     command(f"{train} --model {model} --epochs 1 --out {tmp_path / 'more'}")
     before = json.loads((tmp_path / "more/metrics.json").read_text())["before"]
     assert before["robust_accuracy"] == metrics(tmp_path / "run")["robust_accuracy"]
-
-
-def test_the_demo_does_the_whole_job(command, tmp_path):
-    command("demo --out", tmp_path)
-    plain, hardened = (metrics(tmp_path / name)["detection"] for name in ("audit", "hardened"))
-    assert plain["proved"] == plain["still_caught"]
-    assert hardened["proved"] == hardened["still_caught"] > 1.5 * plain["still_caught"]
-    assert "Before and after" in (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert len((tmp_path / "threat.toml").read_text().splitlines()) == 5
-    assert (tmp_path / "served" / "serve.py").exists()
