@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
 
 from sparring import UsageError
 from sparring.cli.commands import run_command
@@ -109,6 +110,23 @@ def test_unrelated_columns_get_no_tie_and_no_formula_though_rows_repeat(rows, tm
     assert threat.derived == {}
     labels = np.arange(rows) % 2
     assert evaluate_table(DummyClassifier().fit(frame, labels), frame[:2], labels[:2], threat=threat, reference=frame)
+
+
+def test_a_draft_serves_a_model_that_reads_only_some_of_the_columns(tmp_path):
+    frame = pd.DataFrame(unrelated(np.random.default_rng(0)))
+    frame["total"] = frame.cents + frame.fee
+    frame["zone"] = frame.shop.map(dict(zip("abcdefgh", [1, 1, 2, 2, 3, 3, 4, 4], strict=True)))
+    threat = drafted(frame, tmp_path).plus(mutable=["zone"], budgets={"zone": 1})
+    assert [*threat.derived] == ["total"]
+    assert threat.tied == [["shop", "zone"]]
+
+    def audited(columns):
+        model = LogisticRegression().fit(frame[columns], frame.zone > 2)
+        return evaluate_table(model, frame[:20], frame.zone[:20] > 2, threat=threat, reference=frame)
+
+    assert audited(["zone", "real"]).robust_accuracy == pytest.approx(frame.zone[:20].isin([1, 4]).mean())
+    with pytest.raises(UsageError, match="does not read 'cents'"):
+        audited(["zone", "total", "fee"])
 
 
 def test_one_row_against_a_rule_keeps_it_out(tmp_path):

@@ -33,6 +33,21 @@ def test_a_name_wins_over_a_pattern_and_a_narrow_pattern_over_a_wide_one():
 
 
 @pytest.mark.parametrize(
+    ("pattern", "columns"),
+    [
+        ("_*", ["_risk"]),
+        ("*_", ["age_"]),
+        ("*.", ["No."]),
+        ("num__*", ["num__fee"]),
+        ("NUM *", ["num__fee", "num_items"]),
+    ],
+)
+def test_a_pattern_freezes_no_more_than_it_says(pattern, columns):
+    schema = training_schema(NUMBERS.set_axis(["_risk", "age_", "No.", "num__fee", "num_items", "fee"], axis=1), print)
+    assert ThreatModel(immutable=[pattern]).resolved(schema, ["0", "1"], 0.2).immutable == columns
+
+
+@pytest.mark.parametrize(
     ("keys", "message"),
     [
         ({"prices": {"amount": -1}}, "price of 'amount' must be a number, 0 or more"),

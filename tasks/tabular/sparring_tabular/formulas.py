@@ -256,6 +256,10 @@ class _Parser:
         if (word := self._word(node)) is not None:
             require(word[0] not in "'\"", f"{word} is a text. Backticks quote a column's name.")
             name = self._column(word)
+            require(
+                name in self.schema.used,
+                f"The model does not read {name!r}. Delete this rule, and say how far each of its other columns moves.",
+            )
             require(name in self.positions, f"{name!r} is not a numeric column that the model uses.")
             return NumberCell(self.positions[name])
         match node:

@@ -1,5 +1,6 @@
 """Patterns such as `V*` among a threat model's columns. A column's own name always wins over a pattern."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeVar
@@ -15,8 +16,8 @@ class Patterns:
     """Among the columns of one table."""
 
     def __init__(self, columns: Sequence[str]) -> None:
-        self.spellings = {name: simplified(name) for name in columns}
-        self._known = {*self.spellings.values()}
+        self.spellings = {name: _spelling(name) for name in columns}
+        self._known = {*map(simplified, columns)}
 
     def is_pattern(self, name: object) -> bool:
         return isinstance(name, str) and not WILDCARDS.isdisjoint(name) and simplified(name) not in self._known
@@ -26,7 +27,7 @@ class Patterns:
 
     def matches(self, pattern: str, key: str) -> list[str]:
         """In any letter case, as names are matched."""
-        wanted = simplified(pattern)
+        wanted = _spelling(pattern)
         found = [name for name, spelling in self.spellings.items() if fnmatchcase(spelling, wanted)]
         some = ", ".join(list(self.spellings)[:40])
         require(found, f"The pattern {pattern!r} in {key} matches no column. The table has: {some}.")
@@ -45,3 +46,8 @@ class Patterns:
             )
             values |= dict.fromkeys(names, patterns[pattern])
         return values
+
+
+def _spelling(text: str) -> str:
+    """As `simplified`, but every underscore and full stop counts. Otherwise "_*" and "*." would match all columns."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold().replace("_", " ")

@@ -24,7 +24,10 @@ from sparring_tabular.schema import Numeric, Schema
 COLUMN_LISTS = ("immutable", "mutable", "integers", "increase_only", "decrease_only")
 TABLES = ("budgets", "ranges", "derived", "values", "decimals", "prices")
 OF_VALUES = ("ranges", "integers", "decimals", "values")
-"""These keys describe the data and not the attacker, and so may name columns that a model does not read."""
+"""These keys describe the data and not the attacker, and so may name columns that a model does not read.
+
+So may `derived` and `tied`. Leaving such a column out of a rule can only make the attacker stronger.
+"""
 SWITCHES = ("move_one_hot", "new_categories", "fill_blanks")
 SEEN: Literal["seen"] = "seen"
 MOST_DECIMALS = 9
@@ -272,6 +275,9 @@ class ThreatModel:
         )
         named = self._by_column(schema)
         lists: dict[str, Any] = {key: sorted(named[key]) for key in COLUMN_LISTS}
+        derived = {column(name, "derived"): text.strip() for name, text in self.derived.items()}
+        groups = [[column(name, "tied") for name in group] for group in self.tied]
+        tied = [[name for name in group if name in schema.used] for group in groups]
         priced_categories = sum(each.name in named["prices"] for each in schema.categorical)
         threat = replace(
             self,
@@ -283,8 +289,8 @@ class ThreatModel:
             ranges={name: _as_stored(ends) for name, ends in named["ranges"].items()},
             category_changes=int(self.category_changes) or priced_categories,
             relations=[relation(str(text)) for text in self.relations],
-            derived={column(name, "derived"): text.strip() for name, text in self.derived.items()},
-            tied=[[column(name, "tied") for name in group] for group in self.tied],
+            derived={name: text for name, text in derived.items() if name in schema.used},
+            tied=[group for group in tied if len(group) > 1],
             values={name: sorted(map(float, each)) for name, each in named["values"].items()},
             decimals={name: int(places) for name, places in named["decimals"].items()},
             attacked_class=None if self.attacked_class is None else _class_named(self.attacked_class, classes),
@@ -410,11 +416,11 @@ def _column_named(name: ColumnName, key: str, schema: Schema) -> str:
     if key in TABLES and simplified(str(name)) not in map(simplified, schema.columns):
         _refuse_a_key(name, key)
     found = find_column(str(name), schema.columns, f"column in {key}")
-    if key in ("tied", "prices"):
+    if key == "prices":
         require(found in schema.used, f"{key} names {found!r}, which is not a column that the model uses.")
-    elif key not in ("immutable", "mutable"):
+    elif key not in ("immutable", "mutable", "tied"):
         is_numeric = any(column.name == found for column in schema.numeric)
-        is_harmless = key in OF_VALUES and found not in schema.used
+        is_harmless = key in (*OF_VALUES, "derived") and found not in schema.used
         require(is_numeric or is_harmless, f"{key} names {found!r}, which is not a numeric column that the model uses.")
     return found
 

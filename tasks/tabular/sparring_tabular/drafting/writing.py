@@ -64,8 +64,9 @@ def _choices(draft: Draft) -> list[str]:
     lines += ["# max_changes = 2  # The most cells of a row that change."]
     if draft.schema.categorical:
         lines += ["# category_changes = 1  # The most categorical cells of a row that change."]
-    if len(numbers) > 1:
-        example = _text(f"{quoted(numbers[0])} <= {quoted(numbers[1])}")
+    quotable = [name for name in numbers if "`" not in name]
+    if len(quotable) > 1:
+        example = _text(f"{quoted(quotable[0])} <= {quoted(quotable[1])}")
         lines += [f"# relations = [{example}]  # Only an example of the form: none was looked for."]
     return lines
 
