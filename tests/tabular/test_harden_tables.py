@@ -248,6 +248,15 @@ def test_unused_columns_are_a_candidate_and_the_frame_stays_the_same(pipeline_ru
     assert sparring.load(pipeline_run).estimator_.feature_names_in_.tolist() == COLUMNS
 
 
+def test_every_candidate_is_judged_at_the_stated_rate(harden, tmp_path):
+    validation = payments(100, 2)
+    validation.to_csv(tmp_path / "validation.csv", index=False)
+    team = dumped(encoded(LogisticRegression(), StandardScaler()), tmp_path)
+    run = harden(team, false_positive_rate=0.3, validation_data=tmp_path / "validation.csv", test_size=10)
+    allowed = int(0.3 * (validation["label"] == 0).sum())
+    assert [each["false_positives"] for each in run.metrics["hardening"]["candidates"]] == [allowed, allowed]
+
+
 def test_code_of_ones_own_is_never_stored(harden, data, command, tmp_path):
     team = dumped(encoded(booster(), FunctionTransformer(halved)), tmp_path)
     run = harden(team)

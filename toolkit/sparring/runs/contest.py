@@ -196,13 +196,12 @@ class Contest:
         return validation.subset(torch.cat([chosen, (~is_target).nonzero()[:, 0]]).sort().values)
 
     def _score(self, trial: AnyTrial, title: str) -> Score:
+        examples = self._examples  # First, as choosing them gives the shared classifier `self.trial`'s decision.
         subject = trial.subject()
         also_attacks = subject.verifier is not None and subject.verifier.attack is not None
         subject = replace(subject, ranking=False, verifier=subject.verifier if also_attacks else None)
         batch_size = cost_of(trial, self.processes).batch_size
-        verdicts = Evaluator(subject=subject, attacks=["auto"]).examples(
-            self._examples, self.processes, batch_size, title
-        )
+        verdicts = Evaluator(subject=subject, attacks=["auto"]).examples(examples, self.processes, batch_size, title)
         attacked = is_attacked(verdicts.labels, trial)
         right = torch.eq(verdicts.clean, verdicts.labels)
         resisted = sum(
