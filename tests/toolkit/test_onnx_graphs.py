@@ -182,3 +182,29 @@ def test_a_graph_that_is_not_the_served_file_proves_nothing(confident):
     getattr(network.graph, network.graph.buffer_names["4.bias"]).add_(torch.tensor([0.0, 1e5]))
     with pytest.raises(UsageError, match="do not give its own answers"):
         evaluate(network, torch.rand(20, 1, 5, 5), torch.ones(20, dtype=torch.long), eps=0.03, certify=True)
+
+
+@pytest.mark.parametrize("batch", [1, "examples"])
+@pytest.mark.parametrize(
+    ("outputs", "ending"), [(1, ["Sigmoid", "Squeeze"]), (2, ["Softmax", "Flatten"]), (2, ["Squeeze", "Softmax"])]
+)
+def test_a_change_of_shape_at_the_end_hides_neither_the_logits_nor_the_batch(tmp_path, outputs, ending, batch):
+    """The second class is given where the first element is above a half, and the probabilities round to 0 and 1."""
+    nodes = [
+        helper.make_node("Gemm", ["x", "weight", "bias"], ["logits"], transB=1),
+        helper.make_node(ending[0], ["logits"], ["between"]),
+        helper.make_node(ending[1], ["between"], ["y"]),
+    ]
+    constants = {"weight": np.float32([[0, 0], [1e4, 0]])[-outputs:], "bias": np.float32([0, -5e3])[-outputs:]}
+    network = with_gradients(OnnxModel(saved(tmp_path / "model.onnx", nodes, constants, shape=(2,), batch=batch)))
+    x = torch.tensor([[0.1, 0.5], [0.45, 0.5], [0.55, 0.5], [0.9, 0.5]])
+    result = evaluate(network, x, torch.tensor([0, 0, 1, 1]), eps=0.1, certify=True)
+    assert result.robust.tolist() == result.certified.tolist() == [True, False, False, True]
+
+
+def test_the_logits_are_told_from_an_embedding_that_comes_first(tmp_path):
+    nodes = [helper.make_node("Relu", ["x"], ["y"]), helper.make_node("Neg", ["y"], ["logits"])]
+    model = onnx.load(saved(tmp_path / "model.onnx", nodes, shape=(2,)))
+    model.graph.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, None))
+    onnx.save(model, tmp_path / "model.onnx")
+    assert load_onnx(tmp_path / "model.onnx")(torch.ones(1, 2)).tolist() == [[-1, -1]]

@@ -107,13 +107,13 @@ def checked_network(model: "ModelProto", served: OnnxModel, shape: Sequence[int]
     supported(source.type == "tensor(float)", f"an input of the type {source.type}, and not of float32")
     network = OnnxNetwork(model, source.name, served.output, served.fixed_batch).eval()
 
-    sizes = shape or _sizes_to_try(source.shape[1:])
-    generator = torch.Generator().manual_seed(0)
-    x = torch.stack([brightness * torch.rand(*sizes, generator=generator) for brightness in BRIGHTNESS])
+    x = inputs_to_try(served, shape)
     try:
         expected = torch.from_numpy(served({source.name: x.numpy()})).reshape(len(x), -1)
     except UsageError as error:
-        raise UnreadableGraph(f"ONNX Runtime fails on inputs of the shape {tuple(sizes)}, which check it") from error
+        raise UnreadableGraph(
+            f"ONNX Runtime fails on inputs of the shape {tuple(x.shape[1:])}, which check it"
+        ) from error
 
     difference = _difference(network, x, expected)
     if difference and network.fixed_batch is not None:
@@ -122,6 +122,12 @@ def checked_network(model: "ModelProto", served: OnnxModel, shape: Sequence[int]
     if difference:
         raise UnreadableGraph(difference)
     return network
+
+
+def inputs_to_try(served: OnnxModel, shape: Sequence[int] | None = None) -> Tensor:
+    sizes = shape or _sizes_to_try(served.inputs[0].shape[1:])
+    generator = torch.Generator().manual_seed(0)
+    return torch.stack([brightness * torch.rand(*sizes, generator=generator) for brightness in BRIGHTNESS])
 
 
 def _sizes_to_try(stated: Sequence[int | str | None]) -> list[int]:

@@ -1,12 +1,14 @@
 """An ONNX file under audit. ONNX Runtime gives every answer that counts, and the graph only gradients and proofs."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from sparring.onnx_graphs.network import OnnxNetwork, checked_network, graph_in
+from sparring.adversary.outputs import scores_in
+from sparring.onnx_graphs.network import TOLERANCE, OnnxNetwork, checked_network, graph_in, inputs_to_try
 from sparring.onnx_graphs.nodes import Node
 from sparring.proofs.tracing import NotProvable, is_tracing
 from sparring.runtime.onnx import OnnxModel
@@ -14,7 +16,14 @@ from sparring.runtime.onnx import OnnxModel
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
+Squashing = Callable[[Tensor], Tensor]
+
+SQUASHING: dict[str, Squashing] = {
+    "Softmax": lambda logits: logits.softmax(1),
+    "LogSoftmax": lambda logits: logits.log_softmax(1),
+    "Sigmoid": torch.sigmoid,
+}
+RESHAPING = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 class RuntimeNetwork(nn.Module):
@@ -38,7 +47,7 @@ class ServedNetwork(nn.Module):
     That last node always runs in torch, where the evaluator sees the logits behind probabilities that round to 0 or 1.
     """
 
-    def __init__(self, runtime: RuntimeNetwork, graph: OnnxNetwork, squashing: Node | None) -> None:
+    def __init__(self, runtime: RuntimeNetwork, graph: OnnxNetwork, squashing: Squashing | None) -> None:
         super().__init__()
         self.runtime = runtime
         self.graph = graph
@@ -47,18 +56,30 @@ class ServedNetwork(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         needs_graph = is_tracing() or (torch.is_grad_enabled() and x.requires_grad)
         scores = self.graph(x) if needs_graph else self.runtime(x)
-        return scores if self.squashing is None else self.squashing.run([scores])[self.squashing.outputs[0]]
+        return scores if self.squashing is None else self.squashing(scores_in(scores, len(x)))
 
 
 def with_gradients(served: OnnxModel) -> ServedNetwork:
     """Raises `UnreadableGraph`."""
     model = graph_in(served.path)
-    graph = checked_network(model, served)
-    last = next((node for node in reversed(graph.nodes) if node.operator != "Identity"), None)
+    whole = ServedNetwork(RuntimeNetwork(served), checked_network(model, served), None)
+    last = _last_step(whole.graph)
     if last is None or last.operator not in SQUASHING:
-        return ServedNetwork(RuntimeNetwork(served), graph, None)
+        return whole
     logits = OnnxModel(served.path, _ending_at(model, last.inputs[0]).SerializeToString())
-    return ServedNetwork(RuntimeNetwork(logits), checked_network(model, logits), last)
+    parted = ServedNetwork(RuntimeNetwork(logits), checked_network(model, logits), SQUASHING[last.operator])
+    x = inputs_to_try(served)
+    is_over_the_classes = torch.allclose(parted(x), scores_in(whole(x), len(x)), rtol=TOLERANCE, atol=TOLERANCE)
+    return parted if is_over_the_classes else whole
+
+
+def _last_step(graph: OnnxNetwork) -> Node | None:
+    """The node that computes the output, which others may then reshape."""
+    makers = {name: node for node in graph.nodes for name in node.outputs}
+    node = makers.get(graph.output)
+    while node is not None and node.operator in RESHAPING:
+        node = makers.get(node.inputs[0])
+    return node
 
 
 def _ending_at(model: "ModelProto", value: str) -> "ModelProto":

@@ -26,6 +26,7 @@ DTYPES = {
     "tensor(bool)": bool,
 }
 SCORE_TYPES = ("tensor(float", "tensor(double", "seq(map")
+SCORE_NAMES = ("prob", "logit")  # They tell the scores from other outputs, such as an embedding.
 FATAL_ERRORS_ONLY = 4
 CATEGORY_LISTS = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s")  # Attributes of the encoders.
 PASSING_ON = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
@@ -65,7 +66,7 @@ class OnnxModel:
         outputs = self.session.get_outputs()
         scores = [each for each in outputs if each.type.startswith(SCORE_TYPES)]
         require(scores, f"{path} gives no scores, only {outputs[0].name!r}. Export it with its probabilities.")
-        chosen = next((each for each in scores if "prob" in each.name.lower()), scores[0])
+        chosen = next((each for word in SCORE_NAMES for each in scores if word in each.name.lower()), scores[0])
         self.output = chosen.name
 
         may_give_labels = len(scores) < len(outputs) or chosen.type.startswith("seq(map")
@@ -123,7 +124,9 @@ class OnnxModel:
         scores = []
         for start in range(0, count, size):
             rows = np.arange(start, start + size) % count  # The last batch is filled up from the first.
-            scores.append(self._run(output, {name: values[rows] for name, values in feeds.items()}))
+            found = self._run(output, {name: values[rows] for name, values in feeds.items()})
+            has_lost_the_batch = size == 1 and found.shape[:1] != (1,)  # As after a plain `squeeze()`.
+            scores.append(found[None] if has_lost_the_batch else found)
         return np.concatenate(scores)[:count]
 
     def _run(self, output: str, feeds: dict[str, np.ndarray]) -> np.ndarray:
