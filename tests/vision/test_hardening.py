@@ -1,6 +1,8 @@
 """`harden vision` starts from the model as an audit measures it, and its export reads files as they were measured."""
 
 import importlib.util
+import json
+import shutil
 import sys
 from dataclasses import replace
 from unittest import mock
@@ -69,25 +71,69 @@ def test_the_result_is_set_beside_the_users_weights_under_the_models_own_names(h
     assert (again["robust_accuracy"], again["earlier"]) == (1, [])
 
 
-def test_the_exported_folder_gives_the_measured_pixels_of_any_file(hardened, tmp_path, monkeypatch):
-    sparring.export(hardened, tmp_path / "served", model=network())
-    monkeypatch.syspath_prepend(tmp_path / "served")
-    spec = importlib.util.spec_from_file_location("serve", tmp_path / "served/serve.py")
+@pytest.fixture(scope="module")
+def exported(hardened):
+    """With a softmax at its end, as many networks are served."""
+    return sparring.export(hardened, hardened.folder.parent / "served", model=network().append(nn.Softmax(1)))
+
+
+def serving(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    spec = importlib.util.spec_from_file_location("serve", folder / "serve.py")
     serve = importlib.util.module_from_spec(spec)
     with mock.patch.dict(sys.modules):  # Other exports have modules of the same names.
         spec.loader.exec_module(serve)
-    model = serve.Model()
+    return serve.Model()
 
+
+def test_the_exported_folder_gives_the_measured_pixels_of_any_file(hardened, exported, tmp_path, monkeypatch):
+    model = serving(exported, monkeypatch)
     (tmp_path / "files").mkdir()
     Image.fromarray(np.arange(0, 60000, 100, np.uint16).reshape(20, 30)).save(tmp_path / "files/9.png")
     paths = [*probe_files(tmp_path / "files"), tmp_path / "files/9.png"]
     measured = decoding.read_images(paths, (3, 8, 8)) / 255
     assert np.array_equal([model.pixels(path) for path in paths], measured)
     assert np.array_equal([model.pixels(path.read_bytes()) for path in paths], measured)
+    for path, pixels in zip(paths, measured, strict=True):
+        with Image.open(path) as image:
+            assert np.array_equal(model.pixels(image), pixels)
+            image.load()  # It can still be used.
     assert (
         model.predict(paths) == sparring.predict(hardened, tmp_path / "files", model=network())["prediction"].tolist()
     )
     assert model.predict_proba(paths[0]).shape == (1, 2)
+
+
+CROPPING = {"height": 8, "width": 8, "shorter": 12, "resample": 2}
+
+
+@pytest.mark.parametrize(
+    ("part", "details"),
+    [
+        ("model.onnx", {}),
+        ("", {"scaling": CROPPING, "fitted_to": None}),
+        ("", {"scaling": CROPPING, "fitted_to": [9, 9]}),
+    ],
+    ids=["graph", "processor", "image-size"],
+)
+def test_an_audit_of_the_export_reads_files_and_decides_as_its_script_does(
+    exported, part, details, tmp_path, monkeypatch
+):
+    folder = shutil.copytree(exported, tmp_path / "served")
+    data = photos(tmp_path / "test", 8, [(30, 21), (12, 40)])
+    paths = sorted(data.glob("*/*.png"))
+    facts = json.loads((folder / "served.json").read_text())
+    facts["details"] |= details
+    (folder / "served.json").write_text(json.dumps(facts))
+    chances = serving(folder, monkeypatch).predict_proba(paths)
+    facts["decision"]["threshold"] = {"value": float(np.sort(chances[:, 0])[1:3].mean()), "on": 0}
+    (folder / "served.json").write_text(json.dumps(facts))
+
+    settings = VisionSettings(model=folder / part, data=data, out=tmp_path / "audit", **QUICK)
+    examples = sparring.audit(settings, classes={"dark": "night", "bright": "day"}).examples
+    assert examples["prediction"].tolist() == serving(folder, monkeypatch).predict(paths)
+    assert (examples["prediction"] == "night").sum() == 6
+    np.testing.assert_allclose(examples["score"], [*chances[:4, 1], *chances[4:, 0]], atol=1e-5)
 
 
 @pytest.mark.parametrize("sizes", [[(8, 8)], [(30, 21), (12, 40)]], ids=["enlarged", "mixed"])

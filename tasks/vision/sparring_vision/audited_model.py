@@ -22,6 +22,7 @@ from sparring.runtime.precision import full_precision
 from sparring_vision.audit_classes import MatchedClasses, match_classes
 from sparring_vision.audit_images import AttackedPixels, AuditImages, open_images
 from sparring_vision.data import HUB
+from sparring_vision.exports import ImageExport
 from sparring_vision.foreign import ImageModel, open_image_model
 from sparring_vision.originals import ImageOriginals
 from sparring_vision.processors import ADVICE, Enlargement
@@ -96,6 +97,9 @@ def open_audited_model(
     settings: VisionSettings, mapping: Mapping[str, str], device: torch.device, note: Note
 ) -> AuditedImageModel:
     """`mapping` is the user's --classes."""
+    export = ImageExport.named(settings.model)
+    if export and settings.image_size is None and not settings.is_name("data"):
+        settings = replace(settings, image_size=export.side)
     images = open_images(settings, note)
     model = open_image_model(settings.model, settings.weights, len(images.classes), images.shape)
     return joined(settings, images, model, mapping, device, note)

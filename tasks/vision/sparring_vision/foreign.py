@@ -19,7 +19,8 @@ from sparring.runs.networks import own_network
 from sparring.runtime.onnx import OnnxModel
 from sparring.storage.decision import read_decision
 from sparring.storage.tensors import save_state
-from sparring_vision.decoding import as_served, fitted
+from sparring_vision.decoding import as_served, fitted, pixels_of
+from sparring_vision.exports import ImageExport
 from sparring_vision.models import OWN, Card, ImageClassifier, build_model, is_timm, load_given, load_model
 from sparring_vision.onnx_inputs import image_input
 from sparring_vision.processors import ADVICE, Processor
@@ -89,12 +90,15 @@ def open_image_model(name: str, weights_file: str | None, classes: int, shape: S
     """`classes` and `shape` are the data's, for a network that has to be built."""
     path = Path(name)
     saved = saved_model(name, "vision")
+    export = ImageExport.named(name)
     require(
-        weights_file is None or not (saved or path.suffix.lower() == ".onnx"),
+        weights_file is None or not (saved or export or path.suffix.lower() == ".onnx"),
         f"{name} has weights of its own. Drop --weights, or name the architecture with --model.",
     )
     if saved:
         return open_saved(saved)
+    if export:
+        return _from_export(export)
     if path.suffix.lower() == ".onnx":
         return _from_onnx(path)
     require(
@@ -237,12 +241,24 @@ class _Logits(nn.Module):
         return self.network(pixel_values=pixel_values).logits
 
 
-def _from_onnx(path: Path) -> ImageModel:
+def _from_export(export: ImageExport) -> ImageModel:
+    """As its serve.py reads files and decides."""
+    decision = export.decision
+    model = _from_onnx(export.graph, is_exported=True)
+    model = replace(model, classes=list(decision.classes), decision=decision.named(()))
+    scaling = export.scaling
+    if scaling is None:
+        return model
+    processor = Processor(str(export.graph.parent), lambda image: pixels_of(scaling(image)) / 255, export.channels)
+    return replace(model, processor=processor, shape=None)
+
+
+def _from_onnx(path: Path, *, is_exported: bool = False) -> ImageModel:
     require(path.is_file(), f"There is no model file {path}. Check the path.")
     model = OnnxModel(path)
     taken = image_input(model)
     notes = []
-    is_sparrings = model.inputs[0].name == "images" and model.classes is not None
+    is_sparrings = is_exported or (model.inputs[0].name == "images" and model.classes is not None)
     if not is_sparrings:
         notes.append(
             "The ONNX file is given pixels from 0 to 1. If it expects normalised ones, export it with that step inside."

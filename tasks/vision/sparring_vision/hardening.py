@@ -24,6 +24,7 @@ from sparring_vision.audited_model import AuditedImageModel, joined
 from sparring_vision.augment.baselines import fixed_augmenter
 from sparring_vision.data import ImageData, Source, open_data, open_test
 from sparring_vision.decoding import file_examples, fitted
+from sparring_vision.exports import ImageExport
 from sparring_vision.foreign import ImageModel, open_image_model, open_saved, own_model
 from sparring_vision.models import Card
 from sparring_vision.settings import VisionSettings
@@ -70,8 +71,8 @@ def _original(opening: RunOpening[VisionSettings], images: AuditImages) -> Image
         model = own_model(opening.network, settings.weights, images.shape)
     else:
         require(
-            Path(settings.model).suffix.lower() != ".onnx",
-            f"{settings.model} is an ONNX file, which can be audited and not trained. Harden the network that it was "
+            Path(settings.model).suffix.lower() != ".onnx" and not ImageExport.named(settings.model),
+            f"{settings.model} is an ONNX model, which can be audited and not trained. Harden the network that it was "
             "exported from, as a timm name or module:function with --weights, and export the result.",
         )
         model = open_image_model(settings.model, settings.weights, len(images.classes), images.shape)

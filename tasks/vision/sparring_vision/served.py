@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from sparring.core.errors import require
 from sparring.core.served import ServedModel
@@ -58,6 +59,9 @@ class Model(ServedModel):
 
     def pixels(self, image: AnyImage) -> np.ndarray:
         """What the network is given: float32, [channels, height, width], from 0 to 1."""
+        if isinstance(image, JpegImageFile) and image.tile and image.fp and image.tell() == 0:
+            image = image.fp  # It is not decoded yet, and the test images were decoded at a fraction of their size.
+            image.seek(0)
         if isinstance(image, Image.Image):
             return self._pixels_of(image.copy())
         if hasattr(image, "read"):

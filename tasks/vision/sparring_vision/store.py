@@ -21,6 +21,7 @@ from sparring.runs.parts.models import ModelStore
 from sparring.runs.parts.serving import Draft, Probe, Serving
 from sparring.storage.decision import read_decision
 from sparring_vision import decoding, folders
+from sparring_vision.exports import GRAPH
 from sparring_vision.foreign import ImageModel, open_saved
 from sparring_vision.models import OWN, Card, ImageClassifier, image_adapter, load_model
 from sparring_vision.probes import probe_files
@@ -113,7 +114,7 @@ class ImageStore(ModelStore):
     def serving(self, folder: Path, network: nn.Module | None, draft: Draft) -> Serving:
         saved = _Saved.open(folder, network)
         details = saved.reading()
-        (draft.files / "model.onnx").write_bytes(_exported(saved).content())
+        (draft.files / GRAPH).write_bytes(_exported(saved).content())
         paths = probe_files(draft.scratch)
         probe = Probe([str(path) for path in paths], _probabilities(saved, paths))
         return Serving(

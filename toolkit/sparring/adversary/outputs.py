@@ -39,7 +39,7 @@ def scores_in(output: Any, examples: int) -> Tensor:
     if not isinstance(output, Tensor) or not output.is_floating_point():
         kind = f"a tensor of {output.dtype}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise UsageError(f"The model returned {kind}. It must return logits, alone, first in a tuple or as `logits`.")
-    if output.ndim == 2 and len(output) == examples:
+    if output.ndim == 2 and output.shape[0] == examples:
         return output
     if (examples > 1 and output.shape[:1] != (examples,)) or sum(size > 1 for size in output.shape[1:]) > 1:
         raise UsageError(f"The model returned shape {tuple(output.shape)}; it must be ({examples}, classes).")
@@ -63,7 +63,7 @@ class _Watch(TorchFunctionMode):
 
 
 def _scores(model: nn.Module, x: Tensor) -> Tensor:
-    return scores_in(model(x), len(x)).float()
+    return scores_in(model(x), x.shape[0]).float()  # With `len`, an export would take only this size of batch.
 
 
 def _two_or_more(scores: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ def _before_squashing(model: nn.Module, x: Tensor) -> Tensor:
     with _Watch() as seen:
         scores = _scores(model, x)
     fits = seen.squashed is not None and seen.squashed.shape[:1] == x.shape[:1]
-    return _two_or_more(seen.squashed.reshape(len(x), -1).float() if fits else scores)
+    return _two_or_more(seen.squashed.reshape(x.shape[0], -1).float() if fits else scores)
 
 
 def _last_linear(model: nn.Module, x: Tensor) -> Tensor:

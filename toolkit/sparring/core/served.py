@@ -3,13 +3,27 @@
 import json
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparring.core.decision import Decision, Threshold
 
 SERVED = "served.json"
+
+
+class ServedFacts(NamedTuple):
+    """What an exported folder says about its model."""
+
+    decision: Decision
+    details: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "ServedFacts":
+        stored = json.loads((folder / SERVED).read_bytes())
+        decided = stored["decision"]
+        threshold = decided["threshold"] and Threshold(**decided["threshold"])
+        return cls(Decision(**decided | {"threshold": threshold}), stored["details"])
 
 
 class ServedModel(ABC):
@@ -23,14 +37,12 @@ class ServedModel(ABC):
     """
 
     def __init__(self, folder: Path) -> None:
-        stored = json.loads((folder / SERVED).read_bytes())
-        decided = stored["decision"]
-        threshold = decided["threshold"] and Threshold(**decided["threshold"])
-        self.decision = Decision(**decided | {"threshold": threshold})
+        facts = ServedFacts.read(folder)
+        self.decision = facts.decision
         self.classes = list(self.decision.classes)
         self.positive_class = self.classes[self.decision.positive] if len(self.classes) == 2 else None
         self.threshold = self.decision.stated_threshold
-        self.details: dict[str, Any] = stored["details"]
+        self.details = facts.details
 
     @abstractmethod
     def predict_proba(self, raw: Any) -> np.ndarray:

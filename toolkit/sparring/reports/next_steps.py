@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sparring.core.served import SERVED
 from sparring.storage.folder import Run, command_for, command_of, shell_line
 from sparring.storage.ownership import is_run
 
@@ -30,7 +31,7 @@ def next_step(run: Run) -> NextStep:
         return NextStep("This attack is a quick one. Measure the model with the thorough one:", command)
     is_broken = metrics["robust_accuracy"] < metrics["clean_accuracy"]
     can_look_further = metrics.get("cheapest") is None and metrics["eps"] > 0 and not _is_smoothed(metrics)
-    is_export = Path(settings.model).suffix.lower() == ".onnx"
+    is_export = Path(settings.model).suffix.lower() == ".onnx" or Path(settings.model, SERVED).is_file()
     if can_look_further and (is_export or not is_broken):
         command = command_of(run.config, replace(settings, cheapest=True), ["--overwrite"])
         return NextStep("Find how much attack each example needs:", command)
