@@ -12,7 +12,9 @@ LIBRARY_FOLDERS = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 
 class ModelFailed(UsageError):
-    """The user's model raised an exception, which is this one's cause."""
+    """The user's model raised an exception, which is this one's cause. `facts` is the message without its advice."""
+
+    facts = ""
 
 
 def model_failed(error: Exception, inputs: str, advice: str) -> ModelFailed:
@@ -25,7 +27,10 @@ def model_failed(error: Exception, inputs: str, advice: str) -> ModelFailed:
     own_line = _own_line(error)
     what = f"{type(error).__name__}: {first_line(error)}" if str(error).strip() else type(error).__name__
     where = "" if own_line is None else f", in {own_line.name} at {Path(own_line.filename).name}:{own_line.lineno}"
-    return ModelFailed(f"The model fails on {inputs} ({what}{where}). {_advice(error, own_line is not None, advice)}")
+    facts = f"The model fails on {inputs} ({what}{where})."
+    failure = ModelFailed(f"{facts} {_advice(error, own_line is not None, advice)}")
+    failure.facts = facts
+    return failure
 
 
 def _advice(error: Exception, in_own_code: bool, about_inputs: str) -> str:

@@ -277,10 +277,21 @@ class Evaluator:
             try:
                 return self._verdicts(batch, clean, steady)
             except ModelFailed as error:
-                raise ModelFailed(
-                    f"{error} It did answer for the clean examples: if it is right to refuse what the attacker sent, "
-                    "state that limit in the threat model (bounds, ranges or categories)."
-                ) from error.__cause__
+                raise ModelFailed(self._why_it_failed(error, batch)) from error.__cause__
+
+    def _why_it_failed(self, error: ModelFailed, batch: Batch) -> str:
+        """For a model that has answered for the clean batch, and raised during the attack."""
+        try:
+            self.subject.classifier.logits_of_one_call(batch)
+        except ModelFailed:
+            return (
+                f"{error.facts} It now fails on clean examples that it answered before, so the attacker's inputs are "
+                "not the cause. Has a quota run out, or a service stopped?"
+            )
+        return (
+            f"{error} It did answer for the clean examples: if it is right to refuse what the attacker sent, "
+            "state that limit in the threat model (bounds, ranges or categories)."
+        )
 
     def _clean_logits(self, batch: Batch) -> Tensor:
         assert batch.index is not None

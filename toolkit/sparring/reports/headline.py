@@ -103,7 +103,8 @@ def detection_sentence(metrics: dict[str, Any]) -> str | None:
     alarms = ""
     if counts["negatives"]:
         alarms = f", at {short_percent(counts['false_positives'] / counts['negatives'])} false alarms"
-    sentence = f"Of {counts['positives']:,} {examples}, the model catches {counts['caught']:,}, and {some}{alarms}."
+    caught = f"{counts['caught']:,}, and {some}" if counts["caught"] else "none, even without an attack"
+    sentence = f"Of {counts['positives']:,} {examples}, the model catches {caught}{alarms}."
     return f"{sentence} {_money_sentence(counts)}" if "value" in counts else sentence
 
 
