@@ -83,7 +83,7 @@ class Originals(ABC):
         return {*self.changed} <= {*subject.kept_inputs}
 
     def checksums(self, places: Tensor) -> dict[str, str]:
-        """By name, of any parts of these examples that `TestSplits.content_of` leaves out."""
+        """By name, of the parts of these examples that a model may read or leave out, such as columns."""
         return {}
 
     @abstractmethod

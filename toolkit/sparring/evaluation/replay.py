@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from os import PathLike
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from sparring.evaluation.result import ReplayCounts
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import Caveat
+from sparring.storage.evidence_files import EXAMPLES, RECEIPT, evidence_folders, has_evasions, read_examples
+from sparring.storage.ownership import unchanged_files
 
 AT_ONCE = 128
 NAMED_ROWS = 100  # In metrics.json,
@@ -45,7 +48,7 @@ class Replay:
         rows: each example's row in the data.
 
     Attributes:
-        counts: for each folder.
+        counts: for each folder; then for each of a run's earlier evaluations that has any evasion to try.
         checksum: of all that will be tried.
     """
 
@@ -69,7 +72,11 @@ class Replay:
         self._matches: list[_Matches] = []
         self._reasons: dict[str, str] = {}
         self.checksum = ""
-        self.counts = [self._add(Path(folder), originals) for folder in folders]
+        named = [Path(folder) for folder in folders]
+        self._named = [self._add(folder, originals) for folder in named]
+        earlier = [each for folder in named for each in evidence_folders(folder) if each not in named]
+        further = [self._add(folder, originals) for folder in earlier if has_evasions(folder)]
+        self.counts = [*self._named, *(counts for counts in further if counts["tried"])]
         del self._places_of
 
     def __call__(self, state: AttackState) -> None:
@@ -88,7 +95,7 @@ class Replay:
     def caveats(self, *, alone: bool) -> list[Caveat]:
         """`alone` if no other attack runs."""
         found = []
-        if skipped := [sentence for counts in self.counts for sentence in self._skipped(counts)]:
+        if skipped := [sentence for counts in self._named for sentence in self._skipped(counts)]:
             found.append(Caveat("replay-skipped", " ".join([*skipped, "Those were not tried."])))
         if alone and not any(counts["tried"] for counts in self.counts):
             message = (
@@ -114,7 +121,7 @@ class Replay:
             self._reasons[str(folder)] = str(error)
             nothing = np.zeros(len(error.rows), bool)
             return _counts(folder, error.rows, matched=nothing, tried=nothing)
-        pairs = [(position, place) for position in range(len(stored.rows)) for place in self._owners(stored, position)]
+        pairs = sorted(self._pairs(stored, _rows_that_withstood(folder)))
         positions, places = np.array(pairs, np.int64).reshape(-1, 2).T
         allowed = np.zeros(len(pairs), bool)
         for some in _chunks(np.arange(len(pairs))):
@@ -123,11 +130,27 @@ class Replay:
         every = np.arange(len(stored.rows))
         return _counts(folder, stored.rows, matched=np.isin(every, positions), tried=np.isin(every, positions[allowed]))
 
-    def _owners(self, stored: StoredEvasions, position: int) -> list[int]:
-        """Of several examples with that content, the one in its own row; or if the rows have moved, them all."""
-        digest = stored.digests[position]
-        alike = [] if digest is None else self._places_of.get(digest, [])
-        return [place for place in alike if self._rows[place] == stored.rows[position]] or alike
+    def _pairs(self, stored: StoredEvasions, withstood: set[int]) -> Iterator[tuple[int, int]]:
+        """The positions of evasions, each with the place of an example that has its original's content.
+
+        Copies of one example share its evasions out, so that each copy gets one, and each evasion is tried. Only a
+        copy that `withstood` the stored attack, among rows that have not moved, gets none: that repeats the figure.
+        """
+        positions_of: dict[int, list[int]] = defaultdict(list)
+        for position, digest in enumerate(stored.digests):
+            if digest is not None and digest in self._places_of:
+                positions_of[digest].append(position)
+        for digest, positions in positions_of.items():
+            place_of = {int(self._rows[place]): place for place in self._places_of[digest]}
+            own_rows = stored.rows[positions].tolist()
+            if place_of.keys() >= {*own_rows}:
+                yield from zip(positions, (place_of[row] for row in own_rows), strict=True)
+                without_one = place_of.keys() - {*own_rows}
+                yield from zip(cycle(positions), (place_of[row] for row in sorted(without_one) if row not in withstood))
+            elif len(positions) < len(place_of):
+                yield from zip(cycle(positions), place_of.values())
+            else:
+                yield from zip(positions, cycle(place_of.values()))
 
     def _allowed(self, stored: StoredEvasions, positions: np.ndarray, places: np.ndarray) -> np.ndarray:
         before = self._examples.batch(torch.from_numpy(places)).to(self._device)
@@ -151,6 +174,14 @@ def check_replay(originals: Originals | None, subject: Subject) -> None:
         "Evasions are replayed under a threat to inputs that can be written down, and this one is to the model's "
         "encoding of them. State such a threat, or replay nothing.",
     )
+
+
+def _rows_that_withstood(folder: Path) -> set[int]:
+    """Those that the folder's attack neither broke nor proved, unless the user has removed or edited their table."""
+    if EXAMPLES not in unchanged_files(folder, RECEIPT):
+        return set()
+    examples = read_examples(folder)
+    return set(examples["row"][examples["verdict"] == "unknown"].tolist())
 
 
 def _read(stored: StoredEvasions, positions: np.ndarray, before: Batch) -> Inputs:

@@ -6,6 +6,7 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,11 +36,25 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
     threats = _differences(
         figures, "threat models", _resolved_threat if all_resolved else _stated_threat, _threat_words
     )
+    test_sets = _differences(figures, "test sets", lambda metrics: metrics["test_set"][checksum], _test_set_words)
     return [
         *(sentence + _first_different_column(figures) for sentence in threats),
-        *_differences(figures, "test sets", lambda metrics: metrics["test_set"][checksum], _test_set_words),
+        *([] if _read_other_parts_of_one_set(list(figures.values())) else test_sets),
         *_differences(figures, "attacks", _strongest_attack, _strongest_attack),
     ]
+
+
+def _read_other_parts_of_one_set(figures: Sequence[Metrics]) -> bool:
+    """As when the next model of a table reads one more column. Whatever two of them both read must be the same."""
+    contents = [metrics["test_set"]["content"] for metrics in figures]
+    parts = [metrics["test_set"].get("parts", {}) for metrics in figures]
+    for first, second in combinations(range(len(figures)), 2):
+        shared = parts[first].keys() & parts[second].keys()
+        if not shared or any(parts[first][name] != parts[second][name] for name in shared):
+            return False
+        if parts[first].keys() == parts[second].keys() and contents[first] != contents[second]:
+            return False
+    return True
 
 
 def _differences(

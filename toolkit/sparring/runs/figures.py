@@ -60,7 +60,7 @@ class TestSet:
         available: the size of the whole set, of which they may be a subset.
         crc32: of the examples as this model takes them; `whole_crc32` is that of the whole set.
         content: a checksum that another model shares if it is tested on the same examples, or None if unknown.
-        parts: checksums of what `content` leaves out, by name. Another model shares those that it has too.
+        parts: checksums of the parts that the model reads, by name. Another model shares those that it has too.
     """
 
     name: str

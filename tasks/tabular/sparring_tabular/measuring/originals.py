@@ -69,13 +69,13 @@ class TableOriginals(Originals):
         self.rows = around.rows
 
     def checksums(self, places: Tensor) -> dict[str, str]:
-        """For each categorical column, of which rows are alike. That is the same however a model spells them."""
-        if not self.schema.categorical:
-            return {}
+        """For each column. A categorical one's is of which rows are alike, so however a model spells them."""
         writer = self.writer()
+        numbers = _comparable(writer.cells["numbers"][places])
         names = writer.names[len(self.schema.numeric) :]
         codes = {str(name): pd.factorize(writer.frame[name].iloc[places.numpy()])[0] for name in names}
-        return {name: checksum([column.tobytes()]) for name, column in codes.items()}
+        columns = {column.name: numbers[:, at].numpy() for at, column in enumerate(self.schema.numeric)} | codes
+        return {name: checksum([column.tobytes()]) for name, column in columns.items()}
 
     def digests(self, examples: Examples) -> np.ndarray:
         chunks = torch.arange(len(examples)).split(ROWS_AT_ONCE)
@@ -123,8 +123,11 @@ class TableOriginals(Originals):
 
 
 def _digests(cells: dict[str, Tensor]) -> np.ndarray:
-    """In single precision, so that a row is the same one in a CSV file and in a Parquet file."""
     if len(cells["numbers"]) == 0:
         return np.empty(0, np.int64)
-    numbers = cells["numbers"].float().nan_to_num(-torch.inf) + 0.0  # Adding zero makes -0 the same as 0.
-    return digests_of({"numbers": numbers, "codes": cells["codes"]})
+    return digests_of({"numbers": _comparable(cells["numbers"]), "codes": cells["codes"]})
+
+
+def _comparable(numbers: Tensor) -> Tensor:
+    """In single precision, so that a row is the same one in a CSV file and in a Parquet file."""
+    return numbers.float().nan_to_num(-torch.inf) + 0.0  # Adding zero makes -0 the same as 0.
