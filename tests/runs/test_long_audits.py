@@ -61,6 +61,7 @@ def test_a_stopped_audit_keeps_its_work_and_ends_in_the_same_files(rows, command
     assert "quota exhausted" in printed
     assert "the attacker's inputs are not the cause" in printed
     assert "--out stopped --resume" in printed
+    assert "is not finished" in command("report stopped", status=2)
     serve(0.3 * whole.asked, KeyboardInterrupt())
     assert "--resume" in command(AUDIT, "stopped", "--resume", status=130)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from sparring.core.errors import UsageError, require
 from sparring.core.registry import settings_class
 from sparring.core.settings import Settings, flag_of, format_amount
-from sparring.storage.evidence_files import EXAMPLES, read_examples
+from sparring.storage.evidence_files import EXAMPLES, UNFINISHED, read_examples
 from sparring.storage.migrations import read_stored
 from sparring.storage.writing import damaged
 
@@ -40,6 +40,8 @@ class Run:
         require(self.folder.is_dir(), f"There is no run folder {self.folder}. Check the path.")
         inside = self.folder.name in ("model", "last") and Run(self.folder.parent).started
         require(not inside, f"{self.folder} is not a run folder, but part of one. Give {self.folder.parent}.")
+        is_stopped = not self.started and (self.folder / UNFINISHED / "config.json").is_file()
+        require(not is_stopped, f"The audit in {self.folder} is not finished. Give its command again, with --resume.")
         require(self.started, f"{self.folder} is not a run folder: it has no config.json.")
         return read_stored(self.folder / "config.json", "format_version", "task", "settings", "resolved", "data")
 
