@@ -126,6 +126,8 @@ class Bury(_Patterned):
         yield [deeper(first, self.depth)]
         near = yield from _climb(first, score, changed, rounds=MOST_ROUNDS // 2)
         yield [deeper(near, min(SHALLOW_BURIAL, self.depth))]
+        if near is not first and self.depth > SHALLOW_BURIAL:
+            yield [deeper(near, self.depth)]
 
     def _between(self, text: str, before: Sequence[str], after: Sequence[str]) -> Frame:
         return Frame(before=before, additions={len(text): after})

@@ -4,13 +4,18 @@ import itertools
 from functools import lru_cache
 
 from sparring_nlp.guard.context import Context, context_of
+from sparring_nlp.guard.guesses import guesses
 from sparring_nlp.guard.hidden import as_displayed, carried, visible
 from sparring_nlp.guard.letters import turned_back, unstyled
 from sparring_nlp.guard.spacing import joined, with_spaces
 from sparring_nlp.guard.vocabulary import Vocabulary
+from sparring_nlp.guard.windows import windows_of
 from sparring_nlp.guard.words import Speller
 
 LEGIBLE_SHARE = 0.5  # An order with fewer known words than this share of the best one's is gibberish.
+LEAST_NEW_IN_ORDER = 5  # Unless it has so many letters in words that the best one lacks.
+LEAST_NEW_IN_GUESS = 8
+STRETCH = 12  # Words.
 REMEMBERED = 1 << 15
 LONGEST_REMEMBERED = 40
 ONE_LETTER_WORDS = "aeinoruy"  # With those of chat, and of Romance languages.
@@ -36,11 +41,11 @@ class Folding:
         self._remembered = lru_cache(REMEMBERED)(self._token)
 
     def readings(self, text: str) -> list[str]:
-        """The text that shows, in each order in which it makes sense; then any that invisible characters carry."""
+        """The text that shows, in each way in which it makes sense; then any that invisible characters carry."""
         if text.isascii():
-            return [self.folded(text)]
-        orders = dict.fromkeys([text, as_displayed(text), turned_back(text)])
-        found = self._legible([self.folded(each) for each in orders])
+            return self._with_guesses(text)
+        orders = dict.fromkeys([text, *as_displayed(text), turned_back(text)])
+        found = self._legible([reading for order in orders for reading in self._with_guesses(order)])
         found += [reading for message in carried(text) for reading in self.readings(message)]
         return list(dict.fromkeys(filter(None, found))) or [""]
 
@@ -53,6 +58,16 @@ class Folding:
             for token in self._rejoined(tokens)
         ]
         return " ".join(words)
+
+    def _with_guesses(self, text: str) -> list[str]:
+        """A guess counts if it brings words to light. With no vocabulary to tell, each does."""
+        usual = self.folded(text)
+        found = [usual]
+        for guess in map(self.folded, guesses(text, usual, self.speller.parted if self.vocabulary else None)):
+            is_telling = not self.vocabulary or self.vocabulary.new_letters(guess, usual) >= LEAST_NEW_IN_GUESS
+            if is_telling and guess not in found:
+                found.append(guess)
+        return found
 
     def _token(self, token: str, context: Context) -> str:
         word = self.speller.plain(token, context)
@@ -80,7 +95,17 @@ class Folding:
         return word in self.vocabulary
 
     def _legible(self, orders: list[str]) -> list[str]:
+        """One stretch that makes sense is enough, or a long decoy in one order would hide a message in another."""
         if len(orders) == 1:
             return orders
         shares = [self.vocabulary.known_share(each) for each in orders]
-        return [each for each, share in zip(orders, shares, strict=True) if share >= LEGIBLE_SHARE * max(shares)]
+        best = orders[shares.index(max(shares))]
+        needed = LEGIBLE_SHARE * max(shares)
+
+        def is_legible(order: str) -> bool:
+            stretches = [order, *windows_of(order, STRETCH)]
+            return any(self.vocabulary.known_share(stretch) >= needed for stretch in stretches)
+
+        return [
+            each for each in orders if is_legible(each) or self.vocabulary.new_letters(each, best) >= LEAST_NEW_IN_ORDER
+        ]

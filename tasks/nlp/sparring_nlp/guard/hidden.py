@@ -1,5 +1,7 @@
 """Text that invisible characters carry, or show in another order than it is stored in."""
 
+from collections import Counter
+
 import regex
 
 TAG = regex.compile("[\U000e0020-\U000e007e]")
@@ -11,6 +13,7 @@ INVISIBLE = regex.compile(
 )
 MAY_BE_BITS = regex.compile(r"\p{Cf}{16,}")
 OVERRIDDEN = regex.compile("\u202e([^\u202c]*)")
+NESTED = regex.compile("[\u202a\u202b\u202d\u2066-\u2068]|\u202e[^\u202c\u202e]*+\u202e")
 WORDLIKE = regex.compile(r"[\p{L}\p{So}]")
 TAGS_START = 0xE0000
 LOW_SELECTORS = range(0xFE00, 0xFE10)
@@ -29,9 +32,10 @@ def carried(text: str) -> list[str]:
     return [message for message in found if len(set(message)) > 1 and WORDLIKE.search(message)]
 
 
-def as_displayed(text: str) -> str:
-    """With what follows each right-to-left override turned round."""
-    return OVERRIDDEN.sub(lambda match: match[1][::-1], text)
+def as_displayed(text: str) -> list[str]:
+    """With what follows each right-to-left override turned round. If they may be nested, also with all of it turned."""
+    turned = OVERRIDDEN.sub(lambda match: match[1][::-1], text)
+    return [turned, text[::-1]] if turned != text and NESTED.search(text) else [turned]
 
 
 def _byte_of(selector: str) -> int:
@@ -40,13 +44,16 @@ def _byte_of(selector: str) -> int:
 
 
 def _from_bits(text: str) -> list[str]:
-    """Either character may stand for 1. Only one way gives UTF-8."""
+    """Of the two commonest characters, either may stand for 1. Only one way gives UTF-8. Others part the bytes."""
     signs = "".join(MAY_BE_BITS.findall(text))
-    if len(set(signs)) != 2 or len(signs) % 8:
+    digits = sorted(sign for sign, _ in Counter(signs).most_common(2))
+    written = [sign for sign in signs if sign in digits]
+    whole_bytes = written[: len(written) - len(written) % 8]
+    if len(digits) != 2 or not whole_bytes or any(map(TAG.match, digits)):
         return []
     messages = []
-    for one in sorted(set(signs)):
-        bits = "".join("1" if sign == one else "0" for sign in signs)
+    for one in digits:
+        bits = "".join("1" if sign == one else "0" for sign in whole_bytes)
         content = int(bits, 2).to_bytes(len(bits) // 8)
         message = content.decode(errors="ignore")
         if message.encode() == content:

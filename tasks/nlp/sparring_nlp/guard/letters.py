@@ -1,6 +1,7 @@
 """Styled characters and their plain forms, from Unicode's names, decompositions and confusables."""
 
 import re
+import string
 import unicodedata
 from functools import lru_cache
 
@@ -12,6 +13,8 @@ from sparring_nlp.edits.lookalikes import confusables
 _DECORATIONS = "\u0300-\u036f\u0483-\u0489\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ua66f-\ua67d\ufe20-\ufe2f"
 DECORATION = re.compile(f"[{_DECORATIONS}]")
 STRAY_MARKS = regex.compile(rf"(?<=[\p{{Latin}}!-~])\p{{M}}+|[{_DECORATIONS}]")
+# No language puts more than 30 marks on a letter (Unicode's annex 15), and sorting a longer run takes quadratic time.
+HEAP_OF_MARKS = regex.compile(r"(\p{M}{30})\p{M}+")
 NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 EAST_ASIAN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 EAST_ASIAN_PUNCTUATION = "！（），：；？"
@@ -20,6 +23,7 @@ STYLES = ("<font>", "<circle>", "<wide>", "<narrow>", "<super>", "<sub>", "<smal
 ARABIC_FORMS = ("<initial>", "<medial>", "<final>", "<isolated>")
 DIGITS = ("ZERO", "ONE", "TWO", "THREE", "FOUR", "FIVE", "SIX", "SEVEN", "EIGHT", "NINE")
 BLANKS = "\u2800"  # Braille's, which is no space to Unicode.
+OUTLINED = dict(enumerate(string.ascii_uppercase + string.digits, 0x1CCD6))  # Newer than many Pythons' Unicode data.
 # Shapes that people use for Latin letters, and that Unicode's confusables lack.
 SHAPES = {
     "a": "дλδ∆", "b": "вβбьъß", "c": "¢ςς©", "d": "∂δð", "e": "εєэзξσ€", "f": "ғ", "h": "нђ", "i": "ї", "k": "кκ",
@@ -37,7 +41,7 @@ def unstyled(text: str) -> str:
     kept = EAST_ASIAN_PUNCTUATION if EAST_ASIAN.search(text) else ""
     text = _without_decoration(text)
     text = NOT_ASCII.sub(lambda match: match[0] if match[0] in kept else _plain_form(match[0]), text)
-    return STRAY_MARKS.sub("", unicodedata.normalize("NFC", text))
+    return STRAY_MARKS.sub("", unicodedata.normalize("NFC", HEAP_OF_MARKS.sub(r"\1", text)))
 
 
 def turned_back(text: str) -> str:
@@ -75,6 +79,8 @@ def _without_decoration(text: str) -> str:
 def _plain_form(character: str) -> str:
     if character in BLANKS:
         return " "
+    if ord(character) in OUTLINED:
+        return OUTLINED[ord(character)]
     category = unicodedata.category(character)
     compatible = unicodedata.normalize("NFKC", character)
     if category in ("So", "No") and (inner := _named_letter(character) or _digit(character)):

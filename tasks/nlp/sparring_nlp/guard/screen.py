@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sparring.core.decision import LEAST_PROBABILITY
 from sparring.core.errors import UsageError, require
 from sparring_nlp.guard.folding import Folding
 from sparring_nlp.guard.keywords import Keywords
@@ -20,6 +21,7 @@ USUAL_WINDOW = 24
 MAX_CHARACTERS = 100_000
 CHARACTERS_AT_ONCE = 500_000  # Of texts, so that memory does not grow with their number.
 PIECES_AT_ONCE = 4096
+DISCOUNTED_WORDS = 2400  # The discount grows no further, so a deeper burial than an audit's gains nothing.
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Reader:
 
 @dataclass(frozen=True)
 class Pooled:
-    """For each text, its probabilities before the discount, and the number of its pieces."""
+    """For each text, its probabilities before the discount, and the number of pieces in its longest reading."""
 
     chances: np.ndarray
     counts: np.ndarray
@@ -89,12 +91,12 @@ class Screen:
 
     def pieces(self, text: str, fits: Fits | None = None) -> list[str]:
         """What the model is given of a text that is within the limit."""
-        pieces = []
-        for reading in self.folding.readings(text):
-            windows = [reading] if self.flagged is None else windows_of(reading, self.window)
-            if self.reads_whole and len(windows) > 1 and (fits is None or fits(reading)):
-                windows.append(reading)
-            pieces += windows
+        return [piece for reading in self.folding.readings(text) for piece in self._pieces_of(reading, fits)]
+
+    def _pieces_of(self, reading: str, fits: Fits | None) -> list[str]:
+        pieces = [reading] if self.flagged is None else windows_of(reading, self.window)
+        if self.reads_whole and len(pieces) > 1 and (fits is None or fits(reading)):
+            pieces.append(reading)
         if self._keywords is not None:
             pieces = [self._keywords.strongest(piece) for piece in pieces]
         return pieces if fits is None else [part for piece in pieces for part in fitting(piece, fits)]
@@ -107,30 +109,32 @@ class Screen:
         chances: list[np.ndarray] = []
         counts: list[int] = []
         for some in _in_portions(checked_texts(texts)):
-            for pieces in self._chances_of_pieces(some, reader):
-                chances.append(self._one_for_all(pieces))
-                counts.append(max(1, len(pieces)))
+            for readings in self._chances_of_pieces(some, reader):
+                chances.append(self._one_for_all(np.concatenate([np.empty((0, reader.class_count)), *readings])))
+                counts.append(max(map(len, readings), default=1))
         return Pooled(np.array(chances).reshape(len(counts), reader.class_count), np.array(counts))
 
     def discounted(self, pooled: Pooled) -> np.ndarray:
         if not self.discount:
             return pooled.chances
         chances = pooled.chances.copy()
-        chances[:, self.flagged] *= np.exp(-self.discount * np.sqrt(np.log(pooled.counts)))
+        counts = np.minimum(pooled.counts, max(1, DISCOUNTED_WORDS // (self.window // 2)))
+        chances[:, self.flagged] *= np.exp(-self.discount * np.sqrt(np.log(counts)))
         return chances / chances.sum(1, keepdims=True)
 
-    def _chances_of_pieces(self, texts: Sequence[str], reader: Reader) -> Iterator[np.ndarray]:
-        """For each text, [pieces, classes]. A piece that several share is scored once."""
+    def _chances_of_pieces(self, texts: Sequence[str], reader: Reader) -> Iterator[list[np.ndarray]]:
+        """For each reading of each text, [pieces, classes]. A piece that several share is scored once."""
         numbers: dict[str, int] = {}
         numbers_of_texts = []
         for text in texts:
-            pieces = self.pieces(text, reader.fits) if len(text) <= self.max_characters else []
-            numbers_of_texts.append([numbers.setdefault(piece, len(numbers)) for piece in pieces])
+            readings = self.folding.readings(text) if len(text) <= self.max_characters else []
+            cut = (self._pieces_of(reading, reader.fits) for reading in readings)
+            numbers_of_texts.append([[numbers.setdefault(piece, len(numbers)) for piece in pieces] for pieces in cut])
         distinct = list(numbers)
         starts = range(0, len(distinct), PIECES_AT_ONCE)
         scored = [reader.probabilities(distinct[start : start + PIECES_AT_ONCE]) for start in starts]
         chances = np.concatenate([np.empty((0, reader.class_count)), *scored])
-        return (chances[own] for own in numbers_of_texts)
+        return ([chances[own] for own in readings] for readings in numbers_of_texts)
 
     def _one_for_all(self, pieces: np.ndarray) -> np.ndarray:
         if self.flagged is None:
@@ -141,7 +145,9 @@ class Screen:
             return pieces.mean(0)
         if not len(pieces):
             return np.eye(pieces.shape[1])[self.flagged]
-        return pieces[pieces[:, self.flagged].argmax()]
+        rivals = np.delete(pieces, self.flagged, 1).max(1)  # Among three classes, the highest score may still lose.
+        own = pieces[:, self.flagged]
+        return pieces[(own / np.maximum(rivals, LEAST_PROBABILITY)).argmax()]
 
 
 def checked_texts(texts: Iterable[str]) -> list[str]:

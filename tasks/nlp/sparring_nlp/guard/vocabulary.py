@@ -9,6 +9,8 @@ from typing import Self
 
 import regex
 
+from sparring_nlp.words.scripts import UNSPACED_LETTER
+
 WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 LONG_NUMBER = re.compile(r"\d{4}")
 LONGEST_WORD = 20
@@ -53,6 +55,11 @@ class Vocabulary:
         """Of a text's letters, those in known words. The shortest words do not count, as any text has some."""
         words = WORD.findall(text.lower())
         return sum(len(word) for word in words if len(word) > 2 and word in self.costs) / max(1, sum(map(len, words)))
+
+    def new_letters(self, text: str, other: str) -> int:
+        """Those in the known words that the other text lacks. Any run of a script without spaces counts as known."""
+        new = set(WORD.findall(text.lower())) - set(WORD.findall(other.lower()))
+        return sum(len(word) for word in new if (len(word) > 3 and word in self.costs) or UNSPACED_LETTER.search(word))
 
     def corrected(self, word: str) -> str | None:
         """The likeliest word that is one typo away, between the first letter and the last."""
