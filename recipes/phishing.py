@@ -62,10 +62,11 @@ def main(flags: Flags) -> None:
     kept = (y_test == 0) | (y_test.cumsum() <= flags.attacked)
     X_test = X_test[kept]
     y_test = y_test[kept]
+    budgets = dict(flags.eps * (movable["max"] - movable["min"]))
     threat = ThreatModel(
         attacked_class=1,
         mutable=list(movable.index),
-        budgets=dict(flags.eps * (movable["max"] - movable["min"])),
+        budgets=budgets,
         ranges={name: (each["min"], each["max"]) for name, each in movable.iterrows()},
         integers=list(movable.index[movable["type"] == "int"]),
         relations=RELATIONS,
@@ -73,9 +74,7 @@ def main(flags: Flags) -> None:
     budget: dict[str, Any] = {"threat": threat, "eps": flags.eps, "norm": flags.norm}
     trees = XGBClassifier(n_estimators=200, max_depth=6, learning_rate=0.1)
     # A whole number whose budget is below 1, such as a yes or no, cannot move.
-    fixed = X.columns.difference(
-        [name for name in movable.index if name not in threat.integers or threat.budgets[name] >= 1]
-    )
+    fixed = X.columns.difference([name for name in movable.index if name not in threat.integers or budgets[name] >= 1])
     network = partial(AdversarialClassifier, epochs=flags.epochs, random_state=0, **budget)
     models = {
         "XGBoost": HardenedTrees(trees, method="standard", **budget),

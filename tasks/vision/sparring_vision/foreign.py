@@ -160,7 +160,7 @@ def _from_timm(name: str, weights: StateDict | None) -> ImageModel:
         weights.load_into(network)
     data_config = timm.data.resolve_model_data_config(network)
     transform = timm.data.create_transform(**data_config, is_training=False)
-    names = network.pretrained_cfg.get("label_names") if weights is None else None
+    names = vars(network)["pretrained_cfg"].get("label_names") if weights is None else None
     return ImageModel(
         network=network,
         processor=Processor(name, transform, channels=data_config["input_size"][0]),

@@ -365,7 +365,7 @@ class Settings:
 
 
 def as_folders(given: Folders) -> tuple[str, ...]:
-    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(map(os.fspath, given))
+    return (os.fspath(given),) if isinstance(given, str | os.PathLike) else tuple(os.fspath(each) for each in given)
 
 
 def check_attack(attack: object, *, replays: bool, is_limited: bool) -> None:

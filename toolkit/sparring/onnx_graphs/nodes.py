@@ -30,7 +30,7 @@ class Node:
         function = operator_for(self.operator, self.version)
         given = [each for each in arguments if each is not None]
         if len(given) == len(arguments):
-            results = function(*given, **self.attributes)  # type: ignore[arg-type]
+            results = function(*given, **self.attributes)
         else:
             by_name = zip(inspect.signature(function).parameters, arguments, strict=False)
             results = function(**{name: each for name, each in by_name if each is not None}, **self.attributes)

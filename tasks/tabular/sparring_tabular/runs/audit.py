@@ -1,7 +1,5 @@
 """`sparring audit tabular`."""
 
-
-
 from sparring.evaluation.networks import Network
 from sparring.runs.parts.kinds import AuditKind, AuditOpening
 from sparring.runs.parts.models import HeldModel, HeldNetwork
