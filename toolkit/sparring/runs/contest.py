@@ -67,8 +67,10 @@ class Match:
         can_be_broken = bool((self.original.right & ~self.original.robust).any())
         return can_be_broken and (self.score.beats(self.original) or self.score.resists_more(self.original))
 
-    @property
-    def merit(self) -> tuple[int, int]:
+    def merit(self, *, at_one_rate: bool) -> tuple[int, int]:
+        """Where all candidates keep to one rate, a large lead at fewer false positives is worth nothing by itself."""
+        if at_one_rate:
+            return int(self.score.robust.sum()), int(self.score.resisted.sum())
         return self.score.lead_over(self.original), int(self.score.resisted.sum() - self.original.resisted.sum())
 
     def to_dict(self) -> dict[str, Any]:
@@ -118,7 +120,8 @@ class Contest:
             matches += self._matches(self._with_fewer_alarms(matches, rival), rival)
 
         won = [match for match in matches if match.is_won]
-        winner = max(won, key=lambda match: match.merit, default=None)
+        at_one_rate = self.trial.settings.false_positive_rate is not None
+        winner = max(won, key=lambda match: match.merit(at_one_rate=at_one_rate), default=None)
         if winner is not None and stand_in is not None and self._outdoes_its_stand_in(original, stand_in, winner.score):
             matches = [replace(match, original=self._level_with(original, match.score)) for match in matches]
             return Choice(self._keeping(trained, original, rival), None, matches, with_stand_in=False)
