@@ -109,7 +109,7 @@ def still_caught(run: sparring.Run, data: Data, edits: int, evasions: tuple[str,
     test = pd.read_parquet(data.test).iloc[examples["row"]]
     threat = TextThreat(edits, evasions=evasions, attacked_class=data.attacked_class)
     result = evaluate_text(sparring.load(run), None, test["text"], test["label"], threat=threat)
-    return {"still_caught": int(result.robust[(test["label"] == data.attacked_class).to_numpy()].sum())}
+    return {"still_caught": int(result.robust.numpy()[test["label"] == data.attacked_class].sum())}
 
 
 def column_of(metrics: dict[str, Any]) -> dict[str, str]:

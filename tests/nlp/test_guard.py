@@ -16,9 +16,12 @@ from sklearn.svm import LinearSVC
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from sparring import UsageError
+from sparring.core.decision import Decision
 from sparring_nlp import TextGuard, TextThreat, evaluate_text
 from sparring_nlp.evasions.spellings import SPELLINGS
+from sparring_nlp.guard.calibration import calibrated
 from sparring_nlp.guard.keywords import Keywords
+from sparring_nlp.guard.screen import Reader, Screen
 from sparring_nlp.guard.vocabulary import Vocabulary
 from sparring_nlp.guard.windows import windows_of
 
@@ -233,3 +236,21 @@ def test_words_that_are_no_keywords_change_nothing():
     keywords = Keywords.of_texts(TEXTS, [label == "spam" for label in LABELS])
     mixed = re.sub(" ", " the kitchen never-seen ", SPAM[1])
     assert keywords.strongest(mixed) == keywords.strongest(SPAM[1]) == SPAM[1]
+
+
+def sure_about_prizes(texts):
+    return np.array([[0.01, 0.99] if "prize" in text.split() else [0.99, 0.01] for text in texts])
+
+
+def test_no_discount_lets_every_buried_text_through():
+    """One harmless text gets the same score as all spam, so no discount can clear the long texts that hold it."""
+    reader = Reader(sure_about_prizes, 2)
+    found = calibrated(Screen(flagged=1), reader, [*HAM * 9, "the school prize"], SPAM[:1], Decision("ab"), None)
+    buried = " ".join([LONG_HAM, LONG_HAM, SPAM[0], LONG_HAM])
+    assert found.screen.probabilities([buried], reader)[0, 1] > 0.5
+
+
+def test_keywords_part_the_texts_that_a_network_scores_alike():
+    screen = Screen(flagged=1, keywords={"prize": 2.0, "claim": 1.5}, keyword_share=1.0)
+    chances = screen.probabilities(["school prize", "claim prize"], Reader(sure_about_prizes, 2))
+    assert np.allclose(np.log(chances[:, 1] / chances[:, 0]), np.log(99) + np.array([2.0, 3.5]))

@@ -59,6 +59,9 @@ class Screen:
             √(log n), so the flagged class's log-odds are lowered by that times this.
         words: the costs of a `Vocabulary`.
         keywords: the weights of `Keywords`, if the model is to see only the strongest in each window.
+        keyword_share: so much of a piece's keywords' weight is added to the flagged class's log-odds. A network gives
+            all sure cases one score, and no discount could then tell a buried text from a harmless window that it
+            mistakes.
     """
 
     flagged: int | None
@@ -70,6 +73,7 @@ class Screen:
     corrects_typos: bool = False
     words: dict[str, float] = field(default_factory=dict, repr=False)
     keywords: dict[str, float] | None = field(default=None, repr=False)
+    keyword_share: float = 0.0
 
     def __post_init__(self) -> None:
         require(self.window >= 2, f"A window counts words, and must be 2 or more, not {self.window}.")
@@ -134,6 +138,10 @@ class Screen:
         starts = range(0, len(distinct), PIECES_AT_ONCE)
         scored = [reader.probabilities(distinct[start : start + PIECES_AT_ONCE]) for start in starts]
         chances = np.concatenate([np.empty((0, reader.class_count)), *scored])
+        if self.keyword_share and self._keywords is not None:
+            weights = np.array([self._keywords.weight_of(piece) for piece in distinct])
+            chances[:, self.flagged] *= np.exp(self.keyword_share * weights)
+            chances /= chances.sum(1, keepdims=True)
         return ([chances[own] for own in readings] for readings in numbers_of_texts)
 
     def _one_for_all(self, pieces: np.ndarray) -> np.ndarray:

@@ -36,6 +36,7 @@ from sparring_nlp.models.classifiers import TransformerClassifier
 from sparring_nlp.runs.guard_card import Fitting, GuardedModel
 from sparring_nlp.settings import TextSettings
 
+KEYWORD_SHARE = 1.0  # For a transformer: see `Screen`.
 INSPECTED = 64  # Training texts on which a transformer's padding is tried.
 
 
@@ -101,7 +102,7 @@ class GuardTrainer(Trainer):
         inner = self.held.core.classifier
         with inner.running(inner.device), torch.no_grad():
             decision = replace(self.decision, by_predict=False)
-            found = calibrated(fitting.screen, reader_of(inner), self._harmless, decision, rate)
+            found = calibrated(fitting.screen, reader_of(inner), self._harmless, self._attacked, decision, rate)
         return Candidate(name, Snapshot(epoch, replace(fitting, screen=found.screen), found.decision))
 
     @cached_property
@@ -109,6 +110,11 @@ class GuardTrainer(Trainer):
         flagged = self.decision.positive if self.threat.attacked is None else self.threat.attacked
         labelled = zip(_texts_of(self.validation), self.validation.labels.tolist(), strict=True)
         return [text for text, label in labelled if label != flagged]
+
+    @cached_property
+    def _attacked(self) -> list[str]:
+        labelled = zip(_texts_of(self.validation), self.validation.labels.tolist(), strict=True)
+        return [text for text, label in labelled if label == self.threat.attacked]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +156,7 @@ class TransformerTrainer(GuardTrainer):
         self._epochs.adapter.load_state_dict(trained.best.learned)
         tuned = self.held.core.learned()
         for style in self._styles:
-            fitting = Fitting(tuned, self.practice.screen(style))
+            fitting = Fitting(tuned, replace(self.practice.screen(style), keyword_share=KEYWORD_SHARE))
             candidates.append(self.candidate(f"fine-tuned on {style.name}", fitting, rate, trained.best.epoch))
         return _choice_among(candidates, Snapshot(0, original))
 
