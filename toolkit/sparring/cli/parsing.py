@@ -12,6 +12,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_or
 
 import tyro
 
+from sparring.core.defaults import is_stated, unmarked
 from sparring.core.errors import require, unknown
 from sparring.core.settings import Settings, flag_of
 
@@ -94,11 +95,15 @@ def parse_settings(
 
     # One flat class of every flag, with no checks of its own: nesting would make the order of flags matter.
     specs: list[Any] = [
-        (flag.name, Annotated[flag.hint, tyro.conf.arg(help=flag.help)], field(default=flag.default)) for flag in flags
+        (flag.name, Annotated[flag.hint, tyro.conf.arg(help=flag.help)], field(default=unmarked(flag.default)))
+        for flag in flags
     ]
     flat = make_dataclass("Flags", specs, kw_only=True)
     parsed = vars(tyro.cli(flat, prog=program, description=description, args=arguments))
-    values = {**parsed, "hardens": purpose == "harden"}
+    # tyro caches by value, and so must not see a default's mark. A flag that is left out gets that back.
+    given = given_flags(arguments)
+    left_out = {flag.name: flag.default for flag in flags if flag.name not in given and not is_stated(flag.default)}
+    values = {**parsed, **left_out, "hardens": purpose == "harden"}
 
     def build(source: Any) -> Any:
         return source(**{option.name: values[option.name] for option in fields(source) if option.name in values})

@@ -22,6 +22,11 @@ def is_stated(value: object) -> bool:
     return not isinstance(value, DefaultAmount | DefaultCount | DefaultName)
 
 
+def unmarked(value: object) -> object:
+    """As a plain float, int or str, if it is of one of these classes."""
+    return value if is_stated(value) else type(value).__bases__[0](value)
+
+
 def is_usual(value: object, default: object) -> bool:
     """Whether a setting was left at its default. Unless that is of these classes, an equal value counts as left."""
     return value == default if is_stated(default) else not is_stated(value)
