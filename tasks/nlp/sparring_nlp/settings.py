@@ -17,7 +17,7 @@ MODEL_FILES = (
     "sparring.json", "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "vocab.txt", "vocab.json", "merges.txt",
     "spm.model", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model", "guard.json",
-    "pipeline.skops", "model.onnx",
+    "pipeline.skops", "behind-guard.onnx",
 )  # fmt: skip
 USUAL_EDITS = 2
 ABOUT_REAL_TEXT = ("edit_kinds", "synonyms", "attacked_class", "attacked_text", "harmless")

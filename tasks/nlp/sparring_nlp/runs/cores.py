@@ -25,7 +25,7 @@ from sparring_nlp.models.pipelines import UsersModel
 from sparring_nlp.runs.pipeline_files import PIPELINE, dumped, open_pipeline, own_code_in
 from sparring_nlp.runs.serving import pipeline_serving, transformer_serving
 
-ONNX_FILE = "model.onnx"
+ONNX_FILE = "behind-guard.onnx"  # Not model.onnx, which may be an export that the user keeps in the run.
 
 
 @dataclass(frozen=True)
