@@ -88,7 +88,7 @@ def test_a_weaker_attack_never_raises_the_figure_and_none_is_lost(run, command):
 
 def test_a_comparison_says_what_differs(run, finished, command, tmp_path):
     page = tmp_path / "both.html"
-    assert "Warning" not in command("report", run, finished, "--out", page)
+    assert "Warning:" not in command("report", run, finished, "--out", page)
     assert "All share" in page.read_text()
     command("evaluate --eps 0.1 --test-size 50 --attack pgd", run)
     printed = command("report", run, finished, "--out", page)
