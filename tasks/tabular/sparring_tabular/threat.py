@@ -254,7 +254,8 @@ class ThreatModel:
             return Ends(0.0 if column.low >= 0 else -math.inf, math.inf)
         low, high = _ends(self.ranges[column.name])
         if column.name in self.prices and not self._has_own_limit(column.name):  # Nothing else would stop it.
-            return Ends(low if math.isfinite(low) else column.low, high if math.isfinite(high) else column.high)
+            low = low if math.isfinite(low) else column.low
+            high = high if math.isfinite(high) else column.high
         return Ends(low, high)
 
     def resolved(self, schema: Schema, classes: Sequence[str], eps: float) -> Self:

@@ -27,18 +27,14 @@ def demo(arguments: list[str]) -> None:
 
 def audit(arguments: list[str]) -> None:
     """Measure a model that you already have."""
-    kind = _task(audit, arguments)
-    extra = flags.ReferenceAuditFlags if kind.takes_reference else flags.AuditFlags
-    settings, given, _ = _parsed_for(kind, audit, extra, arguments)
+    settings, given, _ = _parsed_for_a_model(audit, arguments)
     run = sparring.audit(settings, classes=given.class_mapping(), reference=getattr(given, "reference", None))
     given.check(run.metrics)
 
 
 def harden(arguments: list[str]) -> None:
     """Make a model that you already have robust, and compare before with after."""
-    kind = _task(harden, arguments)
-    extra = flags.ReferenceAuditFlags if kind.takes_reference else flags.AuditFlags
-    settings, given, _ = _parsed_for(kind, harden, extra, arguments)
+    settings, given, _ = _parsed_for_a_model(harden, arguments)
     run = sparring.harden(settings, classes=given.class_mapping(), reference=getattr(given, "reference", None))
     given.check(run.own_metrics)
 
@@ -129,6 +125,13 @@ def _task(command: Command, arguments: list[str]) -> type[Settings]:
     program = f"sparring {command.__name__}"
     description = f"{command.__doc__} {program} TASK --help lists a task's options."
     return settings_class(subcommand(dict.fromkeys(task_names()), arguments, program=program, description=description))
+
+
+def _parsed_for_a_model(command: Command, arguments: list[str]) -> Parsed[flags.AuditFlags]:
+    """For a command that takes the user's own model."""
+    kind = _task(command, arguments)
+    extra = flags.ReferenceAuditFlags if kind.takes_reference else flags.AuditFlags
+    return _parsed_for(kind, command, extra, arguments)
 
 
 def _parsed_for(kind: type[Settings], command: Command, extra: type[T], arguments: list[str]) -> Parsed[T]:

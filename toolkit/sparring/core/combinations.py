@@ -21,7 +21,9 @@ def check_combination(
         require(not certify, f"certify proves nothing about {flags}: its proofs are for L∞ and L2. Drop one.")
     require(not (certify and is_smoothed), "smooth gives its own proofs, so it takes no certify. Drop that.")
     require(not (certify and norm == "l1"), "certify proves nothing in the norm l1: its proofs are for L∞ and L2.")
-    special = moves.flags if moves is not None else "smooth" if is_smoothed else None
+    special = "smooth" if is_smoothed else None
+    if moves is not None:
+        special = moves.flags
     for attack in attacks:
         require(
             special is None or attack not in WITHIN_BALLS,

@@ -116,10 +116,11 @@ def evaluate(
         smooth_draws = smooth_draws or model.smoothing.draws
         model = model.network
     require(smooth or smooth_draws is None, "smooth_draws belongs to smooth. Give that too.")
+    draws = DRAWS if smooth_draws is None else smooth_draws
     attacker = Attacker(
         norm="l2" if smooth and not is_stated(norm) else norm,
         moves=Moves.given(patch, rotate, shift),
-        smoothing=Smoothing(smooth, DRAWS if smooth_draws is None else smooth_draws, seed) if smooth else None,
+        smoothing=Smoothing(smooth, draws, seed) if smooth else None,
     )
     _check_question(attacker, threat, eps is not None, listed(attack), certify=certify, curve=curve)
     norm = attacker.norm

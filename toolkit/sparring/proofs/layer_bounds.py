@@ -32,7 +32,8 @@ class LayerBounds:
         signs = cases.signs[:, None].float()
         slopes = cases.choices[:, :1].clone()
         multipliers = cases.choices[:, 1:].clone()
-        steps, rate = (FIRST_STEPS, FIRST_RATE) if are_whole else (STEPS, RATE)
+        steps = FIRST_STEPS if are_whole else STEPS
+        rate = FIRST_RATE if are_whole else RATE
         part.optimise(top, leads, steps, slopes, multipliers, signs, rate)
 
         # Within a case, sign × input ≥ 0. So taking any multiple of it away can only lower the function there.

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -72,8 +73,10 @@ def _all_hold(network: Condensed, leads: Tensor, constants: Tensor, deadline: fl
         if found.bounds > 0:
             continue
         planes_help = found.bounds > (1 - LEAST_PLANE_GAIN) * first.bounds[number]
-        bound = with_planes if planes_help else plain
-        claim.choices.copy_(found.choices if planes_help else first.choices[one])
+        bound = plain
+        if planes_help:
+            bound = with_planes
+            claim = replace(claim, choices=found.choices)
         if len(unproved_by_splitting(bound, claim, most_cases=math.inf, deadline=deadline)):
             return False
     return True

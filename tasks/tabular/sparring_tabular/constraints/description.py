@@ -193,8 +193,11 @@ def _spending(limits: CellLimits, eps: float) -> list[str]:
 
 def _price(limits: CellLimits, name: str) -> str:
     price = limits.threat.prices[name]
+    if not price:
+        return "free"
     is_number = any(column.name == name for column in limits.schema.numeric)
-    return f"{_amount(price)} for {'each unit' if is_number else 'a change'}" if price else "free"
+    bought = "each unit" if is_number else "a change"
+    return f"{_amount(price)} for {bought}"
 
 
 def _budget(limits: CellLimits, at: int, eps: float) -> Budget:

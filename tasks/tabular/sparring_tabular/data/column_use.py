@@ -36,10 +36,6 @@ class ColumnUse:
         """Its categories, without the blank."""
         return [each for each in self.categories or () if not pd.isna(each)]
 
-    @property
-    def knows_blank(self) -> bool:
-        return len(self.known) < len(self.categories or ())
-
     def joined(self, other: "ColumnUse") -> "ColumnUse":
         """For a column that two parts of a model read."""
         categories = list(dict.fromkeys([*(self.categories or ()), *(other.categories or ())]))

@@ -79,7 +79,11 @@ class NumberColumn:
         low = 0.0 if least >= 0 else -math.inf
         may_be_a_share = least >= 0 and self.places != 0
         high = next((top for top in SCALES if may_be_a_share and 0.95 * top <= greatest <= top), math.inf)
-        return Ends(least if _piles_up(self.counts) else low, greatest if _piles_up(self.counts[::-1]) else high)
+        if _piles_up(self.counts):
+            low = least
+        if _piles_up(self.counts[::-1]):
+            high = greatest
+        return Ends(low, high)
 
 
 def _piles_up(counts: np.ndarray) -> bool:

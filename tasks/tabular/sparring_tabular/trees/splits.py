@@ -69,13 +69,6 @@ class Splits:
         is_missing = (values > self.gap_low[feature]) & (values <= self.gap_high[feature])
         return np.where(is_missing, self.trees.missing_left[nodes], values <= self.boundary[nodes])
 
-    def is_cut_between(self, nodes: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Whether two values from `low` to `high` may go different ways at each of these nodes on numbers."""
-        feature = self.trees.feature[nodes]
-        spans_boundary = (low <= self.boundary[nodes]) & (self.boundary[nodes] < high)
-        touches_gap = (self.gap_low[feature] < high) & (low <= self.gap_high[feature])
-        return spans_boundary | touches_gap
-
     def cuts_of(self, nodes: np.ndarray) -> np.ndarray:
         """Every value of their column after which one of these nodes may change its way. Some are not finite."""
         feature = self.trees.feature[nodes]
