@@ -8,7 +8,7 @@ import sparring
 from sparring.adversary import Domain
 from sparring.training.plan import planned_adversary
 from sparring.training.schedules import budget_share, learning_rate
-from sparring_vision import VisionSettings, build_model, winograd
+from sparring_vision import VisionSettings, build_model, small_maps, winograd
 from sparring_vision.aroid.policy import default_backbone
 
 
@@ -34,6 +34,36 @@ def test_only_passes_for_a_gradient_take_winograds_way_and_their_logits_are_the_
     assert not calls
     torch.testing.assert_close(model(images), answers, atol=1e-5, rtol=0)
     assert len(calls) == 4
+
+
+@pytest.mark.parametrize(("kernel", "stride", "shape"), [(3, 1, (4, 4)), (3, 2, (7, 5)), (4, 2, (8, 6))])
+def test_the_convolution_of_small_maps_and_its_gradients_are_torchs(kernel, stride, shape):
+    maps = torch.randn(2 * small_maps.SIDE_BY_SIDE, 5, *shape, dtype=torch.float64, requires_grad=True)
+    filters = torch.randn(7, 5, kernel, kernel, dtype=torch.float64, requires_grad=True)
+    ours = small_maps.convolve(maps, filters, stride)
+    theirs = functional.conv2d(maps, filters, stride=stride, padding=1)
+    torch.testing.assert_close(ours, theirs)
+    outer = torch.randn_like(theirs)
+    torch.testing.assert_close(*[torch.autograd.grad(each, [maps, filters], outer) for each in (ours, theirs)])
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("amx_bf16"), reason="needs a CPU with AMX")
+def test_training_in_bf16_has_the_same_gradients_with_the_faster_way_for_small_maps(monkeypatch):
+    model = build_model("fast-resnet-16", classes=10).train()
+    images = torch.rand(small_maps.SIDE_BY_SIDE, 3, 32, 32)
+
+    def gradient():
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = model(images).float().square().mean()
+        return torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(model.parameters()))])
+
+    calls, convolve = [], small_maps.convolve
+    monkeypatch.setattr(small_maps, "convolve", lambda *given: calls.append(given) or convolve(*given))
+    faster = gradient()
+    monkeypatch.setattr(small_maps, "suits", lambda *given: False)
+    plain = gradient()
+    assert len(calls) == 6
+    assert (faster - plain).norm() < 0.01 * plain.norm()
 
 
 @pytest.mark.parametrize("name", ["fast-resnet-", "fast-resnet-0", "fast-resnet18"])

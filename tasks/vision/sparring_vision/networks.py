@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparring_vision import winograd
+from sparring_vision import small_maps, winograd
 
 FAST_WIDTH = 64
 
@@ -131,6 +131,8 @@ class ConvNormSiLU(ConvNorm):
         self.norm.momentum = 0.2  # The attack runs on these statistics, and Muon moves the weights fast.
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.norm.training and small_maps.suits(x, self.conv):
+            return self.activation(self.norm(small_maps.convolve(x.bfloat16(), self.conv.weight, self.conv.stride[0])))
         if self.conv.stride != (1, 1) or not winograd.suits(x):
             return super().forward(x)
         if self.norm.training:
@@ -158,7 +160,7 @@ def fast_resnet(channels: int, classes: int, width: int) -> nn.Sequential:
         ResidualPair(2 * width),
         ConvNormSiLU(2 * width, 4 * width, 2),
         ResidualPair(4 * width),
-        nn.AdaptiveAvgPool2d(1),
+        PoolTo(1),  # Its gradient stays channels-last. Adaptive pooling's does not, which slows the layers before it.
         nn.Flatten(),
         nn.Linear(4 * width, classes),
     )
