@@ -58,6 +58,9 @@ def test_a_pattern_freezes_no_more_than_it_says(pattern, columns):
         ({"prices": {"amount": 1, "spend": 3}}, r"move it above \[prices\]"),
         ({"prices": {"amount": 1}, "spend": -1}, "spend must be"),
         ({"spend": 5}, "spend needs prices"),
+        ({"prices": {"amount": 1}}, "Nothing limits how far 'amount' moves, as there is no spend"),
+        ({"prices": {"amount": 1}, "ranges": {"amount": [0, None]}}, "Nothing limits how far 'amount' moves"),
+        ({"prices": {"amount": 0}, "spend": 5}, "Nothing limits how far 'amount' moves, as it is free"),
         ({"max_changes": 1.5}, "max_changes must be a whole number"),
         ({"budgets": {"hours": [2, 10]}}, r"budget of 'hours'.*\[down, up\]"),
         ({"budgets": {"hours": "-5%"}}, "budget of 'hours'"),
@@ -105,7 +108,9 @@ def test_an_attacker_who_can_afford_nothing_is_no_attacker(keys):
 
 
 def test_with_no_spend_a_priced_column_crosses_its_range():
-    assert ends(rules(prices={"amount": 2}), 0.2, "amount") == [NUMBERS.amount.min(), NUMBERS.amount.max()]
+    as_seen = rules(prices={"amount": 2}, ranges={"*": "seen"})
+    assert ends(as_seen, 0.2, "amount") == [NUMBERS.amount.min(), NUMBERS.amount.max()]
+    assert ends(rules(prices={"amount": 2}, ranges={"amount": [-5, 1e6]}), 0.2, "amount") == [-5, 1e6]
 
 
 def test_the_report_says_each_in_words():

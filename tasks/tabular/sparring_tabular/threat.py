@@ -64,7 +64,7 @@ class ThreatModel:
             negative stays so. "10%" is relative to the cell, and [-2, 10] differs each way. Evaluating at another ε
             scales these in proportion, unless there are prices.
         prices: the cost of moving a number by one unit, or of changing a category. Only these columns then move, and
-            they need no budget.
+            they need no budget. A number that money does not limit needs a budget, or a range with both ends.
         spend: the most that the attacker pays for a row. Evaluating at another ε scales it in proportion.
         max_changes: the most cells of a row that change. Derived cells do not count.
         ranges: a column's valid (low, high), where None is no limit; or "seen", for that of the training or reference
@@ -238,25 +238,19 @@ class ThreatModel:
         stated = self.budgets.get(name)
         return Budget.of(stated) if stated else None
 
-    def _has_own_limit(self, name: str) -> bool:
-        """Whether a budget, or the money, limits how far a column moves."""
-        return bool(self.budgets.get(name) or (self.prices.get(name) and self.spend is not None))
-
     def keeps_to_seen(self, name: str) -> bool:
         """Whether a column's range is that of the training or reference rows."""
-        return isinstance(self.ranges[name], str) if name in self.ranges else not self._has_own_limit(name)
+        if name in self.ranges:
+            return isinstance(self.ranges[name], str)
+        return not self.budgets.get(name) and name not in self.prices
 
     def range_of(self, column: Numeric) -> Ends:
-        """The ends that it may not pass. A stated budget holds in full, but makes nothing negative that never was."""
+        """The ends that it cannot pass. A budget or a price holds in full, but makes nothing negative that never was."""
         if self.keeps_to_seen(column.name):
             return Ends(column.low, column.high)
         if column.name not in self.ranges:
             return Ends(0.0 if column.low >= 0 else -math.inf, math.inf)
-        low, high = _ends(self.ranges[column.name])
-        if column.name in self.prices and not self._has_own_limit(column.name):  # Nothing else would stop it.
-            low = low if math.isfinite(low) else column.low
-            high = high if math.isfinite(high) else column.high
-        return Ends(low, high)
+        return _ends(self.ranges[column.name])
 
     def resolved(self, schema: Schema, classes: Sequence[str], eps: float) -> Self:
         """With names as the table has them. An unknown name or a contradiction is an error that names it."""
@@ -299,6 +293,7 @@ class ThreatModel:
         threat._check_derived(schema)
         threat._check_numbers(schema)
         threat._check_categories(schema)
+        threat._check_priced_numbers(schema)
         require(
             eps > 0 or not (any(threat.budgets.values()) or threat.category_changes or threat.prices),
             "eps=0 switches the attacker off, budgets, prices and category changes too. To hold the other columns "
@@ -385,6 +380,20 @@ class ThreatModel:
             require(
                 seen[small].low <= seen[large].high,
                 f"No training row has {small} <= {large}. Is it the wrong way round?",
+            )
+
+    def _check_priced_numbers(self, schema: Schema) -> None:
+        """Each needs a limit from the user. With one of our choosing, a proof would be about a weaker attacker."""
+        for column in schema.numeric:
+            if column.name not in self.prices or self.budgets.get(column.name):
+                continue
+            is_free = self.prices[column.name] == 0
+            runs_out_of_money = not is_free and self.spend is not None
+            reason = "it is free. Give" if is_free else "there is no spend. Give a spend; or give"
+            require(
+                runs_out_of_money or all(map(math.isfinite, self.range_of(column))),
+                f"Nothing limits how far {column.name!r} moves, as {reason} it a budget, or a range with both ends, "
+                'which may be "seen".',
             )
 
     def _check_categories(self, schema: Schema) -> None:
