@@ -76,7 +76,7 @@ def study(study: Study) -> None:
         f"{name}/255": [Point(run.metrics["clean_accuracy"], run.metrics["robust_accuracy"]) for run in each]
         for name, each in runs.items()
     }
-    study.tradeoff("The trade-off", points)
+    study.tradeoff("The trade-off", points, "The line is AT's curve.", joined=[f"{name}/255" for name in CURVE])
     table = [
         [f"{name}/255", figures(each, "clean_accuracy"), figures(each, "robust_accuracy")]
         for name, each in runs.items()

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from sparring.core.exhibits import Exhibit
 from sparring.evaluation.result import NORM_NAMES, UNITS, short_amount
 from sparring.reports.figures import CLEAN, MUTED, ROBUST, figure, png_of, svg_of
@@ -118,12 +120,19 @@ def tradeoff_chart(
     groups: dict[str, list[tuple[float, float]]],
     ylabel: str = "robust accuracy",
     *,
+    joined: Sequence[str] = (),
     width: float = 9,
     encode: Callable[[Any], str] = png_of,
 ) -> str:
-    """Clean against robust accuracy, with a colour for each group of points. It is a PNG, in base64."""
+    """Clean against robust accuracy, with a colour for each group of points. It is a PNG, in base64.
+
+    A line goes through the means of the groups that `joined` names, in that order.
+    """
     with figure(width, 4) as drawn:
         axes = drawn.subplots()
+        if joined:
+            cleans, robusts = np.array([np.mean(groups[name], axis=0) for name in joined]).T
+            axes.plot(cleans, robusts, color=MUTED, linewidth=1, zorder=0)
         for number, (name, points) in enumerate(groups.items()):
             axes.scatter(
                 *zip(*points, strict=True), label=_label(name), s=55, marker="osD^v"[number // 10 % 5], alpha=0.85

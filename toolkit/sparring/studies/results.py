@@ -38,11 +38,19 @@ class Results:
             yield drawn
             self.picture(title, png_of(drawn), caption)
 
-    def tradeoff(self, title: str, points: Mapping[str, Sequence[tuple[float, float]]], caption: str = "") -> None:
-        """A picture of each name's points, which are clean and robust accuracies."""
+    def tradeoff(
+        self,
+        title: str,
+        points: Mapping[str, Sequence[tuple[float, float]]],
+        caption: str = "",
+        *,
+        joined: Sequence[str] = (),
+    ) -> None:
+        """A picture of each name's points, which are clean and robust accuracies. A line joins those of `joined`."""
         from sparring.reports.charts import tradeoff_chart
 
-        self.picture(title, tradeoff_chart({name: list(each) for name, each in points.items()}), caption)
+        groups = {name: list(each) for name, each in points.items()}
+        self.picture(title, tradeoff_chart(groups, joined=joined), caption)
 
     def remembered(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """What `compute` gives, kept in the folder so that a study resumes. `name` ends in .json or .safetensors."""
