@@ -16,10 +16,12 @@ SETTINGS = VisionSettings.presets["fast"] | {
     "aroid_every": 10,  # With batches of 256, the policy learns from as many images as the paper's does.
 }  # fmt: skip
 CPU = {"model": "fast-resnet-32", "train_size": 4500, "validation_size": 500, "device": "cpu"}
-AUGMENTATIONS = ("flip-crop", "uniform", "idbh", "aroid")
-# The paper's policy gets 15,000 updates on CIFAR-10, and this one about 100. So it also learns at the rate that the
-# paper gives to its own run of 40 epochs, on Imagenette.
-EAGER_LR = 0.1
+ROWS: dict[str, dict[str, object]] = {
+    **{name: {"augment": name} for name in ("flip-crop", "uniform", "idbh")},
+    # The paper's policy gets 15,000 updates on CIFAR-10, and this one about 100. So it learns at the rate that the
+    # paper gives to its own run of 40 epochs, on Imagenette.
+    "aroid": {"aroid_lr": 0.1},
+}
 
 
 def training_minutes(run: Run) -> float:
@@ -28,9 +30,7 @@ def training_minutes(run: Run) -> float:
 
 
 def study(study: Study) -> None:
-    runs = study.train({name: {"augment": name} for name in AUGMENTATIONS})
-    eager = {"aroid_lr": EAGER_LR, "aroid_affinity_model": study.folder_of(runs["aroid"])}
-    runs |= study.train({f"aroid at {EAGER_LR}": eager})
+    runs = study.train(ROWS)
     last = {name: [run.metrics["last"] for run in each] for name, each in runs.items()}
     points = {name: [(one["clean_accuracy"], one["robust_accuracy"]) for one in each] for name, each in last.items()}
     study.tradeoff("The last epoch", points)

@@ -30,11 +30,11 @@ def test_the_aroid_control_at_toy_size(tmp_path, monkeypatch):
     script = str(RECIPES / "cifar10_aroid_control.py")
     monkeypatch.setattr(sys, "argv", [script, "--study", *TOY.split(), "--seeds", "0", "--out", str(tmp_path)])
     runpy.run_path(script, run_name="__main__")
-    eager = sparring.Run(tmp_path / "aroid-at-0.1" / "seed0")
-    assert (eager.settings.augment, eager.settings.aroid_lr) == ("aroid", 0.1)
-    assert not (eager.folder / "affinity").exists()
     table = (tmp_path / "results.md").read_text(encoding="utf-8")
-    assert f"| aroid at 0.1 | {100 * eager.metrics['clean_accuracy']:.1f} |" in table
+    for name in ("flip-crop", "uniform", "idbh", "aroid"):
+        run = sparring.Run(tmp_path / name / "seed0")
+        assert run.settings.augment == name
+        assert f"| {name} | {100 * run.metrics['clean_accuracy']:.1f} |" in table
 
 
 def test_a_study_ignores_no_flag_in_silence(tmp_path, monkeypatch, capsys):
