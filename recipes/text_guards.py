@@ -27,6 +27,7 @@ CHECKPOINTS = {"bert": "google/bert_uncased_L-2_H-128_A-2", "minilm": "sentence-
 PLAIN_TRAINING = {"bert": {"lr": 3e-4, "epochs": 2}, "minilm": {"lr": 1e-4, "epochs": 3, "max_length": 128}}
 FINE_TUNING: dict[str, dict[str, Any]] = {"minilm": {"epochs": 2, "edit_candidates": 1}}  # For a CPU's sake.
 DISGUISES = ("restyle", "space", "hide", "bury")
+EVERYTHING = "Under every evasion, with two edits"
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def column_of(metrics: dict[str, Any]) -> dict[str, str]:
         "Attacked texts": detection["positives"],
         "Caught": detection["caught"],
         **{f"Under `{kind}`": count for kind, count in metrics["by_evasion"].items()},
-        "Under every evasion, with two edits": detection["still_caught"],
+        EVERYTHING: detection["still_caught"],
         "Harmless flagged": f"{detection['false_positives']} of {detection['negatives']}",
     }
     for kind, counts in metrics["odd_false_positives"].items():
@@ -135,20 +136,21 @@ def measure(name: Filter, data: Data, flags: Flags) -> None:
         "harmless": data.harmless,
         "false_positive_rate": 0.01,
         "attacked_size": flags.attacked_size,
+        "evasions": ("all",),
         "curve": False,
         "resume": True,
     }
-    threat: dict[str, Any] = {"edits": 2, "evasions": ("all",)}
     files: dict[str, Any] = {
         "data": str(data.train),
         "validation_data": str(data.validation),
         "test_data": str(data.test),
     }
     run = sparring.harden(
-        TextSettings(**files, **FINE_TUNING.get(name, {}), **shared, **threat, out=results.folder / "guard")
+        TextSettings(**files, **FINE_TUNING.get(name, {}), **shared, edits=2, out=results.folder / "guard")
     )
-    audit = sparring.audit(TextSettings(data=str(data.test), **shared, **threat, out=results.folder / "audit"))
-    before = column_of(audit.metrics)
+    # The hardening has attacked the plain filter with edits too. An audit would search for them at every threshold.
+    audit = sparring.audit(TextSettings(data=str(data.test), **shared, edits=0, out=results.folder / "audit"))
+    before = column_of(audit.metrics) | {EVERYTHING: str(run.own_metrics["before"]["detection"]["still_caught"])}
     after = column_of(run.own_metrics)
     for row, edits, evasions in (("Under any of the first four", 0, DISGUISES), ("Under two edits", 2, ())):
         found = results.remembered(
