@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sparring.cli.gate import Gate
 
 DOUBTS = (
-    "no-attack collapsed gradient-masking stochastic unclear-output unclear-labels tiny-budget wrong-formula "
+    "no-attack collapsed gradient-masking stochastic unclear-output unclear-labels tiny-budget wrong-formula open-fill "
     "seen-in-training"
 )
 

@@ -389,11 +389,11 @@ class ThreatModel:
                 continue
             is_free = self.prices[column.name] == 0
             runs_out_of_money = not is_free and self.spend is not None
-            reason = "it is free. Give" if is_free else "there is no spend. Give a spend; or give"
+            reason = "it is free" if is_free else "there is no spend"
             require(
                 runs_out_of_money or all(map(math.isfinite, self.range_of(column))),
-                f"Nothing limits how far {column.name!r} moves, as {reason} it a budget, or a range with both ends, "
-                'which may be "seen".',
+                f"Money does not limit how far {column.name!r} moves, as {reason}. So it needs a budget, a range with "
+                'two finite ends, or the range "seen".',
             )
 
     def _check_categories(self, schema: Schema) -> None:

@@ -17,6 +17,7 @@ FAILING_WARNINGS = (
     "unclear-labels",
     "tiny-budget",
     "wrong-formula",
+    "open-fill",
     "seen-in-training",
 )
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from sparring.core.batches import Batch
@@ -44,6 +45,10 @@ class Threat(ABC):
     @abstractmethod
     def touches(self, batch: Batch) -> Tensor:
         """False for the examples that certainly cannot change at all."""
+
+    def provable(self, batch: Batch) -> Tensor:
+        """False for the examples whose stated attacker can do more than `allows` lets through."""
+        return torch.ones_like(batch.labels, dtype=torch.bool)
 
     def at(self, eps: float) -> Self:
         """The same attacker with another budget."""

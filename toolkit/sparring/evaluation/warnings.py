@@ -65,7 +65,7 @@ def _collapse(verdicts: Verdicts, names: Sequence[str]) -> Caveat:
     message = (
         f"The model gives class {names[favourite]!r} to {share:.1%} of the examples, so it is robust only in "
         f"ignoring its input. The majority rate is {majority:.1%}. Train with a smaller ε, a longer clean warm-up "
-        "or a clean-loss weight."
+        "or a clean-loss weight; or, on few examples, for more steps, with smaller batches."
     )
     return Caveat("collapsed", message)
 

@@ -45,6 +45,12 @@ class RowThreat(Threat):
     def touches(self, batch: Batch) -> Tensor:
         return torch.from_numpy(self.reach(batch).movable).to(batch.labels.device)
 
+    def provable(self, batch: Batch) -> Tensor:
+        if not self.rules.cells.fills_cut_short.any():
+            return super().provable(batch)
+        cut_short = self.reach(batch).fillable & self.rules.cells.fills_cut_short
+        return torch.from_numpy(~cut_short.any(1)).to(batch.labels.device)
+
     def allows(self, before: Batch, after: Batch) -> Tensor:
         allowed = torch.from_numpy(self.rules.allows(self.reach(before), *cells_of(after))).to(before.labels.device)
         return allowed & (after.inputs["row"] == before.inputs["row"]) if "row" in before.inputs else allowed

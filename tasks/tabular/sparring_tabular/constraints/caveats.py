@@ -37,7 +37,19 @@ def threat_caveats(
     if len(rows) == 0:
         return found
     numbers = torch.cat([examples.inputs(some)["numbers"].cpu() for some in rows.split(ROWS_AT_ONCE)])
-    return [*_little_attack(rules, eps, numbers.numpy()), *found]
+    return [*_little_attack(rules, eps, numbers.numpy()), *_open_fills(rules, numbers.numpy()), *found]
+
+
+def _open_fills(rules: RowRules, numbers: np.ndarray) -> list[Caveat]:
+    """About rows that withstood the attack with a blank which the threat model lets take any value at all."""
+    blanks = np.isnan(numbers) & rules.cells.fills_cut_short
+    names = [rules.schema.numeric[at].name for at in np.flatnonzero(blanks.any(0))]
+    message = (
+        f"{blanks.any(1).sum():,} unbroken row(s) are blank in a column whose range has an open end: {listed(names)}. "
+        "A blank may take any value in its range, but was filled only as far as a row seen can be moved, so those "
+        'rows are not proved. Give the range two finite ends, or "seen"; or set fill_blanks = false.'
+    )
+    return [Caveat("open-fill", message)] if names else []
 
 
 def _unused_eps(rules: RowRules, eps: float) -> list[Caveat]:

@@ -25,6 +25,7 @@ class CellLimits:
         ranges: the ends that a number may not pass.
         seen: the ends that the reference rows show.
         fills: the values that a blank number can be given; NaN where blanks are held still.
+        fills_cut_short: whether the stated range is open, and so goes beyond `fills`.
         changeable: whether a categorical column can change.
         leaves_blank: whether a blank cell in it can, too.
     """
@@ -46,6 +47,8 @@ class CellLimits:
         self.prices = self.budgets.prices
         self.units = self.budgets.units
         self.fills = self._fills()
+        is_open = self._among(threat.ranges) & np.isinf(self.ranges.high - self.ranges.low)
+        self.fills_cut_short = is_open & ~np.isnan(self.fills.low)
 
         self.sizes = np.array([len(column.categories) for column in schema.categorical], int)
         self.changeable = np.array(
