@@ -245,7 +245,7 @@ class ThreatModel:
         return not self.budgets.get(name) and name not in self.prices
 
     def range_of(self, column: Numeric) -> Ends:
-        """The ends that it cannot pass. A budget or a price holds in full, but makes nothing negative that never was."""
+        """The ends that it may not pass. A budget or price holds in full, but makes nothing negative that never was."""
         if self.keeps_to_seen(column.name):
             return Ends(column.low, column.high)
         if column.name not in self.ranges:
