@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_input, conv3d_weight
 
 SIDE_BY_SIDE = 32
 WIDEST_OUTPUT = 8  # Wider maps have long enough rows.
@@ -37,14 +38,14 @@ class _Convolution(torch.autograd.Function):
         return functional.conv2d(maps, filters, stride=stride, padding=1)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, Tensor | None, None]:  # type: ignore[override]
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         maps, filters = context.saved_tensors
         stride = context.stride
         of_maps = of_filters = None
         if context.needs_input_grad[0]:
-            of_maps = nn.grad.conv2d_input(maps.shape, filters, slope, stride=stride, padding=1)
+            of_maps = conv2d_input(maps.shape, filters, slope, stride=stride, padding=1)
         if context.needs_input_grad[1]:
-            of_volume_filters = nn.grad.conv3d_weight(
+            of_volume_filters = conv3d_weight(
                 _as_volumes(maps),
                 (*filters.shape, 1),
                 _as_volumes(slope),
