@@ -7,7 +7,7 @@ $ python recipes/cifar10_aroid_control.py --preset cpu   that study with half th
 import statistics
 
 from sparring import Run
-from sparring.studies import Study, figures, recipe
+from sparring.studies import Outcomes, Study, figures, recipe
 from sparring_vision import VisionSettings
 
 SETTINGS = VisionSettings.presets["fast"] | {
@@ -29,6 +29,14 @@ def training_minutes(run: Run) -> float:
     return sum(line["seconds"] for line in run.history) / 60
 
 
+def leads(own: Outcomes, rival: Outcomes) -> list[str]:
+    """In clean accuracy, and in robustness."""
+    return [
+        own.lead(lambda images: own.point(images).clean - rival.point(images).clean),
+        own.lead(lambda images: own.point(images).robust - rival.point(images).robust),
+    ]
+
+
 def study(study: Study) -> None:
     runs = study.train(ROWS)
     last = {name: [run.metrics["last"] for run in each] for name, each in runs.items()}
@@ -45,6 +53,13 @@ def study(study: Study) -> None:
             for name, each in runs.items()
         ],
         study.scale,
+    )
+    aroid = Outcomes.of(runs["aroid"])
+    study.table(
+        "AROID's lead, at the best epoch",
+        ["Over", "Clean", "Robust"],
+        [[name, *leads(aroid, Outcomes.of(each))] for name, each in runs.items() if name != "aroid"],
+        "The 95% intervals are over the test images, and not over seeds.",
     )
 
 

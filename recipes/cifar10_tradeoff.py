@@ -4,13 +4,10 @@ $ python recipes/cifar10_tradeoff.py --study        AT at several budgets and A3
 $ python recipes/cifar10_tradeoff.py --preset cpu   that study with half the width, for two epochs
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.stats import bootstrap
 
 from sparring import Run
-from sparring.studies import Study, figures, recipe
+from sparring.studies import Outcomes, Point, Study, figures, recipe
 from sparring_vision import VisionSettings
 
 SETTINGS = VisionSettings.presets["fast"] | {
@@ -23,26 +20,6 @@ CURVE: Rows = {f"at at {levels}": {"method": "at", "eps": levels / 255} for leve
 OTHERS: Rows = {"a3t+ at 8": {"method": "a3t+"}, "trades at 8": {"method": "trades", "steps": 2, "sigma": 4 / 255}}
 
 
-class Point(NamedTuple):
-    clean: float
-    robust: float
-
-
-class Outcomes(NamedTuple):
-    """For each test image, the share of the seeds that get it right: clean, and under attack."""
-
-    clean: np.ndarray
-    robust: np.ndarray
-
-    @classmethod
-    def of(cls, runs: list[Run]) -> "Outcomes":
-        verdicts = np.array([run.examples.sort_values("row")["verdict"] for run in runs if run.examples is not None])
-        return cls((verdicts != "wrong").mean(0), np.isin(verdicts, ("unknown", "proved")).mean(0))
-
-    def point(self, images: np.ndarray) -> Point:
-        return Point(self.clean[images].mean(), self.robust[images].mean())
-
-
 def nearest_on(curve: list[Point], clean: float) -> Point:
     """The point of that clean accuracy on straight lines between the curve's points, or else its nearer end."""
     cleans, robusts = np.array(sorted(curve)).T
@@ -51,22 +28,18 @@ def nearest_on(curve: list[Point], clean: float) -> Point:
 
 
 def against_the_curve(runs: list[Run], curve_runs: list[list[Run]]) -> list[str]:
-    """A row of the verdict. Its interval draws the test images again, the same ones for every run."""
+    """A row of the verdict."""
     own = Outcomes.of(runs)
     curve = [Outcomes.of(each) for each in curve_runs]
 
-    def rival(images: np.ndarray) -> Point:
+    def rival(images: np.ndarray | slice) -> Point:
         return nearest_on([each.point(images) for each in curve], own.point(images).clean)
 
     def lead(images: np.ndarray) -> float:
         return own.point(images).robust - rival(images).robust
 
-    everything = np.arange(len(own.clean))
-    interval = bootstrap([everything], lead, n_resamples=2000, method="percentile", rng=0).confidence_interval
-    points = [
-        f"{100 * each.clean:.1f} / {100 * each.robust:.1f}" for each in (own.point(everything), rival(everything))
-    ]
-    return [*points, f"{100 * lead(everything):+.1f}", f"{100 * interval.low:+.1f} to {100 * interval.high:+.1f}"]
+    points = own.point(), rival(slice(None))
+    return [*(f"{100 * each.clean:.1f} / {100 * each.robust:.1f}" for each in points), own.lead(lead)]
 
 
 def study(study: Study) -> None:
@@ -85,9 +58,9 @@ def study(study: Study) -> None:
     curve_runs = [runs[name] for name in CURVE]
     study.table(
         "Against AT's curve",
-        ["Trained with", "Clean / robust", "The nearest point of AT's curve", "Lead in robustness", "Its 95% interval"],
+        ["Trained with", "Clean / robust", "The nearest point of AT's curve", "Lead in robustness"],
         [[f"{name}/255", *against_the_curve(runs[name], curve_runs)] for name in (A3T, *OTHERS)],
-        "The interval is over the test images, and not over seeds.",
+        "The 95% interval is over the test images, and not over seeds.",
     )
 
 

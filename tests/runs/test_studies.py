@@ -1,40 +1,59 @@
 """A recipe's --study, from its command line to its results."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import sparring
-from sparring.studies import recipe
+from sparring.studies import Outcomes, recipe
 from sparring_tabular import TableSettings
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 TOY = "--data digits --model fast-resnet-8 --train-size 120 --validation-size 20 --test-size 20 --epochs 1 --attack pgd"
 
 
-def test_a_recipes_study_at_toy_size(tmp_path, monkeypatch):
-    script = str(RECIPES / "cifar10_tradeoff.py")
-    monkeypatch.setattr(sys, "argv", [script, "--study", *TOY.split(), "--seeds", "0", "--out", str(tmp_path)])
+def toy_results(name, folder, monkeypatch):
+    script = str(RECIPES / name)
+    monkeypatch.setattr(sys, "argv", [script, "--study", *TOY.split(), "--seeds", "0", "--out", str(folder)])
     runpy.run_path(script, run_name="__main__")
-    table = (tmp_path / "results.md").read_text(encoding="utf-8")
+    return (folder / "results.md").read_text(encoding="utf-8")
+
+
+def test_a_recipes_study_at_toy_size(tmp_path, monkeypatch):
+    table = toy_results("cifar10_tradeoff.py", tmp_path, monkeypatch)
     for budget in (3, 5, 8):
         run = sparring.Run(tmp_path / f"at-at-{budget}" / "seed0")
         assert run.settings.eps == budget / 255
         clean = 100 * run.metrics["clean_accuracy"]
         robust = 100 * run.metrics["robust_accuracy"]
         assert f"| at at {budget}/255 | {clean:.1f} | {robust:.1f} |" in table
+        assert re.search(rf"\| at at {budget} \| .*weak-attack", table.partition("## Warnings")[2])
     assert (tmp_path / "the-trade-off.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_aroid_control_at_toy_size(tmp_path, monkeypatch):
-    script = str(RECIPES / "cifar10_aroid_control.py")
-    monkeypatch.setattr(sys, "argv", [script, "--study", *TOY.split(), "--seeds", "0", "--out", str(tmp_path)])
-    runpy.run_path(script, run_name="__main__")
-    table = (tmp_path / "results.md").read_text(encoding="utf-8")
+    table = toy_results("cifar10_aroid_control.py", tmp_path, monkeypatch)
     for name in ("flip-crop", "uniform", "idbh", "aroid"):
         run = sparring.Run(tmp_path / name / "seed0")
         assert run.settings.augment == name
         assert f"| {name} | {100 * run.metrics['clean_accuracy']:.1f} |" in table
+    aroid, idbh = (sparring.Run(tmp_path / name / "seed0").metrics["clean_accuracy"] for name in ("aroid", "idbh"))
+    assert f"| idbh | {100 * (aroid - idbh):+.1f} (" in table
+
+
+def test_a_lead_has_the_interval_of_the_paired_differences():
+    random = np.random.default_rng(0)
+    first = random.random(2000) < 0.5
+    second = first ^ (random.random(2000) < 0.05)
+    own, rival = (Outcomes(np.ones(2000), each.astype(float)) for each in (first, second))
+    cell = own.lead(lambda some: own.point(some).robust - rival.point(some).robust)
+    differences = 100 * (own.robust - rival.robust)
+    normal = differences.mean() + np.array([0, -1.96, 1.96]) * differences.std() / 2000**0.5
+    assert [float(number) for number in re.findall(r"[-+][\d.]+", cell)] == pytest.approx(normal, abs=0.15)
 
 
 def test_a_study_ignores_no_flag_in_silence(tmp_path, monkeypatch, capsys):

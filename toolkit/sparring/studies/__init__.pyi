@@ -4,6 +4,8 @@ from .cells import spread as spread
 from .cells import warnings_of as warnings_of
 from .command import as_command as as_command
 from .command import recipe as recipe
+from .outcomes import Outcomes as Outcomes
+from .outcomes import Point as Point
 from .results import Results as Results
 from .splits import stratified_split as stratified_split
 from .study import Study as Study

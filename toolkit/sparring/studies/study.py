@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparring.core.settings import AttackName, flag_of
+from sparring.studies.cells import warnings_of
 from sparring.studies.results import Results
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class Study(Results):
         self.preset = preset
         self.given = given
         self.tested: set[int] = set()
+        self._trained: dict[str, list[Run]] = {}
 
     def train(
         self,
@@ -66,7 +68,16 @@ class Study(Results):
         trained = train_all(list(grid.values()), workers=self.flags.workers, attacks=attacks)
         self.tested |= {run.metrics["examples"] for run in trained}
         runs = dict(zip(grid, trained, strict=True))
-        return {name: [runs[name, seed] for seed in seeds] for name in rows}
+        by_row = {name: [runs[name, seed] for seed in seeds] for name in rows}
+        self._trained |= by_row
+        return by_row
+
+    def write(self) -> None:
+        """The runs' warnings come last, whatever the recipe's own tables show."""
+        if warned := [[name, codes] for name, runs in self._trained.items() if (codes := warnings_of(runs))]:
+            caption = "These may put the figures above in doubt. Each run's report explains its own."
+            self.table("Warnings", ["Row", "Of any of its runs"], warned, caption)
+        super().write()
 
     def _settings_of(self, name: str, changes: Mapping[str, Any], seed: int) -> Any:
         kept = self.given.intersection(MEASURING)
