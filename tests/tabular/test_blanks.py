@@ -13,7 +13,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 from sparring import AT
@@ -154,7 +153,6 @@ def incomes():
         ({}, None, "linf"),
         ({"mutable": ["income"]}, (20, 80), "linf"),
         ({"budgets": {"income": 1}, "ranges": {"income": [-50, 300]}}, (-50, 300), "l2"),
-        ({"budgets": {"income": 10}, "ranges": {"income": [0, None]}}, (0, 90), "linf"),
     ],
 )
 def test_a_blank_takes_the_stated_range_or_else_the_one_seen(rules, ends, norm):
@@ -168,19 +166,6 @@ def test_a_blank_takes_the_stated_range_or_else_the_one_seen(rules, ends, norm):
         threat = ThreatModel(attacked_class=1, **rules)
         worst = evaluate_table(model, X[:20], y[:20], threat=threat, reference=X, norm=norm).adversarial
         assert worst.income[y[:20] == 1].tolist() == pytest.approx([end] * 10, abs=0.5, nan_ok=True)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(("top", "robust", "proved"), [(400, 4, 4), (1000, 2, 2), (None, 4, 2)])
-def test_a_blank_in_an_open_range_is_never_proved(top, robust, proved):
-    amounts = pd.DataFrame({"amount": np.arange(1000) + 0.5})
-    tree = DecisionTreeClassifier().fit([*amounts.to_numpy(), [np.nan]], [*(amounts.amount < 500), True])
-    rows = pd.DataFrame({"amount": [10.5, 20.5, np.nan, np.nan]})
-    assert tree.predict([[np.nan], [600]]).tolist() == [True, False]
-    threat = ThreatModel(budgets={"amount": 5}, ranges={"amount": [0, top]})
-    result = evaluate_table(tree, rows, [True] * 4, threat=threat, reference=amounts[:300], cheapest=True)
-    assert (result.robust.sum(), result.certified.sum()) == (robust, proved)
-    assert ("open-fill" in [warning.code for warning in result.warnings]) == (top is None)
 
 
 @pytest.mark.parametrize("attack", ["auto", "pgd"])

@@ -64,7 +64,7 @@ class ThreatModel:
             negative stays so. "10%" is relative to the cell, and [-2, 10] differs each way. Evaluating at another ε
             scales these in proportion, unless there are prices.
         prices: the cost of moving a number by one unit, or of changing a category. Only these columns then move, and
-            they need no budget. A number that money does not limit needs a budget, or a range with both ends.
+            they need no budget. A number that money does not limit needs a budget, or a finite range.
         spend: the most that the attacker pays for a row. Evaluating at another ε scales it in proportion.
         max_changes: the most cells of a row that change. Derived cells do not count.
         ranges: a column's valid (low, high), where None is no limit; or "seen", for that of the training or reference

@@ -47,7 +47,7 @@ class Threat(ABC):
         """False for the examples that certainly cannot change at all."""
 
     def provable(self, batch: Batch) -> Tensor:
-        """False for the examples whose stated attacker can do more than `allows` lets through."""
+        """False for the examples whose attacker can do more than any verifier covers."""
         return torch.ones_like(batch.labels, dtype=torch.bool)
 
     def at(self, eps: float) -> Self:

@@ -16,6 +16,7 @@ from sparring.evaluation.gradient_state import GradientState
 from sparring.evaluation.networks import BallThreat, Network
 from sparring.evaluation.subject import Subject
 from sparring_tabular.attacks import cell_search
+from sparring_tabular.attacks.open_fills import with_open_fills
 from sparring_tabular.attacks.threat import CELLS, RowThreat
 from sparring_tabular.data.frames import FrameWriter
 from sparring_tabular.network import regions  # noqa: F401  (It registers the region of rows.)
@@ -78,7 +79,7 @@ def network_subject(adapter: RowAdapter, eps: float, norm: Norm) -> Subject:
     return Subject(
         classifier=RowNetwork(adapter),
         threat=EncodedRowThreat(adapter=adapter, rules=adapter.rules, attacked=adapter.attacked, eps=eps, norm=norm),
-        attacks=attacks.ATTACKS | {"auto": _auto, "deepen": _deepen},
+        attacks=with_open_fills(attacks.ATTACKS | {"auto": _auto, "deepen": _deepen}),
         begin=GradientState,
         verifier=NetworkVerifier(),
         ranking=True,

@@ -17,6 +17,7 @@ from sparring_tabular.attacks.lessening import lessened_rows
 from sparring_tabular.constraints.caveats import threat_caveats
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.constraints.rows import Cells, Reach
+from sparring_tabular.formulas import Span
 
 CELLS = Cells._fields
 """The inputs of a batch that an attack changes."""
@@ -38,6 +39,11 @@ class RowThreat(Threat):
         chosen = np.ones(len(labels), bool) if self.attacked is None else labels == self.attacked
         return self.rules.reach(*cells_of(batch), chosen, self.eps, self.norm)
 
+    def _reach_towards(self, before: Batch, after: Batch) -> Reach:
+        """A blank in an open range goes as far as `after` has filled it."""
+        numbers = cells_of(after).numbers
+        return self.rules.cells.widened(self.reach(before), Span(numbers, numbers))
+
     def without(self, names: Collection[str]) -> Self:
         """The same attacker, who cannot change these columns."""
         return replace(self, rules=self.rules.without(names))
@@ -52,7 +58,8 @@ class RowThreat(Threat):
         return torch.from_numpy(~cut_short.any(1)).to(batch.labels.device)
 
     def allows(self, before: Batch, after: Batch) -> Tensor:
-        allowed = torch.from_numpy(self.rules.allows(self.reach(before), *cells_of(after))).to(before.labels.device)
+        reach = self._reach_towards(before, after)
+        allowed = torch.from_numpy(self.rules.allows(reach, *cells_of(after))).to(before.labels.device)
         return allowed & (after.inputs["row"] == before.inputs["row"]) if "row" in before.inputs else allowed
 
     @property
@@ -69,7 +76,7 @@ class RowThreat(Threat):
         return torch.from_numpy(limits.eps_needed(cells_of(before), cells_of(after), self.norm) / self.eps)
 
     def lessened(self, before: Batch, after: Batch, judge: Judge) -> Inputs:
-        return lessened_rows(self.rules, self.reach(before), cells_of(after), judge)
+        return lessened_rows(self.rules, self._reach_towards(before, after), cells_of(after), judge)
 
     def caveats(self, examples: Examples, robust: Tensor) -> list[Caveat]:
         return threat_caveats(self.rules, self.attacked, self.eps, examples, robust)

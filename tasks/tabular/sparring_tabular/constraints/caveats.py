@@ -46,8 +46,8 @@ def _open_fills(rules: RowRules, numbers: np.ndarray) -> list[Caveat]:
     names = [rules.schema.numeric[at].name for at in np.flatnonzero(blanks.any(0))]
     message = (
         f"{blanks.any(1).sum():,} unbroken row(s) are blank in a column whose range has an open end: {listed(names)}. "
-        "A blank may take any value in its range, but was filled only as far as a row seen can be moved, so those "
-        'rows are not proved. Give the range two finite ends, or "seen"; or set fill_blanks = false.'
+        "No proof or search covers all of an endless range, so those rows are not proved. "
+        'Give the range two finite ends, or "seen"; or set fill_blanks = false.'
     )
     return [Caveat("open-fill", message)] if names else []
 

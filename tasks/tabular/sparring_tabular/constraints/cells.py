@@ -1,6 +1,7 @@
 """What each cell of a row may do on its own: its budget, range, direction, steps, categories and blanks."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from sparring_tabular.formulas import Span, derived_columns
 from sparring_tabular.schema import MISSING, UNSEEN, Categorical, Schema
 from sparring_tabular.threat import ThreatModel
 
+STRETCHES = (1.0, 10.0, 1e3, 1e6)
+"""How far past its near end a blank in an open range is filled, in widths of its near range."""
+
 
 class CellLimits:
     """Arrays are per numeric column, in its own units, or per categorical column. `RowRules` has the arguments.
@@ -24,8 +28,9 @@ class CellLimits:
         moves: whether the attacker changes a numeric column directly.
         ranges: the ends that a number may not pass.
         seen: the ends that the reference rows show.
-        fills: the values that a blank number can be given; NaN where blanks are held still.
-        fills_cut_short: whether the stated range is open, and so goes beyond `fills`.
+        stated_fills: the values that a blank number can be given, which may have no end; NaN where blanks stay.
+        fills: the part of those near the values seen, which `reach` gives. `stretched` goes further.
+        fills_cut_short: whether the two differ.
         changeable: whether a categorical column can change.
         leaves_blank: whether a blank cell in it can, too.
     """
@@ -46,9 +51,9 @@ class CellLimits:
         self.budgets = Budgets(schema, threat, eps, self.grid, self.ranges)
         self.prices = self.budgets.prices
         self.units = self.budgets.units
-        self.fills = self._fills()
-        is_open = self._among(threat.ranges) & np.isinf(self.ranges.high - self.ranges.low)
-        self.fills_cut_short = is_open & ~np.isnan(self.fills.low)
+        self.stated_fills = self._stated_fills()
+        self.fills = self._near_fills()
+        self.fills_cut_short = np.isinf(self.stated_fills).any(0)
 
         self.sizes = np.array([len(column.categories) for column in schema.categorical], int)
         self.changeable = np.array(
@@ -61,19 +66,23 @@ class CellLimits:
         chosen = {*names}
         return np.array([column.name in chosen for column in self.schema.numeric], bool)
 
-    def _fills(self) -> Span:
-        """A stated range, or else the one seen. Where a stated one is open, as far as any row seen can be moved."""
+    def _stated_fills(self) -> Span:
+        """A stated range, or else the one seen."""
         threat = self.threat
-        seen = self.seen
-        below = self.budgets.room(seen.low, self.budget_eps).down
-        above = self.budgets.room(seen.high, self.budget_eps).up
-        low = np.where(np.isfinite(self.ranges.low), self.ranges.low, seen.low - below)
-        high = np.where(np.isfinite(self.ranges.high), self.ranges.high, seen.high + above)
-        stated = self._among(threat.ranges)
-        fills = self.grid.within(Span(np.where(stated, low, seen.low), np.where(stated, high, seen.high)))
+        fills = self.grid.within(Span(*np.where(self._among(threat.ranges), self.ranges, self.seen)))
         named = self._among([*threat.mutable, *threat.budgets, *threat.prices]) & self.moves
         may_fill = threat.fill_blanks and not threat.move_one_hot
         return Span(*np.where(named & may_fill, fills, np.nan))
+
+    def _near_fills(self) -> Span:
+        """At an open end, as far as any row seen can be moved; but never short of the other end."""
+        stated = self.stated_fills
+        lowest = self.seen.low - self.budgets.room(self.seen.low, self.budget_eps).down
+        highest = self.seen.high + self.budgets.room(self.seen.high, self.budget_eps).up
+        moved = Span(*np.nan_to_num(self.grid.within(Span(lowest, highest))))  # Every grid of steps has 0.
+        low = np.where(np.isinf(stated.low), np.minimum(moved.low, stated.high), stated.low)
+        high = np.where(np.isinf(stated.high), np.maximum(moved.high, stated.low), stated.high)
+        return Span(low, high)
 
     def _blank_is_a_category(self, column: Categorical) -> bool:
         return self.threat.new_categories or (self.threat.fill_blanks and column.gaps)
@@ -118,6 +127,22 @@ class CellLimits:
             radius=self._radius(eps) if norm == "l2" else None,
             spend=None if self.prices is None else np.full(len(attacked), self.prices.spend_at(eps)),
         )
+
+    def widened(self, reach: Reach, ends: Span) -> Reach:
+        """`reach`, in which blanks can be filled as far as these ends, where their stated range lets them."""
+        if not self.fills_cut_short.any():
+            return reach
+        falls = reach.fillable & np.isinf(self.stated_fills.low)
+        rises = reach.fillable & np.isinf(self.stated_fills.high)
+        low = np.where(falls, np.fmin(reach.low, ends.low), reach.low)
+        high = np.where(rises, np.fmax(reach.high, ends.high), reach.high)
+        return replace(reach, low=low, high=high)
+
+    def stretched(self, reach: Reach, stretch: float) -> Reach:
+        """`widened`, by so many widths of each column's near range."""
+        near = self.fills
+        further = stretch * np.fmax(near.high - near.low, self.units)
+        return self.widened(reach, self.grid.within(Span(near.low - further, near.high + further)))
 
     def _radius(self, eps: float) -> float | None:
         """With prices, only the columns that also have budgets share one, and it holds as stated."""

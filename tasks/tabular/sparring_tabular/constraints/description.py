@@ -48,7 +48,7 @@ def describe(rules: RowRules, eps: float) -> list[str]:
         "Stated ranges": spans(stated, limits.ranges),
         f"Ranges taken from {limits.seen_in}": spans(seen, limits.ranges),
         f"Never negative, as in {limits.seen_in}": [name for name in unstated if limits.ranges.low[moving[name]] == 0],
-        "A blank may be filled": spans([names[at] for at in _fillable(limits)], limits.fills),
+        "A blank may be filled": spans([names[at] for at in _fillable(limits)], limits.stated_fills),
         "May only rise": list(threat.increase_only),
         "May only fall": list(threat.decrease_only),
     }
@@ -85,7 +85,7 @@ def threat_details(rules: RowRules, eps: float, norm: str) -> dict[str, Any]:
         sentences.insert(0, f"{numbers} share one budget (L2): a column moves that far only if no other moves.")
     lists = {
         "A blank may be filled": [
-            f"{schema.numeric[at].name} with {_span(limits.fills, at)}" for at in _fillable(limits)
+            f"{schema.numeric[at].name} with {_span(limits.stated_fills, at)}" for at in _fillable(limits)
         ],
         "Cannot change, as the budget is below one step": held,
         "Cannot change": [name for name in schema.columns if name not in changing],
@@ -136,7 +136,8 @@ def resolved_threat(rules: RowRules, eps: float, norm: str, has_blanks: np.ndarr
         }
         for at in _moving(limits, eps)
     }
-    fills = {names[at]: [_rounded(ends[at]) for ends in limits.fills] for at in _fillable(limits) if has_blanks[at]}
+    filled = [at for at in _fillable(limits) if has_blanks[at]]
+    fills = {names[at]: [_rounded(ends[at]) for ends in limits.stated_fills] for at in filled}
     spending = {} if limits.prices is None else {"spend": _spend(limits, eps)}
     return spending | {
         "norm": norm,

@@ -67,7 +67,7 @@ class Grid:
         return np.where(self.singles & (result != origin), rounded, result)
 
     def within(self, span: Span) -> Span:
-        """The least and the greatest value of each column within finite ends; NaN where there is none."""
+        """The least and the greatest value of each column within these ends; NaN where there is none."""
         scaled = np.array(span) * self.density
         noise = np.minimum(tolerances.last_digit(scaled, self.singles), 0.4)
         low = np.where(self.has_steps, np.ceil(scaled[0] - noise[0]) / self.density, span.low)
@@ -81,11 +81,12 @@ class Grid:
 
     def nearest(self, reach: Reach, numbers: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The nearest value that each cell can reach. `columns` marks those that move at all. A blank stays one."""
-        origin = reach.anchor if reach.fillable.any() else reach.numbers
+        origin = reach.numbers
         result = np.clip(numbers, reach.low, reach.high)
         if len(stepping := np.flatnonzero(self.has_steps & columns)):
-            steps = np.round((result[:, stepping] - origin[:, stepping]) * self.density[stepping])
-            result[:, stepping] = self.stepped(origin[:, stepping], steps, stepping)
+            start = np.nan_to_num(origin[:, stepping])  # A blank's steps count from 0, however far its ends are.
+            steps = np.round((result[:, stepping] - start) * self.density[stepping])
+            result[:, stepping] = self.stepped(start, steps, stepping)
         for at in self.values:
             listed = self.listed(at)
             options = np.column_stack([origin[:, at], np.broadcast_to(listed, (len(origin), len(listed)))])

@@ -168,6 +168,6 @@ class PreparedTable:
             return []
         message = (
             f"Standard deviations, ranges and categories come from {len(self.reference):,} row(s)"
-            f"{' of one class' * one_class}, and the attacker cannot leave those. Give the training rows as reference."
+            f"{' of one class' * one_class}, and may hold the attacker back. Give the training rows as reference."
         )
         return [Caveat("narrow-reference", message)]

@@ -14,6 +14,7 @@ from sparring.core.errors import first_line
 from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Verifier
 from sparring_tabular.attacks.threat import RowThreat
+from sparring_tabular.constraints.cells import STRETCHES
 from sparring_tabular.constraints.rows import Reach
 from sparring_tabular.models.ensemble import NotExact
 from sparring_tabular.models.foreign import FrameClassifier
@@ -31,6 +32,7 @@ class PreparedVerifier(Verifier, ABC):
     """
 
     seconds: float
+    stretch = 0.0  # How far it follows a blank into an open range: see `CellLimits.stretched`.
 
     def __init__(self, classifier: FrameClassifier, threat: RowThreat, batch: Batch, seconds: float) -> None:
         if classifier.decision.by_predict:
@@ -51,7 +53,7 @@ class PreparedVerifier(Verifier, ABC):
     def _prepare_up_to(self, eps: float) -> None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                self.layout = self._prepare(self.threat.at(eps).reach(self.batch))
+                self.layout = self._prepare(self._reach(self.threat.at(eps), self.batch))
         except NotExact:
             raise
         except Exception as error:  # A library may store its model in another way than is read here.
@@ -66,10 +68,25 @@ class PreparedVerifier(Verifier, ABC):
                 return wider
         return self
 
+    def with_open_fills(self) -> Self:
+        """One that follows blanks into their open ranges, as far as the model can be read."""
+        if not self.threat.provable(self.batch).all():
+            for stretch in reversed(STRETCHES):
+                with suppress(NotExact):
+                    further = copy.copy(self)
+                    further.stretch = stretch
+                    further._prepare_up_to(self.widest)
+                    return further
+        return self
+
+    def _reach(self, threat: RowThreat, batch: Batch) -> Reach:
+        reach = threat.reach(batch)
+        return threat.rules.cells.stretched(reach, self.stretch) if self.stretch else reach
+
     def reach_of(self, state: AttackState, batch: Batch) -> Reach:
         """Under the state's own threat, which may have another budget, or fewer columns."""
         assert isinstance(state.threat, RowThreat)
-        return state.threat.reach(batch)
+        return self._reach(state.threat, batch)
 
     def covered(self, state: AttackState, rows: Tensor) -> Tensor:
         """Those that stay within what the copy was prepared for."""

@@ -3,10 +3,11 @@
 from functools import partial
 
 from sparring.core.batches import Batch
-from sparring.evaluation.state import AttackState, Step
+from sparring.evaluation.state import AttackState
 from sparring.evaluation.subject import Subject
 from sparring.evaluation.warnings import NO_GRADIENTS, Caveat
 from sparring_tabular.attacks import cell_search
+from sparring_tabular.attacks.open_fills import with_open_fills
 from sparring_tabular.attacks.threat import CELLS, RowThreat
 from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.models.base import ReadableModel, TableModel
@@ -29,7 +30,7 @@ def foreign_subject(
     attacked = rules.threat.attacked_among(classifier.decision.classes)
     threat = RowThreat(rules=rules, attacked=attacked, eps=eps, norm=norm)
     subject = partial(Subject, classifier=classifier, threat=threat, ranking=True, kept_inputs=CELLS)
-    searches: dict[str, Step] = {"auto": cell_search.search, "deepen": cell_search.deepen}
+    searches = with_open_fills({"auto": cell_search.search, "deepen": cell_search.deepen})
     if seconds is None:
         return subject(attacks=searches, caveats=[NO_GRADIENTS])
     try:
@@ -42,8 +43,11 @@ def foreign_subject(
         return subject(attacks=searches, caveats=[NO_GRADIENTS])
     if isinstance(verifier, ReplicaVerifier):
         classifier.at_once = verifier.rows_at_once
+        if verifier.layout.features.trees.slopes is None:  # Huge features would loosen a linear model's other proofs.
+            verifier = verifier.with_open_fills()
     if isinstance(verifier, TreeVerifier):
-        searches = {"auto": partial(_search_beside, verifier), "deepen": partial(_deepen_beside, verifier)}
+        beside = {"auto": partial(_search_beside, verifier), "deepen": partial(_deepen_beside, verifier)}
+        searches = with_open_fills(beside)
     return subject(attacks=searches, verifier=verifier)
 
 
