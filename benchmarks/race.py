@@ -15,7 +15,7 @@ from timing import options, seconds
 
 CLEAN, ROBUST = 0.70, 0.38
 
-flags = options(__doc__, epochs="4 5 6", peer_minutes=10.0, images=1000, train_size=50_000)
+flags = options(__doc__, epochs="3 4 5 6", peer_minutes=10.0, images=1000, train_size=50_000)
 device = flags.device
 common = {"data": "cifar10", "train_size": flags.train_size}
 settings = VisionSettings.preset("fast", **common)
