@@ -7,7 +7,7 @@ $ python recipes/cifar10_a3t.py --preset cpu           that study at small scale
 
 from typing import Any
 
-from sparring.studies import Study, best_and_last, recipe, warnings_of
+from sparring.studies import Study, best_and_last, recipe
 from sparring_vision import VisionSettings
 
 CPU = {
@@ -32,11 +32,8 @@ def study(study: Study) -> None:
     paths = {"clean": ("clean_accuracy",)} | {attack: ("attacks", attack) for attack in ("fgsm", "pgd", strong)}
     study.table(
         "Tables 2 and 3",
-        ["Method", *(f"{name}, best / last" for name in paths), "Warnings"],
-        [
-            [name, *(best_and_last(each, *path) for path in paths.values()), warnings_of(each)]
-            for name, each in runs.items()
-        ],
+        ["Method", *(f"{name}, best / last" for name in paths)],
+        [[name, *(best_and_last(each, *path) for path in paths.values())] for name, each in runs.items()],
         study.scale,
     )
     study.table("Quoted from the paper's Table 3", ["Method", "Clean", "AutoAttack", "Model"], QUOTED)

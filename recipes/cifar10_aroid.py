@@ -9,7 +9,7 @@ $ python recipes/cifar10_aroid.py --preset cpu            that study at small sc
 import statistics
 from typing import TYPE_CHECKING, Any
 
-from sparring.studies import Study, best_and_last, recipe, warnings_of
+from sparring.studies import Study, best_and_last, recipe
 from sparring_vision import VisionSettings
 
 if TYPE_CHECKING:
@@ -36,16 +36,10 @@ def study(study: Study) -> None:
                 best_and_last(each, "clean_accuracy"),
                 best_and_last(each, "robust_accuracy"),
                 f"{statistics.mean(sum(line['seconds'] for line in run.history) for run in each):.0f}",
-                warnings_of(each),
             ]
             for name, each in runs.items()
         ]
-        study.table(
-            title,
-            ["", "Clean, best / last", "Robust, best / last", "Training, s", "Warnings"],
-            rows,
-            scale or study.scale,
-        )
+        study.table(title, ["", "Clean, best / last", "Robust, best / last", "Training, s"], rows, scale or study.scale)
 
     def train(rows: dict[str, dict[str, Any]]) -> "dict[str, list[Run]]":
         return study.train({name: {"attack": "auto" if small else "autoattack"} | row for name, row in rows.items()})

@@ -7,7 +7,7 @@ $ python recipes/cifar10_record.py --preset cpu           a few minutes on a CPU
 
 from pathlib import Path
 
-from sparring.studies import Study, best_and_last, recipe, warnings_of
+from sparring.studies import Study, best_and_last, recipe
 from sparring_vision import VisionSettings
 
 FAST = VisionSettings.presets["fast"]
@@ -33,13 +33,12 @@ def study(study: Study) -> None:
     runs = study.train({"record": {}, "fast preset": PLAIN})
     study.table(
         "The recipe against the plain fast preset, in the same time",
-        ["", "Epochs", "Clean, best / last", "Robust, best / last", "Warnings"],
+        ["", "Epochs", "Clean, best / last", "Robust, best / last"],
         [
             [
                 name,
                 each[0].settings.epochs,
                 *(best_and_last(each, figure) for figure in ("clean_accuracy", "robust_accuracy")),
-                warnings_of(each),
             ]
             for name, each in runs.items()
         ],

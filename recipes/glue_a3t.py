@@ -6,7 +6,7 @@ $ accelerate launch recipes/glue_a3t.py --study --preset minilm --data sst2     
 $ python recipes/glue_a3t.py --preset cpu               that study at small scale
 """
 
-from sparring.studies import Study, figures, recipe, warnings_of
+from sparring.studies import Study, figures, recipe
 from sparring_nlp import TextSettings
 
 PAPER = {"data": "sst2", "max_length": 128}
@@ -51,12 +51,10 @@ def study(study: Study) -> None:
                 ),
             }.get(task)
             beside = f"{also[0]} {figures(runs, *also[1])} / {figures(runs, *also[2])}" if also else ""
-            rows.append(
-                [*name.split(), clean, attacked, beside, figures(runs, "advglue", task, "accuracy"), warnings_of(runs)]
-            )
+            rows.append([*name.split(), clean, attacked, beside, figures(runs, "advglue", task, "accuracy")])
     study.table(
         "Table 4",
-        ["Task", "Method", "Clean", "Embeddings attacked", "Also, clean / attacked", "AdvGLUE", "Warnings"],
+        ["Task", "Method", "Clean", "Embeddings attacked", "Also, clean / attacked", "AdvGLUE"],
         rows,
         f"Accuracy, or for CoLA, Matthews correlation. AdvGLUE is real adversarial text. {study.scale}",
     )

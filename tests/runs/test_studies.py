@@ -69,3 +69,15 @@ def test_a_study_ignores_no_flag_in_silence(tmp_path, monkeypatch, capsys):
     (run,) = runs
     assert (run.settings.attack, run.settings.curve, run.settings.seed) == ("fgsm", False, 3)
     assert "have their own --lr: row" in capsys.readouterr().out
+
+
+def test_a_row_keeps_its_warnings_when_it_gets_more_seeds(tmp_path, monkeypatch):
+    def study(study):
+        study.train({"row": {"attack": "fgsm"}}, seeds=[0])
+        study.train({"row": {"attack": "auto"}}, seeds=[1])
+
+    monkeypatch.setattr(sys, "argv", ["recipe.py", "--study", "--out", str(tmp_path)])
+    paper = {"data": "breast-cancer", "model": "linear", "epochs": 1, "test_size": 20, "curve": False}
+    recipe(TableSettings, study, description="A study.", paper=paper, presets={})
+    warnings = (tmp_path / "results.md").read_text(encoding="utf-8").partition("## Warnings")[2]
+    assert re.search(r"\| row \| .*weak-attack", warnings)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparring.storage.writing import read_json, write_json
-from sparring.studies import Study, figures, spread, warnings_of
+from sparring.studies import Study, figures, spread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,15 +89,9 @@ def grid_study(study: Study, realistic: Mapping[str, Any]) -> None:
     study.picture("Figure 6", tradeoff_chart(points, "mean accuracy under the twelve attacks"), caption)
     study.table(
         "Each training setting",
-        ["Setting", "Clean", "Mean of the twelve attacks", f"{study.settings.attack} at ε = 0.4", "Warnings"],
+        ["Setting", "Clean", "Mean of the twelve attacks", f"{study.settings.attack} at ε = 0.4"],
         [
-            [
-                name,
-                figures(each, "clean_accuracy"),
-                spread(attacked[name]),
-                figures(each, "robust_accuracy"),
-                warnings_of(each),
-            ]
+            [name, figures(each, "clean_accuracy"), spread(attacked[name]), figures(each, "robust_accuracy")]
             for name, each in runs.items()
         ],
         caption,
@@ -109,10 +103,7 @@ def grid_study(study: Study, realistic: Mapping[str, Any]) -> None:
     metrics = valid["realistic a3t"][0].metrics
     study.table(
         "Under a realistic threat model",
-        ["Method", "Clean", "Robust", f"Recall of {metrics['positive_class']}", "That recall, attacked", "Warnings"],
-        [
-            [name.split()[1], *(figures(each, *path) for path in paths), warnings_of(each)]
-            for name, each in valid.items()
-        ],
+        ["Method", "Clean", "Robust", f"Recall of {metrics['positive_class']}", "That recall, attacked"],
+        [[name.split()[1], *(figures(each, *path) for path in paths)] for name, each in valid.items()],
         " ".join(metrics["threat"]["description"]),
     )

@@ -28,11 +28,13 @@ class Outcomes:
 
     @classmethod
     def of(cls, runs: "Sequence[Run]") -> Self:
+        from sparring.reports.outcomes import UNBROKEN
+
         tables = [run.examples.sort_values("row") for run in runs if run.examples is not None]
         require(runs and len(tables) == len(runs), "Outcomes need one run or more, each with its examples.csv.")
         require(len({tuple(table["row"]) for table in tables}) == 1, "These runs do not share their test examples.")
         verdicts = np.array([table["verdict"] for table in tables])
-        return cls((verdicts != "wrong").mean(0), np.isin(verdicts, ("unknown", "proved")).mean(0))
+        return cls((verdicts != "wrong").mean(0), np.isin(verdicts, UNBROKEN).mean(0))
 
     def point(self, examples: np.ndarray | slice = slice(None)) -> Point:
         """The two accuracies on the examples at these positions."""

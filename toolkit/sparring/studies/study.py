@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,8 +44,7 @@ class Study(Results):
         self.flags = flags
         self.preset = preset
         self.given = given
-        self.tested: set[int] = set()
-        self._trained: dict[str, list[Run]] = {}
+        self._trained: defaultdict[str, list[Run]] = defaultdict(list)
 
     def train(
         self,
@@ -66,11 +66,10 @@ class Study(Results):
         self._note_overruled_flags(rows)
         grid = {(name, seed): self._settings_of(name, rows[name], seed) for name in rows for seed in seeds}
         trained = train_all(list(grid.values()), workers=self.flags.workers, attacks=attacks)
-        self.tested |= {run.metrics["examples"] for run in trained}
         runs = dict(zip(grid, trained, strict=True))
-        by_row = {name: [runs[name, seed] for seed in seeds] for name in rows}
-        self._trained |= by_row
-        return by_row
+        for (name, _), run in runs.items():
+            self._trained[name].append(run)
+        return {name: [runs[name, seed] for seed in seeds] for name in rows}
 
     def write(self) -> None:
         """The runs' warnings come last, whatever the recipe's own tables show."""
@@ -103,7 +102,8 @@ class Study(Results):
         """The setting, for a caption of the rows trained so far."""
         settings = self.settings
         count = len(self.flags.seeds)
-        tested = " or ".join(f"{size:,}" for size in sorted(self.tested))
+        sizes = {run.metrics["examples"] for runs in self._trained.values() for run in runs}
+        tested = " or ".join(f"{size:,}" for size in sorted(sizes))
         return (
             f"{settings.model}; {settings.train_size or 'all'} training and {tested} test examples; "
             f"{settings.epochs} epochs. Percent"
