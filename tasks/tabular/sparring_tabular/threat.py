@@ -418,14 +418,19 @@ class ThreatModel:
             require(not clash, f"move_one_hot ignores what makes a row valid, so it contradicts {', '.join(clash)}.")
 
 
-def _column_named(name: ColumnName, key: str, schema: Schema) -> str:
+def own_name(name: ColumnName, key: str, columns: Sequence[str]) -> str:
     """The table's own name for a column that stands under that key."""
-    is_position = isinstance(name, Integral) and str(name) not in schema.columns
-    if is_position and 0 <= int(name) < len(schema.columns):
-        name = schema.columns[int(name)]
-    if key in TABLES and simplified(str(name)) not in map(simplified, schema.columns):
+    is_position = isinstance(name, Integral) and str(name) not in columns
+    if is_position and 0 <= int(name) < len(columns):
+        name = columns[int(name)]
+    if key in TABLES and simplified(str(name)) not in map(simplified, columns):
         _refuse_a_key(name, key)
-    found = find_column(str(name), schema.columns, f"column in {key}")
+    return find_column(str(name), columns, f"column in {key}")
+
+
+def _column_named(name: ColumnName, key: str, schema: Schema) -> str:
+    """Its `own_name`, if it is of a kind that the key takes."""
+    found = own_name(name, key, schema.columns)
     if key == "prices":
         require(found in schema.used, f"{key} names {found!r}, which is not a column that the model uses.")
     elif key not in ("immutable", "mutable", "tied"):

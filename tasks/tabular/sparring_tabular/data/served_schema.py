@@ -1,6 +1,7 @@
-"""The schema of a table whose model was trained elsewhere. Nothing is tidied, and all that the model reads is in it."""
+"""The schema of a table whose model was trained elsewhere. Nothing is tidied."""
 
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 import pandas as pd
 from pandas.api import types
@@ -11,6 +12,16 @@ from sparring.files.reading import Note
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.schema import NONE, Categorical, Numeric, Schema, holds_numbers, numbers_in, spellings
 
+EMPTY = "it is empty. To attack it, give reference or training rows that have values in it."
+DATES = "it holds dates or times. Name it as categorical to attack it."
+
+
+class ServedColumns(NamedTuple):
+    """`out_of_reach` has the columns that the model reads and the schema lacks, each with the reason."""
+
+    schema: Schema
+    out_of_reach: dict[str, str]
+
 
 def served_schema(
     reference: pd.DataFrame,
@@ -19,7 +30,7 @@ def served_schema(
     forced: Collection[str],
     held: Callable[[pd.Series], list[object]],
     note: Note,
-) -> Schema:
+) -> ServedColumns:
     """Both frames have the same columns.
 
     Args:
@@ -30,6 +41,7 @@ def served_schema(
     """
     numeric = []
     categorical = []
+    out_of_reach = {}
     for name in audited.columns:
         use = uses.get(name, ColumnUse())
         cells = reference[name].infer_objects()
@@ -39,7 +51,7 @@ def served_schema(
             cells = audited[name].infer_objects()
         is_category = use.is_category or name in forced or isinstance(audited[name].dtype, pd.CategoricalDtype)
         if _is_blank(cells, use) and not use.known:
-            note(f"The column {name!r} is not attacked: it is empty.")
+            out_of_reach[name] = EMPTY
         elif holds_numbers(cells) and not is_category:
             numeric.append(Numeric.of(name, cells, marker=use.missing))
         elif is_category or cells.dtype.kind not in "mM":
@@ -48,9 +60,11 @@ def served_schema(
             categorical.append(_categorical(name, cells, audited[name], use, further))
             _note_near_misses(name, audited[name], use, note)
         else:
-            note(f"The column {name!r} is not attacked: it holds dates or times. Name it as categorical to attack it.")
+            out_of_reach[name] = DATES
+    for name, reason in out_of_reach.items():
+        note(f"The column {name!r} is not attacked: {reason}")
     require(numeric or categorical, "No column can be attacked. The table needs numbers or categories.")
-    return Schema(numeric, categorical, list(audited.columns))
+    return ServedColumns(Schema(numeric, categorical, list(audited.columns)), out_of_reach)
 
 
 def _is_blank(cells: pd.Series, use: ColumnUse) -> bool:

@@ -20,7 +20,8 @@ from sparring_tabular.constraints.row_rules import RowRules
 from sparring_tabular.data.column_use import ColumnUse
 from sparring_tabular.data.frames import FrameWriter, as_frame, has_names, numbers_as_trained, single_precision
 from sparring_tabular.data.labels import names_of
-from sparring_tabular.data.served_schema import served_schema
+from sparring_tabular.data.out_of_reach import require_still
+from sparring_tabular.data.served_schema import ServedColumns, served_schema
 from sparring_tabular.measuring.networks import network_on_frame, row_adapter
 from sparring_tabular.models.foreign import ForeignModel, FrameClassifier
 from sparring_tabular.models.held_categories import HeldCategories
@@ -67,7 +68,8 @@ class PreparedTable:
             not threat.move_one_hot, "move_one_hot makes rows that cannot exist, which no other model takes. Drop it."
         )
         if self.model.schema is None:
-            schema = self._served_schema([categorical] if isinstance(categorical, str) else categorical)
+            schema, out_of_reach = self._served_schema([categorical] if isinstance(categorical, str) else categorical)
+            require_still(threat, out_of_reach, schema.columns)
         elif self.is_network:  # Its encoding has no place for a further category.
             schema = self.model.schema.within(self.reference)
         else:
@@ -133,7 +135,7 @@ class PreparedTable:
             return self.model.decision(self.frame, self.classes)
         return self.foreign.decision(self.frame, self.classes)
 
-    def _served_schema(self, categorical: Collection[Any]) -> Schema:
+    def _served_schema(self, categorical: Collection[Any]) -> ServedColumns:
         reference = self.foreign.taken(self.reference).reindex(columns=self.frame.columns)
         unread = dict.fromkeys(self.frame.columns.difference(self.foreign.columns), ColumnUse(is_read=False))
         forced = [find_column(str(name), self.frame.columns) for name in categorical]
