@@ -128,6 +128,28 @@ def test_every_row_is_decided_as_enumeration_decides_it(rule, kind):
     assert not (result.adversarial[["a", "b"]].isna() & X[:TESTED][["a", "b"]].notna()).any(axis=None)
 
 
+@pytest.mark.parametrize("fill_blanks", [True, False])
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_blank_derived_cell_is_recomputed_once_a_source_moves(kind, fill_blanks):
+    X, y = table(3, "derived")
+    X["a"] = X.a.fillna(2)
+    X["b"] = X.b.fillna(3)
+    X["total"] = (X.a + 2 * X.b).mask(np.arange(400) % 3 == 0)
+    y = (X.total.isna() | (X.total + X.c > 11)).astype(int)
+    model = MODELS[kind]().fit(X, y)
+    truth = []
+    for row in X[:TESTED].itertuples():
+        versions = versions_of(row, "derived", X, fill_blanks)
+        is_held = np.isnan(row.total) and not fill_blanks
+        versions.loc[(versions.a == row.a) & (versions.b == row.b) | is_held, "total"] = row.total
+        truth.append((model.predict(versions.astype(X.dtypes)) == y[row.Index]).all())
+    rules = threat("derived", integers=["a", "b"], fill_blanks=fill_blanks)
+    result = evaluate_table(model, X[:TESTED], y[:TESTED], threat=rules, reference=X)
+    assert not (fill_blanks and all(truth[::3]))
+    assert result.robust.tolist() == truth
+    assert result.certified is None or not (result.certified & ~result.robust).any()
+
+
 @pytest.mark.parametrize("kind", ["xgboost", "network"])
 def test_fill_blanks_false_holds_them_still(kind):
     X, y = table(0)

@@ -18,9 +18,9 @@ FILLS = [
     {"mutable": [0, 1], "ranges": RANGE},
     {"budgets": {"Income": 5}},
     {"prices": {"income": 1}, "spend": 5},
-    {"mutable": ["*"], "ranges": RANGE},
-    {"budgets": {"*": 5}, "ranges": {"*": [0, 200]}},
-    {"budgets": {"*": 5}, "values": {"income": [50, 150]}},
+    {"mutable": ["age", "inc*"]},
+    {"budgets": {"*": 5}},
+    {"prices": {"*": 1}, "spend": 5},
 ]
 
 
@@ -46,7 +46,7 @@ def test_an_empty_column_is_not_derived_in_name_only():
     [
         {},
         {"ranges": RANGE},
-        {"budgets": {"*": 5}},
+        {"mutable": ["age", "income"], "fill_blanks": False},
         {"budgets": {"*": 5}, "ranges": RANGE, "immutable": ["income"]},
         {"budgets": {"*": 5}, "ranges": RANGE, "fill_blanks": False},
     ],

@@ -258,7 +258,8 @@ class _Parser:
             name = self._column(word)
             require(
                 name in self.schema.used,
-                f"The model does not read {name!r}. Delete this rule, and say how far each of its other columns moves.",
+                f"The model does not read {name!r}, or it holds only dates or blanks. Give reference rows with numbers "
+                "in it; or delete this rule, and say how far each of its other columns moves.",
             )
             require(name in self.positions, f"{name!r} is not a numeric column that the model uses.")
             return NumberCell(self.positions[name])

@@ -436,7 +436,10 @@ def _column_named(name: ColumnName, key: str, schema: Schema) -> str:
     elif key not in ("immutable", "mutable", "tied"):
         is_numeric = any(column.name == found for column in schema.numeric)
         is_harmless = key in (*OF_VALUES, "derived") and found not in schema.used
-        require(is_numeric or is_harmless, f"{key} names {found!r}, which is not a numeric column that the model uses.")
+        require(
+            is_numeric or is_harmless,
+            f"{key} names {found!r}, which is not a numeric column that the model uses, or is blank in every row.",
+        )
     return found
 
 

@@ -41,7 +41,8 @@ class CellLimits:
         self.budget_eps = eps
         self.seen_in = seen_in
         self.grid = Grid(schema, threat, single)
-        self.derived = Derivations(derived_columns(threat.derived, schema), self.grid.singles)
+        formulas = derived_columns(threat.derived, schema)
+        self.derived = Derivations(formulas, self.grid.singles, fill_blanks=threat.fill_blanks)
 
         self.moves = self._among([column.name for column in schema.numeric if threat.can_move(column.name)])
         self.rises_only = self._among(threat.increase_only)

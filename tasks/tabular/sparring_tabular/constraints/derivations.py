@@ -12,16 +12,18 @@ from sparring_tabular.formulas import Formula, Linear, NumberCell, Span
 class Derivations:
     """A derived cell keeps its value until one of its sources changes, and for as long as one of them is blank.
 
-    One that is blank though none of its sources is stays blank. Iterating gives the columns' positions.
+    Iterating gives the columns' positions.
 
     Args:
         formulas: by position, in an order in which each can be computed.
         singles: whether each numeric column is held as float32.
+        fill_blanks: whether a blank derived cell follows its sources too.
     """
 
-    def __init__(self, formulas: Mapping[int, Formula], singles: np.ndarray) -> None:
+    def __init__(self, formulas: Mapping[int, Formula], singles: np.ndarray, *, fill_blanks: bool) -> None:
         self.formulas = formulas
         self.singles = singles
+        self.fill_blanks = fill_blanks
         self.sources = {at: sorted(formula.columns) for at, formula in formulas.items()}
         # Each is worked out once from those before it. Writing formulas into each other would double them each time.
         self._roots: dict[int, frozenset[int]] = {}
@@ -79,5 +81,5 @@ class Derivations:
 
     def _follows(self, at: int, reach: Reach, sources: np.ndarray) -> np.ndarray:
         """Whether the formula applies in each row, when its sources have these values."""
-        had_a_blank_source = np.isnan(reach.numbers[:, self.sources[at]]).any(1)
-        return ~np.isnan(sources).any(1) & (had_a_blank_source | ~np.isnan(reach.numbers[:, at]))
+        may_change = self.fill_blanks | ~np.isnan(reach.numbers[:, at])
+        return may_change & ~np.isnan(sources).any(1)

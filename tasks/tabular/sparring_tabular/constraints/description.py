@@ -112,7 +112,8 @@ def stated_threat(rules: RowRules, eps: float) -> dict[str, Any]:
     ranges = {each.name: [end if np.isfinite(end) else None for end in threat.range_of(each)] for each in beyond_seen}
     keys = replace(threat, budgets=budgets, ranges=ranges, spend=_spend(limits, eps), fill_blanks=True).to_dict()
     blank_categories = not threat.new_categories and (limits.changeable & limits.leaves_blank).any()
-    return keys | {"fill_blanks": True} if _fillable(limits) or blank_categories else keys
+    changes_blanks = _fillable(limits) or blank_categories or (threat.fill_blanks and threat.derived)
+    return keys | {"fill_blanks": True} if changes_blanks else keys
 
 
 def resolved_threat(rules: RowRules, eps: float, norm: str, has_blanks: np.ndarray) -> dict[str, Any]:
@@ -137,7 +138,8 @@ def resolved_threat(rules: RowRules, eps: float, norm: str, has_blanks: np.ndarr
         for at in _moving(limits, eps)
     }
     filled = [at for at in _fillable(limits) if has_blanks[at]]
-    fills = {names[at]: [_rounded(ends[at]) for ends in limits.stated_fills] for at in filled}
+    fills: dict[str, object] = {names[at]: [_rounded(ends[at]) for ends in limits.stated_fills] for at in filled}
+    fills |= {names[at]: "derived" for at in limits.derived if threat.fill_blanks and has_blanks[at]}
     spending = {} if limits.prices is None else {"spend": _spend(limits, eps)}
     return spending | {
         "norm": norm,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from sparring.core.errors import require
+from sparring_tabular.data.served_schema import EMPTY
 from sparring_tabular.patterns import Patterns
 from sparring_tabular.threat import ThreatModel, own_name
 
@@ -30,10 +31,11 @@ def require_still(threat: ThreatModel, out_of_reach: Mapping[str, str], columns:
         stated = [(pattern, key) for key in keys for pattern in patterns.among(getattr(threat, key))]
         return named(*keys).union(*(patterns.matches(pattern, key) for pattern, key in stated))
 
-    # A pattern passes over what it cannot apply to, unless the threat model also says which values the column takes.
-    filled = (matched(*FILLING) & matched("ranges", "values")) - matched("immutable")
-    changing = named(*CHANGING) | (filled if threat.fill_blanks else set())
+    by_name = named(*CHANGING)
+    by_pattern = matched(*FILLING) - matched("immutable")
+    filled = by_name | by_pattern if threat.fill_blanks else set()
     for name, reason in out_of_reach.items():
+        changing = filled if reason == EMPTY else by_name  # A pattern passes over dates, which are no numbers.
         require(
             name not in changing,
             f"The threat model lets {name!r} change, but {reason} To hold it still, name it only under immutable.",
