@@ -54,11 +54,12 @@ def study(study: Study) -> None:
         ],
         study.scale,
     )
-    aroid = Outcomes.of(runs["aroid"])
+    rivals = Outcomes.of(runs)
+    aroid = rivals.pop("aroid")
     study.table(
         "AROID's lead, at the best epoch",
         ["Over", "Clean", "Robust"],
-        [[name, *leads(aroid, Outcomes.of(each))] for name, each in runs.items() if name != "aroid"],
+        [[name, *leads(aroid, rival)] for name, rival in rivals.items()],
         "The 95% intervals are over the test images, and not over seeds.",
     )
 

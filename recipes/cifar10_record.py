@@ -1,4 +1,4 @@
-"""The fast preset, wider and longer: the strongest recipe here for CIFAR-10 with no extra data.
+"""The fast preset, wider and longer, for CIFAR-10 on a GPU with no extra data.
 
 $ python recipes/cifar10_record.py --resume               18 minutes of training on a GPU, then AutoAttack
 $ python recipes/cifar10_record.py --minutes 60 --resume  the same schedule, stretched to an hour
@@ -31,6 +31,7 @@ PLAIN = {"augment": "flip-crop", "awp": 0.0, "swa": 0.0, "noise": FAST["noise"]}
 
 def study(study: Study) -> None:
     runs = study.train({"record": {}, "fast preset": PLAIN})
+    tested = runs["record"][0].metrics["examples"]
     study.table(
         "The recipe against the plain fast preset, in the same time",
         ["", "Epochs", "Clean, best / last", "Robust, best / last"],
@@ -42,7 +43,7 @@ def study(study: Study) -> None:
             ]
             for name, each in runs.items()
         ],
-        f"{study.settings.model}; {study.settings.minutes:g} minutes each. Percent.",
+        f"{study.settings.model}; {study.settings.minutes:g} minutes each; {tested:,} test images. Percent.",
     )
 
 

@@ -6,7 +6,6 @@ $ python recipes/cifar10_tradeoff.py --preset cpu   that study with half the wid
 
 import numpy as np
 
-from sparring import Run
 from sparring.studies import Outcomes, Point, Study, figures, recipe
 from sparring_vision import VisionSettings
 
@@ -27,10 +26,8 @@ def nearest_on(curve: list[Point], clean: float) -> Point:
     return Point(within, float(np.interp(within, cleans, robusts)))
 
 
-def against_the_curve(runs: list[Run], curve_runs: list[list[Run]]) -> list[str]:
+def against_the_curve(own: Outcomes, curve: list[Outcomes]) -> list[str]:
     """A row of the verdict."""
-    own = Outcomes.of(runs)
-    curve = [Outcomes.of(each) for each in curve_runs]
 
     def rival(images: np.ndarray | slice) -> Point:
         return nearest_on([each.point(images) for each in curve], own.point(images).clean)
@@ -55,11 +52,12 @@ def study(study: Study) -> None:
         for name, each in runs.items()
     ]
     study.table("Each training budget", ["Trained with", "Clean", "Robust at 8/255"], table, study.scale)
-    curve_runs = [runs[name] for name in CURVE]
+    outcomes = Outcomes.of(runs)
+    curve = [outcomes[name] for name in CURVE]
     study.table(
         "Against AT's curve",
         ["Trained with", "Clean / robust", "The nearest point of AT's curve", "Lead in robustness"],
-        [[f"{name}/255", *against_the_curve(runs[name], curve_runs)] for name in (A3T, *OTHERS)],
+        [[f"{name}/255", *against_the_curve(outcomes[name], curve)] for name in (A3T, *OTHERS)],
         "The 95% interval is over the test images, and not over seeds.",
     )
 

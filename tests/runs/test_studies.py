@@ -56,6 +56,19 @@ def test_a_lead_has_the_interval_of_the_paired_differences():
     assert [float(number) for number in re.findall(r"[-+][\d.]+", cell)] == pytest.approx(normal, abs=0.15)
 
 
+@pytest.mark.parametrize("other", [{"data_seed": 5}, {"test_size": 30}])
+def test_rows_with_other_test_examples_are_not_paired(other, tmp_path):
+    common = {"data": "breast-cancer", "model": "linear", "epochs": 1, "test_size": 20, "curve": False}
+    rows = {
+        name: [sparring.train(TableSettings(**common | changes, out=tmp_path / name))]
+        for name, changes in {"first": {}, "same": {"seed": 1, "method": "at"}, "other": other}.items()
+    }
+    paired = Outcomes.of({name: rows[name] for name in ("first", "same")})
+    assert paired["same"].point().robust == pytest.approx(rows["same"][0].metrics["robust_accuracy"])
+    with pytest.raises(sparring.UsageError, match="test sets differ"):
+        Outcomes.of(rows)
+
+
 def test_a_study_ignores_no_flag_in_silence(tmp_path, monkeypatch, capsys):
     runs = []
 

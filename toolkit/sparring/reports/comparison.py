@@ -31,17 +31,24 @@ def names_of(runs: Sequence[Run]) -> list[str]:
 
 def mismatches(runs: Sequence[Run]) -> list[str]:
     figures = {name: run.metrics for name, run in zip(names_of(runs), runs, strict=True)}
-    checksum = "content" if all(metrics["test_set"]["content"] for metrics in figures.values()) else "crc32"
     all_resolved = all(metrics["threat"]["resolved"] for metrics in figures.values())
     threats = _differences(
         figures, "threat models", _resolved_threat if all_resolved else _stated_threat, _threat_words
     )
-    test_sets = _differences(figures, "test sets", lambda metrics: metrics["test_set"][checksum], _test_set_words)
     return [
         *(sentence + _first_different_column(figures) for sentence in threats),
-        *([] if _read_other_parts_of_one_set(list(figures.values())) else test_sets),
+        *different_test_sets(runs),
         *_differences(figures, "attacks", _strongest_attack, _strongest_attack),
     ]
+
+
+def different_test_sets(runs: Sequence[Run]) -> list[str]:
+    """A sentence on which run was tested on what, unless all share their examples."""
+    figures = {name: run.metrics for name, run in zip(names_of(runs), runs, strict=True)}
+    if _read_other_parts_of_one_set(list(figures.values())):
+        return []
+    checksum = "content" if all(metrics["test_set"]["content"] for metrics in figures.values()) else "crc32"
+    return _differences(figures, "test sets", lambda metrics: metrics["test_set"][checksum], _test_set_words)
 
 
 def _read_other_parts_of_one_set(figures: Sequence[Metrics]) -> bool:

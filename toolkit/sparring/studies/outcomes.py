@@ -1,6 +1,6 @@
 """Rows of a study compared on the test examples that they share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -27,12 +27,21 @@ class Outcomes:
     robust: np.ndarray
 
     @classmethod
-    def of(cls, runs: "Sequence[Run]") -> Self:
+    def of(cls, rows: "Mapping[str, Sequence[Run]]") -> dict[str, Self]:
+        """Those of each row. All their runs must share their test examples, or no lead would be a paired one."""
+        from sparring.reports.comparison import different_test_sets
+
+        require(rows and all(rows.values()), "Outcomes need one row or more, each with one run or more.")
+        differences = different_test_sets([run for runs in rows.values() for run in runs])
+        require(not differences, " ".join(differences))
+        return {name: cls._over_seeds(runs) for name, runs in rows.items()}
+
+    @classmethod
+    def _over_seeds(cls, runs: "Sequence[Run]") -> Self:
         from sparring.reports.outcomes import UNBROKEN
 
         tables = [run.examples.sort_values("row") for run in runs if run.examples is not None]
-        require(runs and len(tables) == len(runs), "Outcomes need one run or more, each with its examples.csv.")
-        require(len({tuple(table["row"]) for table in tables}) == 1, "These runs do not share their test examples.")
+        require(len(tables) == len(runs), "Outcomes need each run's examples.csv.")
         verdicts = np.array([table["verdict"] for table in tables])
         return cls((verdicts != "wrong").mean(0), np.isin(verdicts, UNBROKEN).mean(0))
 
