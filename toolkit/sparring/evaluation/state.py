@@ -68,7 +68,7 @@ class AttackState:
         self.unbroken = self.correct.clone()
         self.movable = threat.touches(batch)
         self.proved = self.correct & ~self.movable
-        self._provable = threat.provable(batch)
+        self.provable = threat.provable(batch)
         self.exhausted = torch.zeros_like(self.correct)  # Every allowed input was tried.
         self.refused = torch.zeros_like(self.correct)  # An attack proposed what the threat does not allow.
         self.queries = torch.zeros_like(self.labels)  # Inputs that the attacks have had scored.
@@ -200,7 +200,7 @@ class AttackState:
     def prove(self, rows: Tensor) -> None:
         """Record that no allowed input breaks these examples. Nothing is proved about a random model."""
         if not self.classifier.is_random:
-            self.proved[rows] = self._provable[rows]
+            self.proved[rows] = self.provable[rows]
             check_consistent(self.unbroken, self.proved)
 
     def logits_at_worst(self) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 from sparring.core.model_errors import ModelFailed
 from sparring.evaluation.state import AttackState, Step
 from sparring_tabular.attacks.cell_search import RowSearch
-from sparring_tabular.attacks.threat import RowThreat
 from sparring_tabular.constraints.cells import STRETCHES
 
 
@@ -23,11 +22,9 @@ def with_open_fills(attacks: Mapping[str, Callable[..., object]]) -> dict[str, C
 
 def _then_further(attack: Step, state: AttackState, *, to_the_end: bool) -> None:
     attack(state)
-    assert isinstance(state.threat, RowThreat)
-    is_cut_short = ~state.threat.provable(state.batch)
     for stretch in STRETCHES:
         rows = state.movable.nonzero()[:, 0] if to_the_end else state.rows_short_of_goal()
-        rows = rows[is_cut_short[rows]]
+        rows = rows[~state.provable[rows]]
         if len(rows) == 0:
             return
         search = RowSearch(state, rows.cpu().numpy(), np.inf if to_the_end else state.goal)
