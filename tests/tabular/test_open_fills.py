@@ -10,6 +10,8 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.tree import DecisionTreeClassifier
 
 from sparring_tabular import AdversarialClassifier, ThreatModel, evaluate_table
+from sparring_tabular.constraints.row_rules import RowRules
+from sparring_tabular.schema import Numeric, Schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 AMOUNTS = pd.DataFrame({"amount": np.arange(1000) + 0.5})
@@ -30,6 +32,13 @@ def evaluated(model, ends, sign=1, cheapest=False, **rules):
 
 def codes_of(result):
     return [warning.code for warning in result.warnings]
+
+
+def test_the_near_fills_that_training_uses_end_at_the_end_seen_plus_the_budget():
+    schema = Schema([Numeric.of("amount", SEEN.amount)], [], ["amount"])
+    threat = ThreatModel(budgets={"amount": 5}, ranges={"amount": [0, None]}).resolved(schema, ["0", "1"], 0.2)
+    fills = RowRules(schema, threat, 0.2).cells.fills
+    assert (fills.low[0], fills.high[0]) == (0, SEEN.amount.max() + 5)
 
 
 @pytest.mark.parametrize("cheapest", [False, True])
